@@ -1,0 +1,1 @@
+"""Probabilities and draws in, actions and tests out."""

@@ -1,0 +1,1 @@
+"""Actions of least expected cost, and what they earned."""

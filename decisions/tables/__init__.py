@@ -1,0 +1,1 @@
+"""Tests of which cells are rare, and the risk of disclosure."""

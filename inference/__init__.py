@@ -1,0 +1,1 @@
+"""Posterior draws from a model: samplers, fits, diagnostics and saving."""

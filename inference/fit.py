@@ -1,0 +1,81 @@
+"""What every fit has: draws, the way they were drawn, a diagnosis, and a file."""
+
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+import xarray as xr
+
+from rarecast.inference.diagnosis import Check, Diagnosis
+from rarecast.inference.storage import PathLike, write_tree
+from rarecast.models.display import Displayed
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Fit(Displayed):
+    """A posterior, and what is needed to use it without its model.
+
+    Attributes
+    ----------
+    idata
+        The draws, as the DataTree that ArviZ takes.
+    method
+        The sampler that drew them.
+    random_seed
+        The seed that repeats the run.
+    model
+        The model that was fitted. A loaded fit has none.
+    settings
+        Plain JSON that is saved with the fit. The command line keeps its options here.
+    """
+
+    _kind: ClassVar[str]
+
+    idata: xr.DataTree
+    method: str
+    random_seed: int | None = None
+    model: Any = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    # Checks that needed the rows: they run once, when fitting, and are saved.
+    _data_checks: tuple[Check, ...] = ()
+
+    def diagnose(self) -> Diagnosis:
+        """Check that the sampler converged and that the model suits the data."""
+        return Diagnosis((*self._sampler_checks(), *self._data_checks))
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit as netCDF that `rarecast.load` and ArviZ open, whole or not at all."""
+        tree, particulars = self._store()
+        description = {
+            "method": self.method,
+            "random_seed": self.random_seed,
+            "settings": self.settings,
+            "data_checks": [asdict(check) for check in self._data_checks],
+            "model": particulars,
+        }
+        write_tree(path, tree, self._kind, description)
+
+    def to_xarray(self) -> xr.Dataset:
+        """The posterior draws."""
+        return self.idata["posterior"].to_dataset()
+
+    def to_frame(self) -> pd.DataFrame:
+        """ArviZ's summary of each parameter, with 95% intervals."""
+        import arviz as az
+
+        return az.summary(self.idata, ci_prob=0.95, round_to="none")
+
+    def _sampler_checks(self) -> list[Check]:
+        from rarecast.inference.convergence import convergence_checks
+
+        return convergence_checks(self.idata)
+
+    @abstractmethod
+    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+        """The arrays to save, and a JSON description of the model."""
+
+    @classmethod
+    @abstractmethod
+    def _restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
+        """The inverse of `_store`. `common` holds the fields of `Fit` other than `idata`."""

@@ -1,0 +1,1 @@
+"""Fits of hidden Markov models, and the beliefs that they give."""

@@ -1,0 +1,114 @@
+"""`fit`: from a model of either job to its posterior."""
+
+from importlib import import_module
+from numbers import Integral
+from typing import Any, Protocol, cast
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from rarecast.inference.fit import Fit
+from rarecast.inference.progress import showing_progress
+from rarecast.inference.sampler import Sampler
+from rarecast.models.arrays import Seed
+from rarecast.models.errors import InputError, unknown
+
+
+class Job(Protocol):
+    """What `inference/<job>/sampling.py` provides for the models whose `_job` names it."""
+
+    def samplers(self, model: Any) -> dict[str, Sampler]:
+        """The samplers that support this model, by name."""
+
+    def fit(
+        self,
+        model: Any,
+        method: str,
+        *,
+        draws: int | None,
+        tune: int | None,
+        chains: int,
+        random_seed: int,
+    ) -> Fit:
+        """Fit by `method`, which is "auto" or one of `samplers(model)`."""
+
+    def from_draws(self, model: Any, idata: xr.DataTree, method: str) -> Fit:
+        """A fit around draws that any sampler returned."""
+
+
+def job_of(model: Any) -> Job:
+    """The module that samples this model."""
+    if not hasattr(model, "_job"):
+        raise InputError(
+            f"Expected a rarecast model, such as HMM(sequences) or Stack(table), "
+            f"not {type(model).__name__}."
+        )
+    return cast("Job", import_module(f"rarecast.inference.{model._job}.sampling"))
+
+
+def sampler_for(model: Any, method: str) -> Sampler:
+    """The sampler called `method`, or an error that names those that support the model."""
+    samplers = job_of(model).samplers(model)
+    if method not in samplers:
+        raise unknown(f"method for this {type(model).__name__}:", method, ["auto", *samplers])
+    return samplers[method]
+
+
+def whole_seed(random_seed: Seed) -> int:
+    """A seed as one integer that can be saved. None draws a fresh one."""
+    if random_seed is None or isinstance(random_seed, np.random.Generator):
+        return int(np.random.default_rng(random_seed).integers(2**31))
+    return _at_least(0, "random_seed", random_seed)
+
+
+def fit(
+    model: Any,
+    *,
+    method: str = "auto",
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int = 4,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Any:
+    """Draw from a model's posterior.
+
+    Parameters
+    ----------
+    model
+        An `HMM`, `Dirichlet`, `LogLinear`, `Network` or `Stack`.
+    method
+        "nuts", "gibbs", "metropolis" or "exact". "auto" picks the quickest that supports the
+        model, and never an approximation.
+    draws, tune
+        Iterations kept and discarded in each chain. By default the model chooses.
+    chains
+        The number of chains.
+    random_seed
+        Repeats the run. Where none is given, the fit records the one that was drawn.
+    progressbar
+        False prints nothing.
+
+    Returns
+    -------
+    HMMFit or TableFit
+    """
+    if method != "auto":
+        sampler_for(model, method)
+    # Chains take the cores, so BLAS is kept from starting threads of its own.
+    with showing_progress(progressbar), threadpool_limits(1, user_api="blas"):
+        return job_of(model).fit(
+            model,
+            method,
+            draws=None if draws is None else _at_least(1, "draws", draws),
+            tune=None if tune is None else _at_least(0, "tune", tune),
+            chains=_at_least(1, "chains", chains),
+            random_seed=whole_seed(random_seed),
+        )
+
+
+def _at_least(least: int, name: str, value: object) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,1 @@
+"""Fits of table models, and the population counts that they imply."""

@@ -1,0 +1,1 @@
+"""Data containers, PyMC declarations, and the array kernels that they stand on."""

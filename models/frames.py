@@ -1,0 +1,56 @@
+"""Columns out of a user's data frame, with errors that name the column and the row."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.errors import InputError, bad_row, unknown
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    """A pandas, Polars or Arrow frame as a pandas one, its rows numbered from 0."""
+    if hasattr(frame, "to_pandas"):
+        frame = frame.to_pandas()
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}.")
+    return frame.reset_index(drop=True)
+
+
+def names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    """No name, one name or several, as a tuple."""
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The one column called `name`."""
+    if name not in frame.columns:
+        raise unknown("column", name, frame.columns)
+    if isinstance(frame[name], pd.DataFrame):
+        raise InputError(f"Several columns are called {name!r}. Rename all but one.")
+    return frame[name]
+
+
+def refuse(name: str, bad: Bools, problem: Callable[[int], str]) -> None:
+    """Raise for the first row that `bad` marks. `problem` words it, given that row's position."""
+    if bad.any():
+        position = int(np.argmax(bad))
+        raise bad_row(name, position, problem(position))
+
+
+def numbers(frame: pd.DataFrame, name: str) -> Floats:
+    """A column as finite floats, NaN where a value is missing."""
+    raw = column(frame, name)
+    if raw.dtype.kind in "mM":
+        raise InputError(f"Column {name!r} holds dates or durations. Convert it to numbers.")
+    values: Floats = pd.to_numeric(raw, errors="coerce").to_numpy(float, na_value=np.nan)
+    refuse(
+        name,
+        ~np.isfinite(values) & raw.notna().to_numpy(),
+        lambda row: f"{str(raw.iloc[row])!r} is not a finite number. Correct it or leave it empty.",
+    )
+    return values
