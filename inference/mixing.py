@@ -1,0 +1,94 @@
+"""R-hat and effective sample sizes, by ArviZ, for a posterior of any number of parameters."""
+
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.errors import choose
+from rarecast.models.frames import names
+
+LEAST_DRAWS = 4
+TAILS = (0.05, 0.95)
+# ArviZ takes milliseconds a parameter, so a large posterior is screened first.
+_MOST_MEASURED = 200
+_BATCHES = 10
+_HUGE = 1e150
+
+
+def scalars(
+    posterior: xr.Dataset, var_names: str | Iterable[str] | None = None
+) -> tuple[list[str], Floats]:
+    """Each scalar parameter's label, such as `mean[fraud]`, and draws (parameter, chain, draw)."""
+    chosen = [choose("variable", name, posterior) for name in names(var_names)] or list(posterior)
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    labels, blocks = [], [np.empty((0, *shape))]
+    for name in chosen:
+        variable = posterior[name]
+        if variable.dtype.kind not in "biuf" or not {"chain", "draw"} <= set(variable.dims):
+            continue
+        variable = variable.transpose(..., "chain", "draw")
+        for place in product(*(map(str, variable[dim].values) for dim in variable.dims[:-2])):
+            labels.append(f"{name}[{', '.join(place)}]" if place else str(name))
+        blocks.append(variable.values.reshape(-1, *shape))
+    draws = np.concatenate(blocks)
+    return labels, draws.clip(-_HUGE, _HUGE, out=draws)
+
+
+def varies(draws: Floats) -> Bools:
+    """Which parameters move by more than rounding."""
+    low, high = draws.min(axis=(1, 2)), draws.max(axis=(1, 2))
+    return np.asarray(high - low > 1e-13 * np.maximum(-low, high))
+
+
+def mixing(labels: list[str], draws: Floats) -> pd.DataFrame:
+    """`r_hat`, `ess_bulk` and `ess_tail` of the parameters that vary.
+
+    Of many parameters, those that look worst are measured, and beside them an even spread that
+    is marked `typical`. `ess_within` is the smaller ESS once the chains' means are made equal.
+    """
+    typical = worst = np.flatnonzero(varies(draws))
+    if len(typical) > _MOST_MEASURED:
+        share = _MOST_MEASURED // 2
+        worst = _slowest(draws, typical, share)
+        typical = typical[np.linspace(0, len(typical) - 1, share).astype(int)]
+    chosen = np.union1d(typical, worst)
+    columns = ["r_hat", "ess_bulk", "ess_tail", "ess_within"]
+    with np.errstate(all="ignore"):
+        rows = [_measure(draws[parameter]) for parameter in chosen]
+    table = pd.DataFrame(rows, [labels[i] for i in chosen], columns, dtype=float)
+    return table.assign(typical=np.isin(chosen, typical))
+
+
+def _measure(draws: Floats) -> tuple[float, ...]:
+    if draws.shape[1] < LEAST_DRAWS:
+        return (np.nan,) * 4
+
+    def ess(values: Floats) -> tuple[float, float]:
+        return array_stats.ess(values), array_stats.ess(values, method="tail", prob=TAILS)
+
+    r_hat = array_stats.rhat(draws) if len(draws) > 1 else np.nan
+    halves = np.array_split(draws, 2, axis=1)
+    centred = np.hstack([half - np.median(half, axis=1, keepdims=True) for half in halves])
+    return tuple(map(float, (r_hat, *ess(draws), min(ess(centred)))))
+
+
+def _slowest(draws: Floats, among: Ints, count: int) -> Ints:
+    """The parameters whose location or spread differs most between chains or batches of draws."""
+    batches = min(_BATCHES, draws.shape[2])
+    length = draws.shape[2] // batches
+    scores = []
+    for block in np.array_split(among, -(-len(among) // _MOST_MEASURED)):
+        values = draws[block, :, : batches * length].reshape(len(block), -1, batches, length)
+        values = values - values.mean(axis=(1, 2, 3), keepdims=True)
+        shares = []
+        for statistic in values, np.abs(values):
+            total = statistic.var(axis=(1, 2, 3)) + np.finfo(float).tiny
+            means = statistic.mean(axis=3)
+            shares.append((means.var(axis=(1, 2)) + batches * means.mean(2).var(1)) / total)
+        scores.append(np.maximum(*shares))
+    return among[np.argsort(np.concatenate(scores))[-count:]]
