@@ -1,0 +1,215 @@
+"""The posterior of a table: what any model must answer, so that decisions need know no model."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from rarecast.inference.fit import Fit
+from rarecast.inference.tables import remainder
+from rarecast.inference.tables.remainder import Cells, Remainder
+from rarecast.models.arrays import Floats, Ints, Seed
+from rarecast.models.display import Card
+from rarecast.models.errors import InputError
+from rarecast.models.tables.table import Table
+
+if TYPE_CHECKING:
+    from rarecast.inference.tables.predictive import PredictiveCheck
+
+MAX_LOG_LIKELIHOOD_VALUES = 50_000_000
+_LOG_LIKELIHOOD_VALUES_ATTACHED = 10_000_000
+_FEWEST_DRAWS_FOR_LOO = 200
+_TINY = 1e-300
+
+# A saved fit names its family, and only these classes are ever loaded.
+_FAMILIES = {
+    "dirichlet": "dirichlet.DirichletFit",
+    "own": "own_model.OwnFit",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TableFit(Fit):
+    """The posterior of a model of a table. It holds, and so reveals, the count of every cell.
+
+    Attributes
+    ----------
+    table
+        The table that was fitted.
+    """
+
+    _kind: ClassVar[str] = "tables"
+    _family: ClassVar[str]
+
+    table: Table
+
+    @staticmethod
+    def from_idata(idata: xr.DataTree, table: Table, *, var_name: str = "p") -> "TableFit":
+        """A fit from your own model's draws of cell probabilities.
+
+        Parameters
+        ----------
+        idata
+            Has a `posterior` group.
+        table
+            The table that the model was fitted to.
+        var_name
+            The variable that holds the probabilities. It has a dimension named after each key,
+            whose coordinates are the levels; or else the shape `table.shape`, whole or flattened,
+            in the order of `table.levels`; or one value for each row of `table.to_frame()`.
+        """
+        from rarecast.inference.tables.own_model import OwnFit
+
+        return OwnFit.around(idata, table, var_name)
+
+    def predictive_check(self, *, random_seed: Seed = None) -> "PredictiveCheck":
+        """Compare the margins and the frequencies of frequencies with those of simulated samples."""
+        from rarecast.inference.tables.predictive import predictive_check
+
+        return predictive_check(self, self._generator(random_seed))
+
+    def log_likelihood_draws(self) -> xr.DataTree:
+        """The posterior with the log-likelihood of each record, as `az.loo` takes it.
+
+        Records are in the order of `table.to_frame()`. The draws are thinned for a large sample.
+        """
+        posterior, records = self.to_xarray(), self.table.sample_size
+        affordable = MAX_LOG_LIKELIHOOD_VALUES // records
+        if affordable < min(_FEWEST_DRAWS_FOR_LOO, self._draw_count):
+            raise InputError(
+                f"A log-likelihood for each of {records:,} records is past the limit of "
+                f"{MAX_LOG_LIKELIHOOD_VALUES // _FEWEST_DRAWS_FOR_LOO:,}. Compare on a sample."
+            )
+        step = -(-self._draw_count // affordable)
+        kept = np.arange(self._draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
+        posterior = posterior.isel(draw=slice(None, None, step))
+        by_cell = self._record_log_likelihood(kept.ravel(), self._generator())
+        by_record = np.repeat(by_cell.T, self.table.counts, axis=1).reshape(*kept.shape, records)
+        log_likelihood = xr.Dataset(
+            {"records": (("chain", "draw", "record"), by_record)},
+            {"chain": posterior["chain"], "draw": posterior["draw"]},
+        )
+        return xr.DataTree.from_dict({"posterior": posterior, "log_likelihood": log_likelihood})
+
+    # What a family provides. `draws` index the chains laid end to end, and each call covers
+    # few enough cells that an array of shape (cells, draws) fits in memory.
+
+    @abstractmethod
+    def _probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
+        """Each cell's share of the population, shape (cells, draws). No cell is impossible."""
+
+    @abstractmethod
+    def _replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """The codes and counts of a new sample as large as the table. Cells may repeat."""
+
+    def _particulars(self) -> dict[str, Any]:
+        """The JSON that `_from_particulars` needs, beside `idata` and `table`."""
+        return {}
+
+    @classmethod
+    def _from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
+        """The fit again. `fields` holds `idata`, `table` and the other fields of `Fit`."""
+        return cls(**particulars, **fields)
+
+    # What follows from `_probabilities`, F - f being Poisson given a draw. A family overrides
+    # what it knows better.
+
+    @property
+    def _draw_count(self) -> int:
+        sizes = self.idata["posterior"].sizes
+        return sizes["chain"] * sizes["draw"]
+
+    def _log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+        """The log probability that one more record falls in each cell.
+
+        With `leave_one_out`, as if one of that cell's records had not been seen. The result for a
+        cell must not depend on which others are asked about.
+        """
+        # Importance sampling: leaving a record out divides the posterior by its likelihood.
+        power = -1 if leave_one_out else 1
+        draws, rng = self._some_draws(), self._generator()
+        means = [
+            (self._probabilities(chunk, draws, rng).clip(_TINY) ** power).mean(1)
+            for chunk in cells.chunks(len(draws))
+        ]
+        return power * np.log(np.concatenate([np.empty(0), *means]))
+
+    def _record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
+        """The log-likelihood of one record of each occupied cell, shape (cells, draws)."""
+        chunks = Cells.occupied(self.table).chunks(len(draws))
+        return np.log(np.vstack([self._probabilities(c, draws, rng) for c in chunks]).clip(_TINY))
+
+    def _remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
+        """The law of F - f in each of any number of cells."""
+        return remainder.summarise(self, cells, threshold, rng)
+
+    def _newcomer(self, cells: Cells, threshold: float) -> Floats:
+        """P(F < threshold), P(F = 1) and E[1/F] for a record met in each empty cell: (3, cells)."""
+        return remainder.newcomer(self, cells, threshold)
+
+    def _joint(
+        self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
+    ) -> Iterator[Ints | Floats]:
+        """`size` joint draws of F, or of N p if `expected`, a chunk of cells at a time."""
+        draws = self._some_draws(size, repeat=True)
+        for chunk in cells.chunks(size):
+            sampled = self.table.sample_size * self._probabilities(chunk, draws, rng)
+            unsampled = chunk.ratio[:, None] * sampled
+            yield (
+                sampled + unsampled if expected else chunk.counts[:, None] + rng.poisson(unsampled)
+            )
+
+    # Shared by all families.
+
+    def _some_draws(self, size: int | None = None, *, repeat: bool = False) -> Ints:
+        """Evenly spaced draws: by default as many as a table of this size can afford."""
+        size = size or remainder.affordable_draws(len(self.table.counts))
+        size = size if repeat else min(size, self._draw_count)
+        return np.arange(size) * self._draw_count // size
+
+    def _generator(self, random_seed: Seed = None) -> np.random.Generator:
+        """The stream for what is simulated after fitting. By default the fit's seed sets it."""
+        return np.random.default_rng(
+            (self.random_seed or 0) if random_seed is None else random_seed
+        )
+
+    def _with_log_likelihood(self) -> Self:
+        """With the group that `az.loo(fit.idata)` needs, where that is small."""
+        if self._draw_count * self.table.sample_size > _LOG_LIKELIHOOD_VALUES_ATTACHED:
+            return self
+        idata = self.idata.copy()
+        idata["log_likelihood"] = self.log_likelihood_draws()["log_likelihood"]
+        return replace(self, idata=idata)
+
+    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+        tree = self.idata.drop_nodes("log_likelihood", errors="ignore")
+        tree["table"], table = self.table._store()
+        return tree, {"family": self._family, "table": table, "particulars": self._particulars()}
+
+    @classmethod
+    def _restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Any:
+        module, name = _FAMILIES[particulars["family"]].rsplit(".", 1)
+        family = getattr(import_module(f"rarecast.inference.tables.{module}"), name)
+        table = Table._restore(tree["table"].to_dataset(), particulars["table"])
+        return family._from_particulars(
+            particulars["particulars"], idata=tree.drop_nodes("table"), table=table, **common
+        )
+
+    def _facts(self) -> dict[str, object]:
+        """What the family adds to the repr."""
+        return {}
+
+    def _card(self) -> Card:
+        table = self.table._card()
+        facts = {
+            "model": self._family,
+            **self._facts(),
+            **table.facts,
+            "draws": f"{self._draw_count:,} by {self.method}",
+            "confidential": "this fit reveals the count of every cell",
+        }
+        return Card(f"Fit to a table of {self.table.sample_size:,} records", facts)

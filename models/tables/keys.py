@@ -1,0 +1,188 @@
+"""One key of a table: its levels, their order, and the codes of a column's values."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rarecast.models.arrays import Ints
+from rarecast.models.errors import InputError, unknown
+from rarecast.models.frames import column, numbers, refuse
+
+type Level = str | int | float | bool | None
+
+UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class Key:
+    """A categorical variable. A level's code is its position, and None is the level "missing"."""
+
+    name: str
+    levels: tuple[Level, ...]
+    ordinal: bool = False
+    edges: tuple[float, ...] | None = None
+
+    @classmethod
+    def from_column(
+        cls,
+        frame: pd.DataFrame,
+        name: str,
+        *,
+        ordinal: bool,
+        stated: Iterable[object] | None,
+        edges: Iterable[float] | None,
+    ) -> tuple[Self, Ints]:
+        """The key that a column holds, and each row's code."""
+        cuts = None if edges is None else _checked_edges(name, edges)
+        index, found = _distinct(frame, name, cuts)
+        present = list({_text(level): level for level in found if level is not None}.values())
+        if stated is not None:
+            levels = _checked_levels(name, stated)
+        elif cuts is not None:
+            below, *between, above = _bin_labels(cuts)
+            levels = [b for b in (below, *between, above) if b in between or b in present]
+        elif ordinal:
+            levels = _in_order(frame[name], present)
+        else:
+            levels = sorted(present, key=_text)
+        if None in levels or any(found[i] is None for i in np.unique(index)):
+            levels = [*(level for level in levels if level is not None), None]
+        key = cls(name, tuple(levels), ordinal or cuts is not None, cuts)
+        codes = key._codes_of(found)[index]
+        refuse(
+            name,
+            codes == UNSEEN,
+            lambda row: f"{found[index[row]]!r} is not among the stated levels. Add it to them.",
+        )
+        return key, codes
+
+    def encode(self, frame: pd.DataFrame) -> Ints:
+        """Each row's code, `UNSEEN` where its level is not one of this key's."""
+        index, found = _distinct(frame, self.name, self.edges)
+        return self._codes_of(found)[index]
+
+    def code(self, level: object) -> int:
+        """The code of a level that a user names."""
+        code = int(self._codes_of([as_level(level)])[0])
+        if code == UNSEEN:
+            raise unknown(f"level of {self.name!r}:", level, self.levels)
+        return code
+
+    def labels(self, codes: Ints) -> pd.Series:
+        """The levels that `codes` stand for."""
+        whole = all(level is None or type(level) is int for level in self.levels)
+        levels = pd.Series(self.levels, dtype="Int64" if whole and None in self.levels else None)
+        return levels.take(codes).reset_index(drop=True)
+
+    @cached_property
+    def _by_text(self) -> dict[str | None, int]:
+        return {_text(level): code for code, level in enumerate(self.levels)}
+
+    def _codes_of(self, found: Sequence[Level]) -> Ints:
+        # Matching is by text, since one file gives 39 as a number and another as "39".
+        numeric = not any(isinstance(level, str) for level in self.levels)
+        texts = (_text(_as_number(level) if numeric else level) for level in found)
+        return np.array([self._by_text.get(text, UNSEEN) for text in texts], dtype=np.int64)
+
+
+def as_level(value: Any) -> Level:
+    """A value as JSON can hold it. A whole float is an integer, and a date is ISO text."""
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _text(level: Level) -> str | None:
+    return None if level is None else str(level)
+
+
+def _as_number(level: Level) -> Level:
+    try:
+        return as_level(float(level)) if isinstance(level, str) and not level.isdigit() else level
+    except ValueError:
+        return level
+
+
+def _distinct(
+    frame: pd.DataFrame, name: str, edges: tuple[float, ...] | None
+) -> tuple[Ints, list[Level]]:
+    """A column as an index into a list of its values, the last of which is None."""
+    if edges is None:
+        try:
+            index, values = pd.factorize(column(frame, name))
+        except (TypeError, NotImplementedError) as error:
+            raise InputError(f"Column {name!r} holds lists or records. Make it text.") from error
+        return index, [*map(as_level, values), None]
+    amounts = numbers(frame, name)
+    used, index = np.unique(
+        np.where(np.isnan(amounts), -1, np.searchsorted(edges, amounts, side="right")),
+        return_inverse=True,
+    )
+    labels = [*_bin_labels(edges), None]
+    return index, [*(labels[i] for i in used), None]
+
+
+def _bin_labels(edges: tuple[float, ...]) -> list[str]:
+    cuts = [as_level(edge) for edge in edges]
+    return [f"< {cuts[0]}", *(f"[{low}, {high})" for low, high in pairwise(cuts)), f">= {cuts[-1]}"]
+
+
+def _checked_edges(name: str, edges: Any) -> tuple[float, ...]:
+    problem = InputError(
+        f"The bins of {name!r} must be a list of rising edges, such as [20, 40, 60], not {edges!r}."
+    )
+    try:
+        cuts = np.asarray(edges, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise problem from error
+    if cuts.ndim != 1 or not np.isfinite(cuts).any() or not (np.diff(cuts) > 0).all():
+        raise problem
+    return tuple(cuts[np.isfinite(cuts)].tolist())
+
+
+def _checked_levels(name: str, stated: Iterable[object]) -> list[Level]:
+    if isinstance(stated, str) or not isinstance(stated, Iterable):
+        raise InputError(f"The levels of {name!r} must be a list, not {stated!r}.")
+    levels = [as_level(level) for level in stated]
+    if len({_text(level) for level in levels}) < len(levels):
+        raise InputError(f"The stated levels of {name!r} hold a repeat. List each level once.")
+    return levels
+
+
+def _in_order(values: pd.Series, present: list[Level]) -> list[Level]:
+    """The levels of an ordinal key whose order was not stated."""
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+        seen = set(present)
+        return [level for level in map(as_level, values.dtype.categories) if level in seen]
+    ranks = [_numbers_in(level) for level in present]
+    if len(present) > 2 and (not all(ranks) or len(set(ranks)) < len(ranks)):
+        raise InputError(
+            f"Column {values.name!r} is ordinal, but its values, such as {present[0]!r}, show no "
+            "order. State its levels from lowest to highest, or do not call it ordinal."
+        )
+    return [
+        present[i] for i in sorted(range(len(present)), key=lambda i: (ranks[i], str(present[i])))
+    ]
+
+
+def _numbers_in(level: Level) -> tuple[float, ...]:
+    """What orders a level: itself if a number, else those in text such as "20-29" or "2013-01"."""
+    try:
+        return (float(str(level)),)
+    except ValueError:
+        return tuple(map(float, re.findall(r"\d+(?:\.\d+)?", str(level))))
