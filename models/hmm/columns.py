@@ -1,0 +1,46 @@
+"""The part that each column of a frame plays."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from rarecast.models.errors import InputError, choose
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The arguments of `Sequences.from_frame`, kept so that new rows are read the same way."""
+
+    entity: tuple[str, ...] = ()
+    time: str | None = None
+    value: tuple[str, ...] = ()
+    every: str | float | None = None
+    aggregate: str | None = None
+    absent: str = "missing"
+    trials: str | None = None
+    exposure: str | None = None
+    known_state: str | None = None
+    known_at: str | None = None
+
+    def __post_init__(self) -> None:
+        choose("choice for absent", self.absent, ["missing", "zero"])
+        if self.aggregate is not None:
+            choose("aggregate", self.aggregate, ["sum", "count", "mean"])
+        if self.known_at is not None and self.known_state is None:
+            raise InputError("known_at dates the verdicts in known_state. Name that column too.")
+        if self.time is None and (self.reshapes or self.every or self.known_at):
+            raise InputError("every, aggregate, absent and known_at need a time column. Name one.")
+        named = [*self.entity, self.time, *self.value, self.trials, self.known_state]
+        for name in named:
+            if name is not None and named.count(name) > 1:
+                raise InputError(f"Column {name!r} is named for two parts. Give each its own.")
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether rows are merged or added, so that they are no longer the user's own."""
+        return self.aggregate is not None or self.absent == "zero"
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Columns":
+        """The inverse of `dataclasses.asdict`, after JSON has turned tuples into lists."""
+        given = {field.name: saved[field.name] for field in fields(cls)}
+        return cls(**given | {"entity": tuple(saved["entity"]), "value": tuple(saved["value"])})
