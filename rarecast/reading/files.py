@@ -1,0 +1,64 @@
+"""From a path to a table of records, whatever the format."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from rarecast.models.errors import InputError
+from rarecast.reading import layout, sources
+from rarecast.reading.columns import Reading, convert
+from rarecast.reading.options import Options, Role, settle
+
+
+def read_file(
+    path: Path,
+    roles: Mapping[str, Role],
+    options: Options,
+    *,
+    known: Mapping[str, Iterable[str]] | None = None,
+    infer: bool = False,
+) -> Reading:
+    """Read a whole file. `known` and `infer` are those of `convert`."""
+    if path.suffix.lower() in sources.PARQUET_SUFFIXES:
+        from pyarrow import parquet
+
+        with sources.opening(path, UnicodeError), path.open("rb") as file:
+            table, decimal = plain_table(parquet.ParquetFile(file).read(), roles), None
+    else:
+        grid = _grid(path, roles, options)
+        header_at, found = layout.find_header(grid, roles)
+        if found < 0:
+            raise InputError(f"{path.name!r} is empty. Export it again.")
+        table, decimal = layout.records(grid, header_at, roles, options.totals), grid.decimal
+        del grid
+    table = layout.without_totals(table, roles, options.totals)
+    if not len(table):
+        raise InputError(f"{path.name!r} has a header but no rows. Export it again.")
+    return convert(table, roles, options, usual_decimal=decimal, known=known, infer=infer)
+
+
+def plain_table(table: pa.Table, wanted: Collection[str]) -> pa.Table:
+    """A Parquet table, or a batch of one, with its names as wanted and its categories spelt out."""
+    columns = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, names=layout.column_names(table.column_names, wanted))
+
+
+def _grid(path: Path, wanted: Collection[str], options: Options) -> sources.Grid:
+    """A text file's rows, or those of the one sheet that best fits the `wanted` columns."""
+    if path.suffix.lower() not in sources.WORKBOOK_SUFFIXES:
+        return sources.text_grid(path, options)
+    grids = sources.sheet_grids(path, options)
+    found = {name: layout.find_header(grid, wanted)[1] for name, grid in grids.items()}
+    if not found:
+        raise InputError(f"{path.name!r} has no sheets. Export it again.")
+    best = [name for name in found if found[name] == max(found.values())]
+    if len(best) > 1 and found[best[0]] == len(wanted):
+        raise InputError(
+            f"The sheets {', '.join(map(repr, best))} could each be the one to read. Give "
+            f"{settle('sheet', 'NAME')}."
+        )
+    return grids[best[0]]

@@ -1,0 +1,72 @@
+"""Keys and entity names: text that stays as it was written, the same from every kind of file."""
+
+from collections.abc import Iterable
+from datetime import datetime, time
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecast.models.errors import bad_row
+from rarecast.reading.distinct import Distinct, matches, normalised, quoted
+from rarecast.reading.options import settle
+
+
+def cell_text(cell: object) -> str:
+    """A typed cell of a workbook or a Parquet file, as a CSV export would spell it."""
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime) and cell.tzinfo is None and cell.time() == time():
+        return str(cell.date())
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
+def spell(values: pa.Array) -> pa.Array:
+    """Typed values as text."""
+    kind = values.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_float32(kind):  # by way of text, so that 0.1 does not become 0.10000000149
+        values = values.cast(pa.string()).cast(pa.float64())
+    return pa.array([cell_text(value) for value in values.to_pylist()], pa.large_string())
+
+
+def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ()) -> pd.Series:
+    """One label a row. Only an empty cell is missing, since NA may be Namibia.
+
+    `known` holds the labels of an earlier file, whose spelling counts as the first.
+    """
+    texts = _without_point_zero(normalised(column.texts, "NFC"))
+    if letter_case != "keep":
+        texts = _one_spelling(column, texts, pa.array(known, texts.type), letter_case == "merge")
+    return pc.if_else(pc.equal(texts, ""), None, texts).take(column.codes).to_pandas()
+
+
+def _without_point_zero(texts: pa.Array) -> pa.Array:
+    """Spell 7.0 as 7, as a workbook does, unless the column holds codes that tell them apart."""
+    if not matches(texts, r"(?:-?(?:0|[1-9]\d*)\.\d+)?").all():
+        return texts
+    return pc.replace_substring_regex(texts, r"\.0$", "")
+
+
+def _one_spelling(column: Distinct, texts: pa.Array, known: pa.Array, merge: bool) -> pa.Array:
+    """Give the first spelling to labels that differ only in case or width, or refuse them."""
+    both = pa.concat_arrays([known, texts])
+    group = pc.dictionary_encode(pc.utf8_lower(normalised(both, "NFKC"))).indices.to_numpy()
+    first = both.take(np.unique(group, return_index=True)[1][group[len(known) :]])
+    respelt = np.asarray(pc.not_equal(first, texts)) & ~np.asarray(pc.is_in(texts, known))
+    if not merge:
+        # Each program spells true and false in its own way.
+        clash = respelt & ~matches(texts, "true|false")
+        if clash.any():
+            index = int(np.argmax(clash))
+            raise bad_row(
+                column.name,
+                column.first_row(index),
+                f"{column.text(index)} and {quoted(first[index].as_py())} differ only in letter "
+                f"case or width. Give {settle('letter_case', 'merge', 'keep')}.",
+            )
+    return pc.if_else(respelt, first, texts)

@@ -1,0 +1,133 @@
+"""Where the table lies in a grid: its header, its records, and the rows that are neither."""
+
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecast.models.arrays import Bools
+from rarecast.models.errors import InputError, bad_row, unknown
+from rarecast.reading.distinct import matches, quoted, trimmed
+from rarecast.reading.options import Role, settle
+from rarecast.reading.sources import HEAD_ROWS, Grid
+
+_TOTAL = r" *(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale):? *"
+_UNIT = r"[-=_]*|\([^\d].*\)|\[[^\d].*\]"
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def find_header(grid: Grid, wanted: Collection[str]) -> tuple[int, int]:
+    """The header's position, and how many of the `wanted` names it has.
+
+    It is the first row with the most of those names. Where none has any, it is the first row
+    that fills the most of the columns in use; the first column is left out, as titles fill it.
+    """
+    head = [trimmed(row.values).to_pylist() for row in grid.rows[:HEAD_ROWS]]
+    if not any(map(any, head)):
+        return 0, -1
+    names = {_folded(name) for name in wanted}
+    found = [len(names.intersection(map(_folded, row))) for row in head]
+    if max(found):
+        return int(np.argmax(found)), max(found)
+    filled = np.zeros((len(head), max(map(len, head))), bool)
+    for position, row in enumerate(head):
+        filled[position, : len(row)] = [bool(cell) for cell in row]
+    in_use = filled[:, 1:].sum(axis=0) > 1
+    return int(np.argmax(filled[:, 1:][:, in_use].sum(axis=1) + filled.any(axis=1))), 0
+
+
+def column_names(header: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """One distinct name a column: as it is `wanted`, in whatever case and spacing it was saved."""
+    names = [name.strip() or f"column {place}" for place, name in enumerate(header, 1)]
+    folded = [_folded(name) for name in names]
+    claimed: dict[int, str] = {}
+    for name in wanted:
+        places = [place for place, saved in enumerate(names) if saved == name]
+        places = places or [place for place, saved in enumerate(folded) if saved == _folded(name)]
+        if not places:
+            raise unknown("column", name, names)
+        if len(places) > 1:
+            raise InputError(f"{len(places)} columns are called {name!r}. Rename all but one.")
+        if claimed.setdefault(places[0], name) != name:
+            raise InputError(f"{claimed[places[0]]!r} and {name!r} are one column. Spell it once.")
+    taken = set(wanted)
+    for place, name in enumerate(names):
+        while place not in claimed and name in taken:
+            name = f"{name} ({place + 1})"
+        names[place] = claimed.get(place, name)
+        taken.add(name)
+    return names
+
+
+def records(grid: Grid, header_at: int, wanted: Collection[str], totals: str | None) -> pa.Table:
+    """The rows below the header, less blank rows, repeats of the header and unused columns."""
+    header = trimmed(grid.rows[header_at].values).to_pylist()
+    names = column_names(header, wanted)
+    body = grid.rows[header_at + 1 :]
+    cells = pa.concat_arrays([trimmed(body.flatten()), pa.array([""], pa.large_string())])
+    offsets = body.offsets.to_numpy() - body.offsets[0].as_py()
+    starts, widths = offsets[:-1], np.diff(offsets)
+    has_text = pc.binary_length(cells).to_numpy() > 0
+    n_filled = np.diff(np.concatenate([[0], np.cumsum(has_text)])[offsets])
+
+    columns, n_placed, is_header = {}, np.zeros_like(n_filled), np.ones(len(body), bool)
+    for place, name in enumerate(names):
+        at = np.where(place < widths, starts + place, len(cells) - 1)
+        if header[place] or has_text[at].any():
+            columns[name] = cells.take(at)
+            n_placed += has_text[at]
+            is_header &= np.asarray(pc.equal(columns[name], header[place]))
+    kept = (n_filled > 0) & ~is_header
+
+    def refuse(bad: Bools, problem: str) -> None:
+        if bad.any():
+            row = int(np.argmax(bad))
+            shown = quoted(", ".join(body[row].as_py()))
+            raise InputError(f"Line {header_at + row + 2}, {shown}, {problem}")
+
+    if len(columns) > 2 and totals != "keep":
+        last_record = np.flatnonzero(kept & (n_filled > 1)).max(initial=-1)
+        note = kept & (np.arange(len(body)) > last_record) & (last_record >= 0)
+        if len(body) and kept[0] and matches(trimmed(body[0].values), _UNIT).all():
+            note[0] = True
+        if totals is None:
+            mend = settle("totals", "drop", "keep")
+            refuse(note, f"looks like a total, a note or units. Remove it, or give {mend}.")
+        kept &= ~note
+    needed = max(place for place, name in enumerate(header, 1) if name)
+    refuse(
+        kept & ((n_placed < n_filled) | (widths < needed)),
+        f"does not have the header's {needed} fields. Complete it, quote any value that holds "
+        f"the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
+    )
+    return pa.table(columns).filter(kept)
+
+
+def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | None) -> pa.Table:
+    """Refuse or drop the rows that a named column, or the last row's first cell, calls a total."""
+    if totals == "keep" or not len(table):
+        return table
+    is_total = np.zeros(len(table), bool)
+    for name in dict.fromkeys([table.column_names[0], *roles]):
+        column = table[name]
+        if not (pa.types.is_large_string(column.type) or pa.types.is_string(column.type)):
+            continue
+        texts = pc.unique(column).drop_null()
+        found = np.array(pc.is_in(column, texts.filter(matches(texts, _TOTAL))))
+        if roles and name not in roles:
+            found[:-1] = False
+        if found.any() and totals is None:
+            row = int(np.argmax(found))
+            raise bad_row(
+                name,
+                row,
+                f"{column[row].as_py()!r} looks like a total row, not a record. Remove it, or "
+                f"give {settle('totals', 'drop', 'keep')}.",
+            )
+        is_total |= found
+    return table.filter(~is_total) if is_total.any() else table

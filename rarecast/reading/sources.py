@@ -1,0 +1,159 @@
+"""Files in, rows of cells out. Libraries do the decoding, the dialect and the formats."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import batched, chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rarecast.inference.progress import log
+from rarecast.models.errors import InputError, choose
+from rarecast.reading.distinct import quoted
+from rarecast.reading.labels import cell_text
+from rarecast.reading.options import Options, settle
+
+MAX_TEXT_BYTES = 2**30
+HEAD_ROWS = 100
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_ROW = pa.large_list(pa.large_string())
+_BATCH_ROWS = 512
+_BLOCK_BYTES = 2**22
+_SNIFFED_CHARACTERS = 50_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A sheet or a text file as rows of text, before any row is known to be the header.
+
+    `decimal` is the decimal mark that the format implies, if it implies one.
+    """
+
+    rows: pa.LargeListArray
+    decimal: str | None
+
+
+@contextmanager
+def opening(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Report a file that is absent, unreadable or damaged as bad input."""
+    name = repr(str(path))
+    try:
+        if not path.exists() or path.is_dir():
+            raise InputError(f"There is no file at {name}. Check the path.")
+        yield
+    except (OSError, EOFError, pa.ArrowException, *faults) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{name} cannot be read ({cause}). Check that it is whole, and is what its name says."
+        ) from error
+
+
+def text_grid(path: Path, options: Options) -> Grid:
+    """The rows of a delimited file, compressed or not."""
+    from bs4.dammit import UnicodeDammit
+    from clevercsv import Detector
+
+    given = [options.encoding] if options.encoding else []
+    decoded = UnicodeDammit(_content(path), given, user_encodings=["utf-8", "windows-1252"])
+    encoding = decoded.original_encoding or "an unknown encoding"
+    if not encoding.startswith("utf") and not given:
+        log.warning("Read %s as %s. If its text looks wrong, give --encoding.", path.name, encoding)
+    content = (decoded.unicode_markup or "").encode(errors="replace")
+    del decoded
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+    head = list(islice(lines, HEAD_ROWS))
+    if head and "\0" in head[0].rstrip("\0\n"):
+        raise InputError(
+            f"{path.name!r} is not text in a usual encoding. Give it its true extension, such as "
+            f".xlsx, .parquet or .gz, or give {settle('encoding', 'NAME')}."
+        )
+    sample = "".join(head)[:_SNIFFED_CHARACTERS].replace("\0", "")
+    dialect = Detector().detect(sample, delimiters=list(",;\t|"))
+    delimiter = options.delimiter or (dialect and dialect.delimiter) or ","
+    # The added line reads as an empty row unless an open quote swallows it.
+    reader = csv.reader(chain(head, lines, ["\n"]), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = _as_rows(reader)
+    except csv.Error as error:
+        raise InputError(
+            f"{path.name!r}, line {reader.line_num}: {error}. Look above it for an unclosed quote."
+        ) from error
+    if unclosed := rows[-1].as_py():
+        raise InputError(
+            f"{path.name!r}, line {len(rows)}: the quote before {quoted(unclosed[-1])} is never "
+            "closed. Close it or remove it."
+        )
+    return Grid(rows, "." if delimiter == "," else None)
+
+
+def sheet_grids(path: Path, options: Options) -> dict[str, Grid]:
+    """The rows of each sheet of a workbook, or of the one that `options` names."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    grids = {}
+    with opening(path, CalamineError), path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+        names = book.sheet_names
+        for name in [choose("sheet", options.sheet, names)] if options.sheet else names:
+            cells = book.get_sheet_by_name(name).to_python()
+            # Numeric cells are spelt with the mark that the text cells are said to have.
+            mark = options.decimal or "."
+            grids[name] = Grid(_as_rows([_spelt(c, mark) for c in row] for row in cells), mark)
+    return grids
+
+
+def _spelt(cell: object, decimal: str) -> str:
+    return cell_text(cell).replace(".", decimal) if isinstance(cell, float) else cell_text(cell)
+
+
+def _as_rows(rows: Iterable[list[str]]) -> pa.LargeListArray:
+    # Batches are small so that their lists are freed before the garbage collector visits them.
+    batches = [pa.array(batch, _ROW) for batch in batched(rows, _BATCH_ROWS)]
+    return pa.chunked_array(batches, _ROW).combine_chunks()
+
+
+@contextmanager
+def _only_member(path: Path) -> Iterator[Any]:
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1:
+            raise InputError(f"{path.name!r} holds {len(names)} files. Unpack it and name one.")
+        with archive.open(names[0]) as member:
+            yield member
+
+
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, "zstd"),
+    ".zip": _only_member,
+}
+
+
+def _content(path: Path) -> bytes:
+    opener = _OPENERS.get(path.suffix.lower(), lambda plain: plain.open("rb"))
+    faults = zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
+    content = io.BytesIO()
+    with opening(path, *faults), opener(path) as file:
+        while block := file.read(_BLOCK_BYTES):
+            if max(content.tell() + len(block), path.stat().st_size) > MAX_TEXT_BYTES:
+                raise InputError(
+                    f"{path.name!r} holds more than {MAX_TEXT_BYTES:,} bytes of text, the most "
+                    "that is read at once. Convert it to Parquet, or split it."
+                )
+            content.write(block)
+    if not content.tell():
+        raise InputError(f"{path.name!r} is empty. Export it again.")
+    return content.getvalue()
