@@ -67,7 +67,7 @@ class TableFit(Fit):
         return OwnFit.around(idata, table, var_name)
 
     def predictive_check(self, *, random_seed: Seed = None) -> "PredictiveCheck":
-        """Compare the margins and the frequencies of frequencies with those of simulated samples."""
+        """Compare margins and frequencies of frequencies with those of simulated samples."""
         from rarecast.inference.tables.predictive import predictive_check
 
         return predictive_check(self, self._generator(random_seed))

@@ -212,5 +212,5 @@ def _skewness(shares: Floats) -> Floats:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    """part / whole, and 1 where the whole is nothing."""
+    """The ratio of the two, and 1 where the whole is nothing."""
     return np.divide(part, whole, out=np.ones_like(part), where=whole > 0)

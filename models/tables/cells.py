@@ -52,6 +52,33 @@ def inside(region: Region, codes: Ints) -> Bools:
     return within
 
 
+def outside(holes: Sequence[Region], codes: Ints) -> Bools:
+    """Which cells lie in none of `holes`."""
+    clear = np.ones(len(codes), dtype=bool)
+    for hole in holes:
+        clear &= ~inside(hole, codes)
+    return clear
+
+
+def listed(region: Region) -> Ints:
+    """Every cell of a small region, in lexical order."""
+    codes = np.zeros((1, 0), dtype=np.int64)
+    for levels in map(np.flatnonzero, region):
+        codes = np.column_stack([codes.repeat(len(levels), axis=0), np.tile(levels, len(codes))])
+    return codes
+
+
+def uniform_outside(
+    region: Region, holes: Sequence[Region], size: int, rng: np.random.Generator
+) -> Ints:
+    """Cells drawn evenly, with replacement, from the part of `region` that is in no hole."""
+    drawn = np.empty((0, len(region)), dtype=np.int64)
+    while len(drawn) < size:
+        batch = np.column_stack([rng.choice(np.flatnonzero(mask), size + 1024) for mask in region])
+        drawn = np.vstack([drawn, batch[outside(holes, batch)]])
+    return drawn[:size]
+
+
 def count_outside(region: Region, holes: Sequence[Region]) -> int:
     """The number of cells of `region` that lie in none of `holes`, which may overlap."""
 

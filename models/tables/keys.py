@@ -46,7 +46,7 @@ class Key:
         if stated is not None:
             levels = _checked_levels(name, stated)
         elif cuts is not None:
-            below, *between, above = _bin_labels(cuts)
+            below, *between, above = bin_labels(cuts)
             levels = [b for b in (below, *between, above) if b in between or b in present]
         elif ordinal:
             levels = _in_order(frame[name], present)
@@ -133,11 +133,12 @@ def _distinct(
         np.where(np.isnan(amounts), -1, np.searchsorted(edges, amounts, side="right")),
         return_inverse=True,
     )
-    labels = [*_bin_labels(edges), None]
+    labels = [*bin_labels(edges), None]
     return index, [*(labels[i] for i in used), None]
 
 
-def _bin_labels(edges: tuple[float, ...]) -> list[str]:
+def bin_labels(edges: tuple[float, ...]) -> list[str]:
+    """The names of the bins that `edges` make, the two open ends included."""
     cuts = [as_level(edge) for edge in edges]
     return [f"< {cuts[0]}", *(f"[{low}, {high})" for low, high in pairwise(cuts)), f">= {cuts[-1]}"]
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,9 +20,9 @@ from rarecast.models.tables import cells
 from rarecast.models.tables.cells import Region
 from rarecast.models.tables.keys import Key, Level
 
-MAX_KEYS = 64
+MAX_KEYS = 60
 MAX_CELLS = 10**250
-MAX_RECORDS = 2**53
+MAX_RECORDS = 10**15
 _IDENTIFIER_SHARE = 0.9
 _FEWEST_TO_TELL_AN_IDENTIFIER = 10
 
@@ -117,7 +118,7 @@ class Table(Displayed):
 
     @property
     def levels(self) -> dict[str, tuple[Level, ...]]:
-        """Each key's levels: in order if ordinal or stated, else commonest first. None is missing."""
+        """Each key's levels, commonest first unless ordinal or stated. None is missing."""
         return {key.name: key.levels for key in self._keys}
 
     @property
@@ -166,10 +167,37 @@ class Table(Displayed):
 
     def _impossible(self, codes: Ints) -> Bools:
         """Which cells are structural zeros."""
-        impossible = np.zeros(len(codes), dtype=bool)
-        for region in self._structural:
-            impossible |= cells.inside(region, codes)
-        return impossible
+        return ~cells.outside(self._structural, codes)
+
+    def _population(self, size: float | None) -> float:
+        """The population's size: as given, or the sum of the weights, or else the sample's."""
+        records = self.sample_size
+        if size is None:
+            size = records if self.weights is None else float(self.weights.sum())
+            if size < records * (1 - 1e-9):
+                raise InputError(
+                    f"The weights add up to {size:,.6g}, less than the {records:,} records. "
+                    "Give the population size, and they will be scaled to it."
+                )
+            return max(size, records)
+        if not isinstance(size, Real) or not size <= MAX_RECORDS:
+            raise InputError(
+                f"The population size must be a number up to {MAX_RECORDS:.0e}, not {size!r}."
+            )
+        if size < records:
+            raise InputError(
+                f"The population size {size:,} is smaller than the sample of {records:,} records. "
+                "Give the size of the whole population, or none if the file is the population."
+            )
+        return int(size) if size % 1 == 0 else float(size)
+
+    def _unsampled_ratio(self, population: float) -> Floats:
+        """For each occupied cell, the members of the population left out per record sampled."""
+        if self.weights is None:
+            return np.full(len(self.counts), (population - self.sample_size) / self.sample_size)
+        # Skinner and Shlomo (2008): a cell's sampling fraction is its count over its weight.
+        scaled = self.weights * (population / self.weights.sum())
+        return np.maximum(scaled / self.counts - 1, 0)
 
     def _with_counts(self, counts: Ints) -> Self:
         """The same keys with other counts in the occupied cells, such as those of a half-sample."""

@@ -1,0 +1,121 @@
+"""Why a record stands out: the smallest set of keys that makes it rare or surprising."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rarecast.decisions.tables.subsets import affordable_size, margins, members
+from rarecast.decisions.tables.surprise import log_level_shares
+from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.tables.table import Table
+
+type Texts = NDArray[np.object_]
+# Given a subset of keys, some cells and the records in their margins, how good a reason the subset
+# is for each: higher is better, and minus infinity is no reason.
+type Merit = Callable[[tuple[int, ...], Ints, Ints], Floats]
+
+SURPRISING_BITS = 1.0
+_AMPLE_BITS = 3.0
+_MOST_KEYS_THAT_SURPRISE = 4
+
+
+def reasons(
+    table: Table,
+    codes: Ints,
+    *,
+    left_out: Ints,
+    rare: Bools,
+    surprise: Floats,
+    threshold: float,
+    population: float,
+) -> Texts:
+    """The reason for a record in each cell, or "" if it is neither rare nor surprising.
+
+    A set of keys makes a record rare if, on those keys alone, it has no more company than on all of
+    them, or too little to reach the threshold once scaled to the population. It makes a record
+    surprising if its levels meet far less often than independence predicts.
+    """
+    others = table.sample_size - left_out
+    shares = log_level_shares(table, codes, left_out)
+    few = np.maximum(
+        table._counts_at(codes), math.ceil(threshold * table.sample_size / population) - 1
+    )
+    surprising = surprise >= SURPRISING_BITS
+    enough = np.where(surprising, np.clip(surprise / 2, SURPRISING_BITS, _AMPLE_BITS), _AMPLE_BITS)
+
+    def log_share(keys: tuple[int, ...], cells: Ints) -> Any:
+        return sum(shares[:, key][cells] for key in keys)
+
+    def rarity(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
+        merit, holds = np.full(len(cells), -np.inf), records <= few[cells]
+        merit[holds] = -log_share(keys, cells[holds])
+        return merit
+
+    def shortfall(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
+        expected = others[cells] * np.exp(log_share(keys, cells))
+        bits = np.log2((expected + 0.5) / (records - left_out[cells] + 0.5))
+        return np.where(bits >= enough[cells], bits, -np.inf)
+
+    # Surprise is what ranks when the file is the population, so there it explains first.
+    asked = surprising | rare if population == table.sample_size else surprising & ~rare
+    by_surprise = _smallest(table, codes, asked, shortfall, _MOST_KEYS_THAT_SURPRISE)
+    is_rare = rare & (by_surprise == 0)
+    masks = by_surprise | _smallest(table, codes, is_rare, rarity, len(table.keys))
+    masks[(masks == 0) & (rare | surprising)] = 2 ** len(table.keys) - 1
+    return _worded(table, codes, masks, is_rare)
+
+
+def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Texts:
+    """The reason for rows that hold levels which the table has never seen."""
+    texts = np.full(len(rows), "", dtype=object)
+    for k, name in enumerate(table.keys):
+        values = rows[name][unseen[:, k]]
+        shown = values.astype(str).where(values.notna(), "(missing)").to_numpy(object)
+        so_far = texts[unseen[:, k]]
+        lead = np.where(so_far == "", "new level: ", so_far + ", ")
+        texts[unseen[:, k]] = lead + f"{name}=" + shown
+    return texts
+
+
+def _smallest(table: Table, codes: Ints, asked: Bools, merit: Merit, largest: int) -> Ints:
+    """For each cell asked about, the best of the smallest subsets that have merit, or 0."""
+    position = table._find(codes)
+    absent = asked & (position < 0)
+    position[absent] = len(table.counts) + np.arange(absent.sum())
+    every = np.vstack([table.codes, codes[absent]])
+    counts = np.append(table.counts, np.zeros(absent.sum(), dtype=np.int64))
+    source = np.full(len(counts), -1)
+    source[position[asked]] = np.flatnonzero(asked)
+
+    masks, best = np.zeros(len(codes), dtype=np.int64), np.full(len(codes), -np.inf)
+    wanted = source >= 0
+    for size in range(1, min(largest, affordable_size(len(table.keys), len(table.counts))) + 1):
+        if not wanted.any():
+            break
+        for margin in margins(every, counts, wanted, size):
+            if len(margin.keys) == size:
+                cells = source[margin.cells]
+                found = merit(margin.keys, cells, margin.records)
+                better = found > best[cells]
+                best[cells[better]], masks[cells[better]] = found[better], margin.mask
+        wanted[position[masks > 0]] = False
+    return masks
+
+
+def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:
+    terms = [
+        np.array([f"{name}={'(missing)' if x is None else x}" for x in levels], dtype=object)
+        for name, levels in table.levels.items()
+    ]
+    texts = np.full(len(codes), "", dtype=object)
+    for mask, cells in pd.Series(masks).groupby(masks).indices.items():
+        if mask:
+            parts = (terms[key][codes[cells, key]] for key in members(int(mask)))
+            lead = np.where(is_rare[cells], "rare: ", "surprising: ").astype(object)
+            texts[cells] = lead + reduce(lambda left, right: left + ", " + right, parts)
+    return texts

@@ -1,0 +1,99 @@
+"""Posterior predictive checks for a table: its margins, and its frequencies of frequencies."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.display import Card, Displayed
+from rarecast.models.tables.cells import group, total
+from rarecast.models.tables.table import Table, along
+
+if TYPE_CHECKING:
+    from rarecast.inference.tables.fit import TableFit
+
+_LARGEST_FREQUENCY = 10
+_MOST_PAIRS = 66
+_FEWEST_REPLICATES, _MOST_REPLICATES = 40, 200
+_REPLICATED_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PredictiveCheck(Displayed):
+    """Statistics of the sample, beside those of samples simulated from the posterior."""
+
+    _statistics: pd.DataFrame
+    _replicated: Ints
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a statistic.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `statistic` is "frequency" (the cells that hold `level` records), "margin" (the records
+            at one `level` of a `key`) or "pair" (the occupied cells in the margin of two keys).
+            Then `observed`; the simulated `mean`, with `lower` and `upper` (95%); and `p_value`,
+            the chance of a simulated value above the observed one, ties counting half.
+        """
+        observed, replicated = self._statistics["observed"].to_numpy(), self._replicated
+        lower, upper = np.quantile(replicated, [0.025, 0.975], axis=0, method="inverted_cdf")
+        above: Floats = (replicated > observed).mean(0) + (replicated == observed).mean(0) / 2
+        return self._statistics.assign(
+            mean=replicated.mean(axis=0), lower=lower, upper=upper, p_value=above
+        )
+
+    def to_xarray(self) -> xr.Dataset:
+        """The same along the dimension `check`, and the simulated values as `replicated`."""
+        replicated = (("draw", "check"), self._replicated)
+        return along("check", self.to_frame()).assign(replicated=replicated)
+
+    def _card(self) -> Card:
+        frame = self.to_frame()
+        within = frame["observed"].between(frame["lower"], frame["upper"])
+        facts = {
+            f"{name} statistics within their 95% interval": f"{ok.sum():,} of {len(ok):,}"
+            for name, ok in within.groupby(frame["statistic"])
+        }
+        frequencies = frame[frame["statistic"] == "frequency"].set_index("level")
+        shown = frequencies.drop(columns=["statistic", "key"]).rename_axis("cells of count")
+        return Card(f"Predictive check on {len(self._replicated)} simulated samples", facts, shown)
+
+
+def predictive_check(fit: "TableFit", rng: np.random.Generator) -> PredictiveCheck:
+    """Simulate samples from a fit, and take the same statistics of each as of its table."""
+    table = fit.table
+    pairs = list(combinations(range(len(table.keys)), 2))[:_MOST_PAIRS]
+    sizes = [*map(str, range(1, _LARGEST_FREQUENCY)), f"{_LARGEST_FREQUENCY}+"]
+    labels = [
+        *(("frequency", "", size) for size in sizes),
+        *(
+            ("margin", key, "(missing)" if level is None else str(level))
+            for key, levels in table.levels.items()
+            for level in levels
+        ),
+        *(("pair", f"{table.keys[a]}, {table.keys[b]}", "") for a, b in pairs),
+    ]
+    statistics = pd.DataFrame(labels, columns=["statistic", "key", "level"])
+    statistics["observed"] = _measure(table, pairs, table.codes, table.counts)
+    replicates = np.clip(
+        _REPLICATED_CELLS // len(table.counts), _FEWEST_REPLICATES, _MOST_REPLICATES
+    )
+    replicated = [
+        _measure(table, pairs, *fit._replicate(int(draw), rng))
+        for draw in fit._some_draws(int(replicates), repeat=True)
+    ]
+    return PredictiveCheck(statistics, np.array(replicated))
+
+
+def _measure(table: Table, pairs: list[tuple[int, int]], codes: Ints, counts: Ints) -> Ints:
+    codes, position = group(codes[counts > 0])
+    counts, keys = total(position, counts[counts > 0]), np.ascontiguousarray(codes.T)
+    frequencies = np.bincount(counts.clip(max=_LARGEST_FREQUENCY), minlength=_LARGEST_FREQUENCY + 1)
+    margins = (total(key, counts, levels) for key, levels in zip(keys, table.shape, strict=True))
+    occupied = [len(pd.unique(keys[a] * table.shape[b] + keys[b])) for a, b in pairs]
+    return np.concatenate([frequencies[1:], *margins, np.array(occupied, dtype=np.int64)])

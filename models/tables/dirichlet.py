@@ -1,0 +1,103 @@
+"""The saturated model: Dirichlet cell probabilities and multinomial counts."""
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rarecast.models.arrays import Floats
+from rarecast.models.display import Card, Displayed
+from rarecast.models.errors import InputError, choose
+from rarecast.models.tables.table import Table
+
+_NAMED_PRIORS = ("trybula", "lidstone", "tiny")
+_SMALLEST, _LARGEST = 1e-290, 1e12
+
+
+def flattening_constant(prior: str | float, table: Table) -> float:
+    """The prior count that every possible cell gets."""
+    if isinstance(prior, str):
+        constants = math.sqrt(table.sample_size) / table.size, 1.0, 1e-8
+        return constants[_NAMED_PRIORS.index(choose("prior", prior, _NAMED_PRIORS))]
+    if not isinstance(prior, Real) or not _SMALLEST <= prior <= _LARGEST:
+        raise InputError(
+            f"The prior must be 'trybula', 'lidstone', 'tiny' or a positive number up to "
+            f"{_LARGEST:.0e}, not {prior!r}."
+        )
+    return float(prior)
+
+
+class Dirichlet(Displayed):
+    """The saturated model of Jones, "Posterior Distributions for Rare Events".
+
+    ::
+
+        p ~ Dirichlet(alpha, ..., alpha)
+        counts ~ Multinomial(n, p)
+
+    Its answers are closed forms at any table size. They depend on a cell only through its count,
+    so it cannot rank the sample uniques: `Stack` can.
+
+    Parameters
+    ----------
+    table
+        The counts.
+    prior
+        The flattening constant alpha: "trybula" (sqrt(n) / K, for n records and K possible
+        cells), "lidstone" (1), "tiny" (1e-8), or any positive number.
+
+    Attributes
+    ----------
+    alpha
+        The flattening constant as a number.
+    """
+
+    _job: ClassVar[str] = "tables"
+
+    def __init__(self, table: Table, *, prior: str | float = "trybula") -> None:
+        if not isinstance(table, Table):
+            raise InputError(
+                f"Expected a Table, not {type(table).__name__}. Build one with Table.from_frame."
+            )
+        self.table = table
+        self.prior = prior
+        self.alpha = flattening_constant(prior, table)
+
+    @cached_property
+    def pymc_model(self) -> Any:
+        """The model in PyMC. `cell` runs over the rows of `table.to_frame()`, then the empty cells.
+
+        A sum of Dirichlet components is one, so the empty cells enter as one and nothing is lost.
+        """
+        import pymc as pm
+
+        concentration, counts = self._pooled()
+        with pm.Model(coords={"cell": np.arange(len(counts))}) as model:
+            p = pm.Dirichlet("p", concentration, dims="cell")
+            pm.Multinomial("counts", self.table.sample_size, p, observed=counts, dims="cell")
+        return model
+
+    def with_priors(self, priors: str | float) -> "Dirichlet":
+        """The same model under another flattening constant."""
+        return Dirichlet(self.table, prior=priors)
+
+    def _on(self, table: Table) -> "Dirichlet":
+        return Dirichlet(table, prior=self.prior)
+
+    def _alternative_priors(self) -> dict[str, str]:
+        return {name: name for name in _NAMED_PRIORS if name != self.prior}
+
+    def _pooled(self) -> tuple[Floats, Any]:
+        """Prior and sample counts of each occupied cell, then of any empty ones together."""
+        counts = self.table.counts
+        concentration = np.full(len(counts), self.alpha)
+        if empty := self.table.size - len(counts):
+            return np.append(concentration, self.alpha * empty), np.append(counts, 0)
+        return concentration, counts
+
+    def _card(self) -> Card:
+        table = self.table._card()
+        facts = {"prior": self.prior, "flattening constant": f"{self.alpha:.4g}", **table.facts}
+        return Card(f"Dirichlet model of {self.table.sample_size:,} records", facts)
