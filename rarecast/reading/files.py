@@ -16,21 +16,23 @@ def read_file(
     roles: Mapping[str, Role],
     options: Options,
     *,
+    optional: Collection[str] = (),
     known: Mapping[str, Iterable[str]] | None = None,
     infer: bool = False,
 ) -> Reading:
-    """Read a whole file. `known` and `infer` are those of `convert`."""
+    """Read a whole file, which may lack the `optional` columns. `convert` explains the rest."""
     if path.suffix.lower() in sources.PARQUET_SUFFIXES:
         from pyarrow import parquet
 
         with sources.opening(path, UnicodeError), path.open("rb") as file:
-            table, decimal = plain_table(parquet.ParquetFile(file).read(), roles), None
+            table, decimal = plain_table(parquet.ParquetFile(file).read(), roles, optional), None
     else:
         grid = _grid(path, roles, options)
         header_at, found = layout.find_header(grid, roles)
         if found < 0:
             raise InputError(f"{path.name!r} is empty. Export it again.")
-        table, decimal = layout.records(grid, header_at, roles, options.totals), grid.decimal
+        table = layout.records(grid, header_at, roles, optional, options.totals)
+        decimal = grid.decimal
         del grid
     table = layout.without_totals(table, roles, options.totals)
     if not len(table):
@@ -38,13 +40,13 @@ def read_file(
     return convert(table, roles, options, usual_decimal=decimal, known=known, infer=infer)
 
 
-def plain_table(table: pa.Table, wanted: Collection[str]) -> pa.Table:
+def plain_table(table: pa.Table, wanted: Collection[str], optional: Collection[str]) -> pa.Table:
     """A Parquet table, or a batch of one, with its names as wanted and its categories spelt out."""
     columns = [
         column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         for column in table.columns
     ]
-    return pa.table(columns, names=layout.column_names(table.column_names, wanted))
+    return pa.table(columns, names=layout.column_names(table.column_names, wanted, optional))
 
 
 def _grid(path: Path, wanted: Collection[str], options: Options) -> sources.Grid:
@@ -56,7 +58,7 @@ def _grid(path: Path, wanted: Collection[str], options: Options) -> sources.Grid
     if not found:
         raise InputError(f"{path.name!r} has no sheets. Export it again.")
     best = [name for name in found if found[name] == max(found.values())]
-    if len(best) > 1 and found[best[0]] == len(wanted):
+    if len(best) > 1 and (found[best[0]] > 0 or found[best[0]] == len(wanted)):
         raise InputError(
             f"The sheets {', '.join(map(repr, best))} could each be the one to read. Give "
             f"{settle('sheet', 'NAME')}."

@@ -41,7 +41,9 @@ def find_header(grid: Grid, wanted: Collection[str]) -> tuple[int, int]:
     return int(np.argmax(filled[:, 1:][:, in_use].sum(axis=1) + filled.any(axis=1))), 0
 
 
-def column_names(header: Sequence[str], wanted: Collection[str]) -> list[str]:
+def column_names(
+    header: Sequence[str], wanted: Collection[str], optional: Collection[str]
+) -> list[str]:
     """One distinct name a column: as it is `wanted`, in whatever case and spacing it was saved."""
     names = [name.strip() or f"column {place}" for place, name in enumerate(header, 1)]
     folded = [_folded(name) for name in names]
@@ -50,6 +52,8 @@ def column_names(header: Sequence[str], wanted: Collection[str]) -> list[str]:
         places = [place for place, saved in enumerate(names) if saved == name]
         places = places or [place for place, saved in enumerate(folded) if saved == _folded(name)]
         if not places:
+            if name in optional:
+                continue
             raise unknown("column", name, names)
         if len(places) > 1:
             raise InputError(f"{len(places)} columns are called {name!r}. Rename all but one.")
@@ -64,10 +68,16 @@ def column_names(header: Sequence[str], wanted: Collection[str]) -> list[str]:
     return names
 
 
-def records(grid: Grid, header_at: int, wanted: Collection[str], totals: str | None) -> pa.Table:
+def records(
+    grid: Grid,
+    header_at: int,
+    wanted: Collection[str],
+    optional: Collection[str],
+    totals: str | None,
+) -> pa.Table:
     """The rows below the header, less blank rows, repeats of the header and unused columns."""
     header = trimmed(grid.rows[header_at].values).to_pylist()
-    names = column_names(header, wanted)
+    names = column_names(header, wanted, optional)
     body = grid.rows[header_at + 1 :]
     cells = pa.concat_arrays([trimmed(body.flatten()), pa.array([""], pa.large_string())])
     offsets = body.offsets.to_numpy() - body.offsets[0].as_py()
@@ -113,8 +123,10 @@ def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | Non
     if totals == "keep" or not len(table):
         return table
     is_total = np.zeros(len(table), bool)
-    for name in dict.fromkeys([table.column_names[0], *roles]):
+    for place, name in enumerate(table.column_names):
         column = table[name]
+        if place and name not in roles:
+            continue
         if not (pa.types.is_large_string(column.type) or pa.types.is_string(column.type)):
             continue
         texts = pc.unique(column).drop_null()

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any
@@ -143,7 +144,7 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 
 
 def _content(path: Path) -> bytes:
-    opener = _OPENERS.get(path.suffix.lower(), lambda plain: plain.open("rb"))
+    opener = _OPENERS.get(path.suffix.lower(), partial(Path.open, mode="rb"))
     faults = zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
     content = io.BytesIO()
     with opening(path, *faults), opener(path) as file:

@@ -1,7 +1,8 @@
 """Dates and times as people write them. The order of day and month is never guessed."""
 
 import re
-from datetime import date, timedelta, timezone
+from datetime import date, timedelta, timezone, tzinfo
+from zoneinfo import available_timezones
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ _MONTH_OF = {
 }
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 _ORDERS = ("dmy", "mdy", "ymd")
+_ROWS_TRIED_FIRST = 50
 _CENTURY_PIVOT = 69  # POSIX: 69 is 1969, and 68 is 2068
 
 
@@ -88,7 +90,7 @@ class Stamps:
         }
 
     def _unread(self, order: str) -> Bools:
-        return np.isnat(self._days[order]) & ~self._missing
+        return np.asarray(np.isnat(self._days[order]) & ~self._missing)
 
     def orders(self) -> list[str]:
         """The orders under which every value is a date."""
@@ -138,12 +140,22 @@ class Stamps:
         return np.round(seconds * 1e6).astype("m8[us]")
 
     def _zoned(self, clock: pd.DatetimeIndex) -> pd.DatetimeIndex:
-        """Attach the offset if all share one. Times with several stay as their own clocks read."""
-        written = pc.unique(self._parts["offset"].filter(~self._missing)).to_pylist()
-        offsets = {_offset(text) for text in written}
-        if len(offsets) == 1 and (offset := offsets.pop()) is not None:
-            return clock.tz_localize(timezone(offset))
-        return clock
+        """The times in a zone that has their offsets or, if none has, as their own clocks read."""
+        written = pc.dictionary_encode(self._parts["offset"])
+        offsets = pd.TimedeltaIndex([_offset(text) for text in written.dictionary.to_pylist()])
+        offsets = offsets[written.indices.to_numpy()].as_unit("us")
+        present = ~self._missing
+        if offsets[present].hasnans or not present.any():
+            return clock
+        instants = (clock - offsets).tz_localize("UTC")
+        distinct = offsets[present].unique()
+        zones: list[tzinfo | str] = [timezone(distinct[0].to_pytimedelta())]
+        if len(distinct) > 1:  # daylight saving, if one place keeps them all
+            zones = [*sorted(available_timezones())]
+        for rows in (np.flatnonzero(present)[:: len(clock) // _ROWS_TRIED_FIRST + 1], present):
+            wanted, given = clock[rows], instants[rows]
+            zones = [z for z in zones if given.tz_convert(z).tz_localize(None).equals(wanted)]
+        return instants.tz_convert(zones[0]) if zones else clock
 
 
 def _offset(text: str) -> timedelta | None:

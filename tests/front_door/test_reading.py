@@ -220,6 +220,14 @@ def test_timestamps_keep_their_own_days(save):
     assert one[0].utcoffset() == timedelta(hours=-5)
     several = rc.read(save("t\n2024-03-09T23:30:00-05:00\n2024-03-10T23:30:00-04:00"))["t"]
     assert several.dt.strftime("%d %H:%M").tolist() == ["09 23:30", "10 23:30"]
+    world = rc.read(save("t\n2024-03-09T23:30:00-05:00\n2024-03-09T00:30:00+09:00"))["t"]
+    assert world.dt.strftime("%d %H:%M").tolist() == ["09 23:30", "09 00:30"]
+
+
+def test_the_hour_that_repeats_when_clocks_go_back_is_two_hours(save):
+    hours = pd.date_range("2024-11-02 22:00", periods=8, freq="h", tz="America/New_York")
+    read = rc.read(save("\n".join(["t", *map(str, hours)])))["t"]
+    assert list(map(str, read)) == list(map(str, hours))
 
 
 @pytest.mark.parametrize(

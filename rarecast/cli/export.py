@@ -1,0 +1,70 @@
+"""Tables and summaries on disk."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+import rarecast
+from rarecast.reading.distinct import matches
+from rarecast.reading.labels import spell
+
+SCHEMA_VERSION = 1
+
+_FORMULA = r"(?s)(?:\s*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r]).*"
+_HARMLESS = r"-|[-+][\d.,]+(?:e[-+]?\d+)?"
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """Write Parquet exactly, or CSV that a spreadsheet can open safely."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    with path.open("wb") as file:
+        if path.suffix == ".parquet":
+            from pyarrow import parquet
+
+            parquet.write_table(table, file)
+        else:
+            csv.write_csv(for_spreadsheets(table), file)
+
+
+def for_spreadsheets(table: pa.Table) -> pa.Table:
+    """A table whose times are no finer than they need be, and whose text cannot run as formulas."""
+    names = _neutralised(pa.array(table.column_names, pa.large_string())).to_pylist()
+    return pa.table([_plain(column.combine_chunks()) for column in table.columns], names=names)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _plain(column.dictionary_decode())
+    if pa.types.is_timestamp(kind):
+        coarser = [pa.timestamp("s", kind.tz)] if kind.tz else [pa.date32(), pa.timestamp("s")]
+        for form in coarser:
+            if (rounded := column.cast(form, safe=False)).cast(kind).equals(column):
+                return rounded
+        return column
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return column
+    return pc.if_else(column.is_valid(), _neutralised(spell(column).fill_null("")), None)
+
+
+def _neutralised(texts: pa.Array) -> pa.Array:
+    """With an apostrophe before each text that a spreadsheet would run. Numbers stay numbers."""
+    formulas = matches(texts, _FORMULA)
+    if not formulas.any():
+        return texts
+    formulas &= ~matches(texts, _HARMLESS)
+    return pc.if_else(formulas, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+
+
+def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
+    """Write strict JSON, in which a figure that is undefined is null."""
+    whole = {"schema_version": SCHEMA_VERSION, "rarecast_version": rarecast.__version__, **summary}
+    loose = json.dumps(whole, default=lambda number: number.tolist())
+    strict = json.loads(loose, parse_constant=lambda _: None)
+    path.write_text(json.dumps(strict, indent=2, ensure_ascii=False) + "\n", "utf-8", "replace")

@@ -1,0 +1,184 @@
+"""`rare`, and `score` with the fit of a table."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+import rarecast as rc
+from rarecast.cli.arguments import Rare, Score
+from rarecast.cli.export import write_summary, write_table
+from rarecast.cli.folder import Folder
+from rarecast.cli.inputs import by_column, in_role, listed, read_input, reading_settings
+from rarecast.cli.outcome import ROWS_SHOWN, Outcome, counted, diagnose, figure
+from rarecast.inference.progress import log
+from rarecast.models.errors import InputError, choose
+from rarecast.models.tables.table import Table
+
+if TYPE_CHECKING:
+    from rarecast.inference.tables.fit import TableFit
+
+_MODELS = {
+    "auto": "Stack",
+    "dirichlet": "Dirichlet",
+    "loglinear": "LogLinear",
+    "network": "Network",
+}
+_MODELS_WITH_A_PRIOR = ("dirichlet", "loglinear")
+
+
+def rare(request: Rare) -> Outcome:
+    """Fit a model to the counts of a file, and test each of its cells and records."""
+    suffix = request.format or "csv"
+    names = [f"records.{suffix}", f"cells.{suffix}", "fit.nc", "report.html", "summary.json"]
+    folder = Folder(request.out, names, [request.file])
+    family, prior = _MODELS[choose("model", request.model, _MODELS)], _prior(request)
+    keys, ordinal = listed(request.keys), listed(request.ordinal)
+    levels = by_column("--levels", request.levels, "size=small,medium,large")
+    bins = by_column("--bin", request.bin, "age=20,40,60")
+    for name in (*ordinal, *levels, *bins):
+        choose("key", name, keys)
+    roles = (
+        in_role("labels", *keys)
+        | in_role("ranked", *(key for key in ordinal if key not in levels))
+        | in_role("numbers", *bins, request.count, request.weight)
+    )
+    reading = read_input(request.file, roles, request, known=levels)
+    table = Table.from_frame(
+        reading.frame,
+        keys,
+        ordinal=ordinal,
+        count=request.count,
+        weight=request.weight,
+        levels=levels,
+        bins={name: _edges(name, edges) for name, edges in bins.items()},
+    )
+    table._population(request.population_size)
+
+    fit = rc.fit(
+        getattr(rc, family)(table, **prior),
+        draws=request.draws,
+        chains=request.chains,
+        random_seed=request.seed,
+        progressbar=False,
+    )
+    test = {name: getattr(request, name) for name in ("population_size", "threshold", "fdr")}
+    fit.settings.update(reading_settings(reading), test=test)
+    diagnostics = diagnose(fit)
+    cells, risk = rare_cells(fit), disclosure_risk(fit)
+    records, occupied = cells.records(), cells.to_frame()
+    summary = {
+        "command": "rare",
+        "model": request.model,
+        **_summary(fit, cells, records, folder),
+        "cells": len(occupied),
+        "rare_cells": occupied["is_rare"].sum(),
+        **risk.to_dict(),
+        "diagnostics": diagnostics,
+    }
+    log.info("Writing to %s", folder.path)
+    with folder.writing() as staging:
+        write_table(staging / names[0], records)
+        write_table(staging / names[1], occupied)
+        write_summary(staging / "summary.json", summary)
+        fit.save(staging / "fit.nc")
+        rc.report(fit, staging / "report.html", result=cells, risk=risk)
+    return _outcome(fit, summary, records, folder)
+
+
+def score(request: Score, fit: "TableFit") -> Outcome:
+    """Test new records against the table that was fitted."""
+    for option in ("resume", "cost", "capacity", "truth"):
+        if getattr(request, option) is not None:
+            raise InputError(f"--{option} is for a fit from detect, not of a table. Leave it out.")
+    names = [f"records.{request.format or 'csv'}", "summary.json"]
+    folder = Folder(request.out, names, [request.file, request.fit])
+    table = fit.table
+    binned = [key.name for key in table._keys if key.edges]
+    roles = (
+        in_role("labels", *table.keys)
+        | in_role("ranked", *table.ordinal)
+        | in_role("numbers", *binned)
+    )
+    known = {
+        key: [level for level in levels if isinstance(level, str)]
+        for key, levels in table.levels.items()
+    }
+    reading = read_input(request.file, roles, request, saved=fit.settings, known=known)
+    cells = rare_cells(fit)
+    records = cells.records(reading.frame)
+    summary = {"command": "score", **_summary(fit, cells, records, folder), "diagnostics": None}
+    with folder.writing() as staging:
+        write_table(staging / names[0], records)
+        write_summary(staging / "summary.json", summary)
+    return _outcome(fit, summary, records, folder)
+
+
+def rare_cells(fit: "TableFit") -> Any:
+    """The test of each cell, under the thresholds saved with the fit."""
+    log.info("Testing the cells")
+    return rc.rare_cells(fit, **fit.settings.get("test", {}))
+
+
+def disclosure_risk(fit: "TableFit") -> Any:
+    """The risk of the whole file, in the population saved with the fit."""
+    size = fit.settings.get("test", {}).get("population_size")
+    return rc.disclosure_risk(fit, population_size=size)
+
+
+def _prior(request: Rare) -> dict[str, str | float]:
+    if request.prior is None:
+        return {}
+    if request.model not in _MODELS_WITH_A_PRIOR:
+        models = " or ".join(f"--model {name}" for name in _MODELS_WITH_A_PRIOR)
+        raise InputError(f"--model {request.model} learns its own prior. --prior needs {models}.")
+    with suppress(ValueError):
+        return {"prior": float(request.prior)}
+    return {"prior": request.prior}
+
+
+def _edges(name: str, edges: list[str]) -> list[float]:
+    try:
+        return [float(edge) for edge in edges]
+    except ValueError:
+        raise InputError(f"The bins of {name!r} must be numbers, such as 20,40,60.") from None
+
+
+def _summary(fit: "TableFit", cells: Any, records: pd.DataFrame, folder: Folder) -> dict[str, Any]:
+    return {
+        "outputs": folder.names,
+        "rows": len(records),
+        "keys": fit.table.keys,
+        "method": fit.method,
+        "random_seed": fit.random_seed,
+        "population_size": cells.population_size,
+        "threshold": cells.threshold,
+        "fdr": cells.fdr,
+        "rare_rows": records["is_rare"].sum(),
+    }
+
+
+def _outcome(
+    fit: "TableFit", summary: dict[str, Any], records: pd.DataFrame, folder: Folder
+) -> Outcome:
+    headline = (
+        f"Rare: {summary['rare_rows']:,} of {counted(len(records), 'row')}, each shared by fewer "
+        f"than {summary['threshold']:g} in a population of {summary['population_size']:,.0f}"
+    )
+    facts = {}
+    is_sample = summary["population_size"] > fit.table.sample_size
+    if "cells" in summary:
+        facts["Cells"] = f"{summary['cells']:,} occupied, {summary['rare_cells']:,} rare"
+        facts["Unique in the file"] = f"{summary['sample_uniques']:,}"
+    if "cells" in summary and is_sample:
+        facts["Unique in the population"] = _interval(summary["population_uniques"])
+        facts["Expected matches"] = _interval(summary["expected_matches"])
+    rank, caption = ("match_risk", "Most at risk") if is_sample else ("surprise", "Most surprising")
+    leading = records.nlargest(ROWS_SHOWN, rank)[[rank, "reason"]]
+    leading.insert(0, "row", leading.index + 1)
+    return Outcome(headline, facts, caption, leading, folder, summary["diagnostics"])
+
+
+def _interval(estimate: dict[str, float]) -> str:
+    mean, lower, upper = (figure(estimate[part]) for part in ("mean", "lower", "upper"))
+    return f"{mean} (95% interval {lower} to {upper})"
