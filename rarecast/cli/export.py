@@ -22,7 +22,7 @@ _HARMLESS = r"-|[-+][\d.,]+(?:e[-+]?\d+)?"
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write Parquet exactly, or CSV that a spreadsheet can open safely."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
     with path.open("wb") as file:
         if path.suffix == ".parquet":
             from pyarrow import parquet

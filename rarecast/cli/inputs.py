@@ -11,7 +11,7 @@ from rarecast.inference.progress import log
 from rarecast.models.errors import InputError
 from rarecast.reading.columns import Reading
 from rarecast.reading.files import read_file
-from rarecast.reading.options import Options, Role
+from rarecast.reading.options import Options, Others, Role
 
 
 def listed(given: Iterable[str] | None) -> list[str]:
@@ -47,6 +47,7 @@ def read_input(
     request: Files,
     *,
     saved: Mapping[str, Any] | None = None,
+    others: Others = "keep",
     optional: Iterable[str] = (),
     known: Mapping[str, Iterable[str]] | None = None,
 ) -> Reading:
@@ -62,7 +63,9 @@ def read_input(
         for name, role in roles.items()
     }
     log.info("Reading %s", path.name)
-    return read_file(path, roles, Options(**options), optional=set(optional), known=known)
+    return read_file(
+        path, roles, Options(**options), optional=set(optional), known=known, others=others
+    )
 
 
 def reading_settings(reading: Reading) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def detect(request: Detect) -> Outcome:
         value_role = "labels" if request.emission == "categorical" else "numbers"
     roles = _roles(columns, value_role, covariates, policy)
     optional = _optional(columns, policy)
-    reading = read_input(request.file, roles, request, optional=optional)
+    reading = read_input(request.file, roles, request, others="drop", optional=optional)
     states = listed([request.states])
     frame = _blank_unknown(reading.frame, [columns.known_state, policy.truth], states)
     sequences = Sequences.from_frame(frame, **vars(columns))
@@ -130,7 +130,9 @@ def score(request: Score, fit: "HMMFit") -> Outcome:
     columns = fit.columns
     roles = _roles(columns, "either", fit.covariates, policy)
     optional = _optional(columns, policy, columns.known_state, columns.known_at)
-    reading = read_input(request.file, roles, request, saved=fit.settings, optional=optional)
+    reading = read_input(
+        request.file, roles, request, saved=fit.settings, others="drop", optional=optional
+    )
     frame = _blank_unknown(reading.frame, [columns.known_state, policy.truth], fit.states)
     return _conclude(fit, _filter(fit, fit.sequences(frame), checkpoint), policy, folder, None)
 

@@ -36,7 +36,8 @@ def read(
     labels, numbers, times
         Columns that must have that type, named in any letter case. The names also find the header
         row and the sheet. Labels stay the text that they were, `007` and `NA` included. Any other
-        column becomes numbers or dates if all its values are, and otherwise stays text.
+        column keeps its type in Parquet. Elsewhere it becomes numbers or dates if all its values
+        are, and otherwise stays text.
     date_order
         "dmy", "mdy" or "ymd", where dates such as 01/02/2024 do not show it.
     decimal
@@ -74,4 +75,4 @@ def read(
         delimiter=delimiter,
         sheet=sheet,
     )
-    return read_file(Path(path).expanduser(), roles, options, infer=True).frame
+    return read_file(Path(path).expanduser(), roles, options, others="infer").frame

@@ -7,13 +7,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from rarecast.inference.progress import log
 from rarecast.models.errors import InputError
 from rarecast.reading.distinct import Distinct, matches, spelt_missing
 from rarecast.reading.labels import labels, spell
 from rarecast.reading.numbers import Numerals, narrowed
-from rarecast.reading.options import Options, Role
+from rarecast.reading.options import Options, Others, Role
 from rarecast.reading.times import Stamps, are_compact_dates
 
+_SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
 _MAY_BE_DATE = r"(?:19|20)\d{6}(?:[T ].*)?|(?:[a-z]+,? )?(?:\w{1,9}[-/., ]+){2}\d\d?.*"
 
 
@@ -33,22 +35,26 @@ def convert(
     *,
     usual_decimal: str | None = None,
     known: Mapping[str, Iterable[str]] | None = None,
-    infer: bool = False,
+    others: Others = "keep",
 ) -> Reading:
-    """Type the columns in `roles`. The others stay as they are or, with `infer`, get their own.
+    """Type the columns in `roles`, and keep, drop or infer the types of the `others`.
 
     `usual_decimal` is the mark that the format implies, and `known` holds an earlier file's labels.
     """
     columns: dict[str, Any] = {}
     settled: dict[str, Role] = {}
     for name in table.column_names:
+        if name not in roles and others == "drop":
+            continue
         column = table[name].combine_chunks()
         if name in roles:
             seen = (known or {}).get(name, ())
             settled[name], columns[name] = _named(name, column, roles[name], options, seen)
-        elif infer and pa.types.is_large_string(column.type):
+        elif others == "infer":
             texts = Distinct.of(name, column, spell)
             columns[name] = _typed(texts, options) or labels(texts, options.letter_case or "keep")
+        elif pa.types.is_nested(column.type):
+            columns[name] = pd.arrays.ArrowExtensionArray(column)
         else:
             columns[name] = column.to_pandas(integer_object_nulls=True)
 
@@ -87,14 +93,25 @@ def _named(
     if role == "ranked" and (typed := _typed(distinct, options)):
         return "numbers" if isinstance(typed, Numerals) else "times", typed
     if role == "times":
-        numerals = None if are_compact_dates(distinct) else Numerals(distinct)
-        is_step = numerals and numerals.share() > 0.5
-        return role, numerals if is_step else Stamps(distinct, options.date_order)
+        return role, _times(distinct, options)
     if role in ("numbers", "either"):
         numerals = Numerals(distinct)
         if role == "numbers" or numerals.share() > 0.5:
             return "numbers", numerals
     return "labels", labels(distinct, options.letter_case, known)
+
+
+def _times(column: Distinct, options: Options) -> Numerals | Stamps:
+    """Dates, or numbered steps."""
+    if are_compact_dates(column) or (numerals := Numerals(column)).share() <= 0.5:
+        return Stamps(column, options.date_order)
+    if matches(column.texts, _SERIAL_DATE).all():
+        log.warning(
+            "Column %r is read as numbered steps. If %s is a spreadsheet's serial number for a "
+            "date, format the column as dates and save the file again.",
+            *(column.name, column.text(0)),
+        )
+    return numerals
 
 
 def _typed(column: Distinct, options: Options) -> Numerals | Stamps | None:

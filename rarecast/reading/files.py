@@ -8,7 +8,7 @@ import pyarrow as pa
 from rarecast.models.errors import InputError
 from rarecast.reading import layout, sources
 from rarecast.reading.columns import Reading, convert
-from rarecast.reading.options import Options, Role, settle
+from rarecast.reading.options import Options, Others, Role, settle
 
 
 def read_file(
@@ -18,7 +18,7 @@ def read_file(
     *,
     optional: Collection[str] = (),
     known: Mapping[str, Iterable[str]] | None = None,
-    infer: bool = False,
+    others: Others = "keep",
 ) -> Reading:
     """Read a whole file, which may lack the `optional` columns. `convert` explains the rest."""
     if path.suffix.lower() in sources.PARQUET_SUFFIXES:
@@ -26,6 +26,7 @@ def read_file(
 
         with sources.opening(path, UnicodeError), path.open("rb") as file:
             table, decimal = plain_table(parquet.ParquetFile(file).read(), roles, optional), None
+        others = "keep" if others == "infer" else others  # Parquet states its types
     else:
         grid = _grid(path, roles, options)
         header_at, found = layout.find_header(grid, roles)
@@ -34,10 +35,11 @@ def read_file(
         table = layout.records(grid, header_at, roles, optional, options.totals)
         decimal = grid.decimal
         del grid
+        pa.default_memory_pool().release_unused()
     table = layout.without_totals(table, roles, options.totals)
     if not len(table):
         raise InputError(f"{path.name!r} has a header but no rows. Export it again.")
-    return convert(table, roles, options, usual_decimal=decimal, known=known, infer=infer)
+    return convert(table, roles, options, usual_decimal=decimal, known=known, others=others)
 
 
 def plain_table(table: pa.Table, wanted: Collection[str], optional: Collection[str]) -> pa.Table:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rarecast.inference.progress import log
 from rarecast.models.errors import bad_row
 from rarecast.reading.distinct import Distinct, matches, normalised, quoted
 from rarecast.reading.options import settle
@@ -42,6 +43,7 @@ def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ())
     texts = _without_point_zero(normalised(column.texts, "NFC"))
     if letter_case != "keep":
         texts = _one_spelling(column, texts, pa.array(known, texts.type), letter_case == "merge")
+        _warn_of_stray_stops(column.name, texts)
     return pc.if_else(pc.equal(texts, ""), None, texts).take(column.codes).to_pandas()
 
 
@@ -50,6 +52,16 @@ def _without_point_zero(texts: pa.Array) -> pa.Array:
     if not matches(texts, r"(?:-?(?:0|[1-9]\d*)\.\d+)?").all():
         return texts
     return pc.replace_substring_regex(texts, r"\.0$", "")
+
+
+def _warn_of_stray_stops(name: str, texts: pa.Array) -> None:
+    bare = pc.utf8_slice_codeunits(texts.filter(matches(texts, r".+\.")), 0, -1)
+    if len(twins := bare.filter(pc.is_in(bare, texts))):
+        twin = twins[0].as_py()
+        log.warning(
+            "Column %r has both %s and %s. If they are one label, correct the file.",
+            *(name, quoted(twin), quoted(f"{twin}.")),
+        )
 
 
 def _one_spelling(column: Distinct, texts: pa.Array, known: pa.Array, merge: bool) -> pa.Array:

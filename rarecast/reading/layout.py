@@ -2,12 +2,14 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarecast.models.arrays import Bools
+from rarecast.inference.progress import log
+from rarecast.models.arrays import Bools, Ints
 from rarecast.models.errors import InputError, bad_row, unknown
 from rarecast.reading.distinct import matches, quoted, trimmed
 from rarecast.reading.options import Role, settle
@@ -37,8 +39,8 @@ def find_header(grid: Grid, wanted: Collection[str]) -> tuple[int, int]:
     filled = np.zeros((len(head), max(map(len, head))), bool)
     for position, row in enumerate(head):
         filled[position, : len(row)] = [bool(cell) for cell in row]
-    in_use = filled[:, 1:].sum(axis=0) > 1
-    return int(np.argmax(filled[:, 1:][:, in_use].sum(axis=1) + filled.any(axis=1))), 0
+    others = filled[:, filled.sum(axis=0) > 1][:, 1:]
+    return int(np.argmax(others.sum(axis=1) + filled.any(axis=1))), 0
 
 
 def column_names(
@@ -79,20 +81,10 @@ def records(
     header = trimmed(grid.rows[header_at].values).to_pylist()
     names = column_names(header, wanted, optional)
     body = grid.rows[header_at + 1 :]
-    cells = pa.concat_arrays([trimmed(body.flatten()), pa.array([""], pa.large_string())])
-    offsets = body.offsets.to_numpy() - body.offsets[0].as_py()
-    starts, widths = offsets[:-1], np.diff(offsets)
-    has_text = pc.binary_length(cells).to_numpy() > 0
-    n_filled = np.diff(np.concatenate([[0], np.cumsum(has_text)])[offsets])
-
-    columns, n_placed, is_header = {}, np.zeros_like(n_filled), np.ones(len(body), bool)
-    for place, name in enumerate(names):
-        at = np.where(place < widths, starts + place, len(cells) - 1)
-        if header[place] or has_text[at].any():
-            columns[name] = cells.take(at)
-            n_placed += has_text[at]
-            is_header &= np.asarray(pc.equal(columns[name], header[place]))
-    kept = (n_filled > 0) & ~is_header
+    parts = [_split(chunk, header, names) for chunk in body.chunks or [body.combine_chunks()]]
+    table = pa.concat_tables(part.table for part in parts)
+    n_filled = np.concatenate([part.n_filled for part in parts])
+    kept = n_filled > 0
 
     def refuse(bad: Bools, problem: str) -> None:
         if bad.any():
@@ -100,22 +92,59 @@ def records(
             shown = quoted(", ".join(body[row].as_py()))
             raise InputError(f"Line {header_at + row + 2}, {shown}, {problem}")
 
-    if len(columns) > 2 and totals != "keep":
-        last_record = np.flatnonzero(kept & (n_filled > 1)).max(initial=-1)
-        note = kept & (np.arange(len(body)) > last_record) & (last_record >= 0)
-        if len(body) and kept[0] and matches(trimmed(body[0].values), _UNIT).all():
-            note[0] = True
+    table = table.drop_columns(
+        [
+            name
+            for name, saved in zip(names, header, strict=True)
+            if not saved and not pc.max(pc.binary_length(table[name])).as_py()
+        ]
+    )
+    if table.num_columns > 2 and totals != "keep" and (n_filled > 1).any():
+        note = kept & (np.arange(len(body)) > np.flatnonzero(n_filled > 1)[-1])
+        note[0] = kept[0] and matches(trimmed(body[0].values), _UNIT).all()
         if totals is None:
             mend = settle("totals", "drop", "keep")
             refuse(note, f"looks like a total, a note or units. Remove it, or give {mend}.")
         kept &= ~note
-    needed = max(place for place, name in enumerate(header, 1) if name)
     refuse(
-        kept & ((n_placed < n_filled) | (widths < needed)),
-        f"does not have the header's {needed} fields. Complete it, quote any value that holds "
-        f"the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
+        kept & np.concatenate([part.misfit for part in parts]),
+        f"does not have the header's {_width(header)} fields. Complete it, quote any value that "
+        f"holds the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
     )
-    return pa.table(columns).filter(kept)
+    # Such a row may also be a record whose every value is missing.
+    hollow = (n_filled == 0) & (pc.list_value_length(body).to_numpy() > 1)
+    if n_hollow := int(hollow[: np.flatnonzero(kept).max(initial=0)].sum()):
+        log.warning("Rows skipped for being empty or repeating the header: %d.", n_hollow)
+    n_kept = int(kept.sum())
+    return table[:n_kept] if kept[:n_kept].all() else table.filter(kept)
+
+
+class _Part(NamedTuple):
+    """Some rows as columns. A repeat of the header counts as a row with no cell filled."""
+
+    table: pa.Table
+    n_filled: Ints
+    misfit: Bools
+
+
+def _width(header: Sequence[str]) -> int:
+    return max(place for place, name in enumerate(header, 1) if name)
+
+
+def _split(rows: pa.LargeListArray, header: Sequence[str], names: Sequence[str]) -> _Part:
+    cells = pa.concat_arrays([trimmed(rows.flatten()), pa.array([""], pa.large_string())])
+    offsets = rows.offsets.to_numpy() - rows.offsets[0].as_py()
+    starts, widths = offsets[:-1], np.diff(offsets)
+    filled_before = np.concatenate([[0], np.cumsum(pc.binary_length(cells).to_numpy() > 0)])
+    n_filled = np.diff(filled_before[offsets])
+    n_placed = filled_before[starts + np.minimum(widths, len(header))] - filled_before[starts]
+
+    columns, is_header = [], np.ones(len(rows), bool)
+    for place, name in enumerate(header):
+        columns.append(cells.take(np.where(place < widths, starts + place, len(cells) - 1)))
+        is_header &= np.asarray(pc.equal(columns[-1], name))
+    misfit = (n_placed < n_filled) | (widths < _width(header))
+    return _Part(pa.table(columns, names=names), np.where(is_header, 0, n_filled), misfit)
 
 
 def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | None) -> pa.Table:

@@ -9,6 +9,8 @@ from rarecast.models.errors import InputError, choose
 # "either" is numbers if most values are numbers, and labels otherwise, as suits a covariate.
 # "ranked" is numbers or dates only if all are, as suits an ordinal key with a level such as "3+".
 type Role = Literal["labels", "numbers", "times", "either", "ranked"]
+# What becomes of the columns that have no role.
+type Others = Literal["keep", "drop", "infer"]
 
 _CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),

@@ -30,6 +30,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _ROW = pa.large_list(pa.large_string())
 _BATCH_ROWS = 512
+_BATCHES_A_CHUNK = 64
 _BLOCK_BYTES = 2**22
 _SNIFFED_CHARACTERS = 50_000
 
@@ -41,7 +42,7 @@ class Grid:
     `decimal` is the decimal mark that the format implies, if it implies one.
     """
 
-    rows: pa.LargeListArray
+    rows: pa.ChunkedArray
     decimal: str | None
 
 
@@ -107,21 +108,30 @@ def sheet_grids(path: Path, options: Options) -> dict[str, Grid]:
         book = CalamineWorkbook.from_filelike(file)
         names = book.sheet_names
         for name in [choose("sheet", options.sheet, names)] if options.sheet else names:
-            cells = book.get_sheet_by_name(name).to_python()
+            cells = _cells(book.get_sheet_by_name(name))
             # Numeric cells are spelt with the mark that the text cells are said to have.
             mark = options.decimal or "."
             grids[name] = Grid(_as_rows([_spelt(c, mark) for c in row] for row in cells), mark)
     return grids
 
 
+def _cells(sheet: Any) -> list[list[object]]:
+    """A sheet's cells from A1. A cell merged over several rows holds for each of them."""
+    cells: list[list[object]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in cells[top + 1 : bottom + 1]:
+            row[left : left + 1] = cells[top][left : left + 1]
+    return cells
+
+
 def _spelt(cell: object, decimal: str) -> str:
     return cell_text(cell).replace(".", decimal) if isinstance(cell, float) else cell_text(cell)
 
 
-def _as_rows(rows: Iterable[list[str]]) -> pa.LargeListArray:
+def _as_rows(rows: Iterable[list[str]]) -> pa.ChunkedArray:
     # Batches are small so that their lists are freed before the garbage collector visits them.
-    batches = [pa.array(batch, _ROW) for batch in batched(rows, _BATCH_ROWS)]
-    return pa.chunked_array(batches, _ROW).combine_chunks()
+    batches = (pa.array(batch, _ROW) for batch in batched(rows, _BATCH_ROWS))
+    return pa.chunked_array(map(pa.concat_arrays, batched(batches, _BATCHES_A_CHUNK)), _ROW)
 
 
 @contextmanager

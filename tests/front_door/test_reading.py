@@ -283,6 +283,22 @@ def test_another_encoding_is_announced_and_can_be_named(save, caplog):
     assert "--encoding" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [("k,t\nLtd,1\nLtd.,2", "both 'Ltd' and 'Ltd.'"), ("k,t\na,41276\na,41277", "serial number")],
+)
+def test_what_may_be_a_slip_is_announced(save, caplog, text, notice):
+    assert len(rc.read(save(text), labels="k", times="t")) == 2
+    assert notice in caplog.text
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    index = pd.MultiIndex.from_product([["north", "south"], [1, 2]], names=["region", "day"])
+    frame = pd.DataFrame({"amount": [5, 6, 7, 8]}, index)
+    frame.to_excel(tmp_path / "data.xlsx", startrow=2, startcol=1)
+    pd.testing.assert_frame_equal(rc.read(tmp_path / "data.xlsx"), frame.reset_index())
+
+
 def test_text_past_the_limit_is_refused_while_it_is_unpacked(save, monkeypatch):
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10_000)
     with pytest.raises(rc.InputError, match="Convert it to Parquet"):
