@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rarecast.decisions.tables.subsets import affordable_size, margins, members
+from rarecast.decisions.tables.subsets import Search, affordable_size, members
 from rarecast.decisions.tables.surprise import log_level_shares
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.tables.table import Table
@@ -48,13 +47,11 @@ def reasons(
     surprising = surprise >= SURPRISING_BITS
     enough = np.where(surprising, np.clip(surprise / 2, SURPRISING_BITS, _AMPLE_BITS), _AMPLE_BITS)
 
-    def log_share(keys: tuple[int, ...], cells: Ints) -> Any:
-        return sum(shares[:, key][cells] for key in keys)
+    def log_share(keys: tuple[int, ...], cells: Ints) -> Floats:
+        return sum((shares[:, key][cells] for key in keys), np.zeros(len(cells)))
 
     def rarity(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
-        merit, holds = np.full(len(cells), -np.inf), records <= few[cells]
-        merit[holds] = -log_share(keys, cells[holds])
-        return merit
+        return -log_share(keys, cells)
 
     def shortfall(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
         expected = others[cells] * np.exp(log_share(keys, cells))
@@ -65,7 +62,7 @@ def reasons(
     asked = surprising | rare if population == table.sample_size else surprising & ~rare
     by_surprise = _smallest(table, codes, asked, shortfall, _MOST_KEYS_THAT_SURPRISE)
     is_rare = rare & (by_surprise == 0)
-    masks = by_surprise | _smallest(table, codes, is_rare, rarity, len(table.keys))
+    masks = by_surprise | _smallest(table, codes, is_rare, rarity, len(table.keys), few)
     masks[(masks == 0) & (rare | surprising)] = 2 ** len(table.keys) - 1
     return _worded(table, codes, masks, is_rare)
 
@@ -82,28 +79,21 @@ def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Texts:
     return texts
 
 
-def _smallest(table: Table, codes: Ints, asked: Bools, merit: Merit, largest: int) -> Ints:
+def _smallest(
+    table: Table, codes: Ints, asked: Bools, merit: Merit, largest: int, few: Ints | None = None
+) -> Ints:
     """For each cell asked about, the best of the smallest subsets that have merit, or 0."""
-    position = table._find(codes)
-    absent = asked & (position < 0)
-    position[absent] = len(table.counts) + np.arange(absent.sum())
-    every = np.vstack([table.codes, codes[absent]])
-    counts = np.append(table.counts, np.zeros(absent.sum(), dtype=np.int64))
-    source = np.full(len(counts), -1)
-    source[position[asked]] = np.flatnonzero(asked)
-
-    masks, best = np.zeros(len(codes), dtype=np.int64), np.full(len(codes), -np.inf)
-    wanted = source >= 0
-    for size in range(1, min(largest, affordable_size(len(table.keys), len(table.counts))) + 1):
-        if not wanted.any():
-            break
-        for margin in margins(every, counts, wanted, size):
-            if len(margin.keys) == size:
-                cells = source[margin.cells]
-                found = merit(margin.keys, cells, margin.records)
-                better = found > best[cells]
-                best[cells[better]], masks[cells[better]] = found[better], margin.mask
-        wanted[position[masks > 0]] = False
+    masks, source = np.zeros(len(codes), dtype=np.int64), np.flatnonzero(asked)
+    if not len(source):
+        return masks
+    largest = min(largest, affordable_size(len(table.keys), len(table.counts)))
+    search = Search(table, codes[source], largest, None if few is None else few[source])
+    best = np.full(len(source), -np.inf)
+    for mask, cells, records in search:
+        found, size = merit(members(mask), source[cells], records), mask.bit_count()
+        better = found > np.where(size < search.largest[cells], -np.inf, best[cells])
+        cells = cells[better]
+        best[cells], masks[source[cells]], search.largest[cells] = found[better], mask, size
     return masks
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from rarecast.decisions.tables.cells import settled
 from rarecast.decisions.tables.records import fitted_rows
+from rarecast.decisions.tables.subsets import company_without
 from rarecast.decisions.tables.suda import suda
 from rarecast.inference import sampling
 from rarecast.inference.tables.fit import TableFit
@@ -18,7 +19,6 @@ from rarecast.models.arrays import Floats, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, names
-from rarecast.models.tables.cells import group, total
 from rarecast.models.tables.recoding import recoded
 from rarecast.models.tables.table import Table, beside
 
@@ -133,8 +133,7 @@ class DisclosureRisk(Displayed):
         """
         table, rows = self.fit.table, []
         for k, levels in enumerate(table.shape):
-            position = group(np.delete(table.codes, k, axis=1))[1]
-            alone = total(position, table.counts)[position][table.counts == 1] == 1
+            alone = company_without(table.codes, table.counts, k)[table.counts == 1] == 1
             share = self._p_unique[~alone].sum() / (self._p_unique.sum() or 1)
             rows.append((levels, alone.sum(), share))
         columns = ["levels", "sample_uniques_without", "share_of_risk"]
@@ -196,7 +195,7 @@ class DisclosureRisk(Displayed):
         table = recoded(self.fit.table, drop=names(drop), bins=bins or {}, recode=recode or {})
         if model is None and self.fit.model is None:
             raise InputError("This fit has no model to fit again. Pass one, such as model=Stack.")
-        options = {"random_seed": self.random_seed, "progressbar": False} | fit_options
+        options: dict[str, Any] = {"random_seed": self.random_seed} | fit_options
         refit = sampling.fit((model or self.fit.model._on)(table), **options)
         return WhatIf(self, disclosure_risk(refit, population_size=self.population_size))
 

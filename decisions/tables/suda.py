@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.tables.subsets import affordable_size, margins, members
+from rarecast.decisions.tables.subsets import Search, affordable_size, members
 from rarecast.models.arrays import Ints, kernel
 from rarecast.models.errors import InputError
 from rarecast.models.tables.table import Table
@@ -45,8 +45,9 @@ def _minimal_uniques(table: Table, largest: int) -> tuple[Ints, Ints]:
     # One linked list a cell. An entry is (cell, mask, the cell's previous entry).
     entries, used = np.empty((0, 3), dtype=np.int64), 0
     latest = np.full(len(table.counts), -1)
-    for margin in margins(table.codes, table.counts, table.counts == 1, largest):
-        alone = margin.cells[margin.records == 1]
+    uniques = np.flatnonzero(table.counts == 1)
+    for margin in Search(table, table.codes[uniques], largest, few=table.counts[uniques]):
+        alone = uniques[margin.cells]
         if used > MAX_MINIMAL_UNIQUES:
             raise InputError(
                 f"There are over {MAX_MINIMAL_UNIQUES:,} minimal uniques. Pass a smaller max_size."

@@ -69,7 +69,7 @@ class DirichletFit(TableFit):
 
     def _shapes(self, counts: Ints) -> tuple[Floats, Floats]:
         others = self.table.sample_size - counts + self.alpha * (self.table.size - 1)
-        return counts + self.alpha, others
+        return counts.astype(float) + self.alpha, others.astype(float)
 
     def _remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
         if self.method != "exact":

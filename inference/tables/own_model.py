@@ -48,7 +48,7 @@ class OwnFit(TableFit):
     @cached_property
     def _shares(self) -> Floats:
         """Shape (cells, draws): every cell in lexical order, or else the occupied ones."""
-        table, values = self.table, self.idata["posterior"][self.var_name]
+        table, values = self.table, self.to_xarray()[self.var_name]
         if set(values.dims) == {"chain", "draw", *table.keys}:
             values = self._by_label(values).transpose("chain", "draw", *table.keys)
         values = values.transpose("chain", "draw", ...)

@@ -42,7 +42,7 @@ class Key:
         """The key that a column holds, and each row's code."""
         cuts = None if edges is None else _checked_edges(name, edges)
         index, found = _distinct(frame, name, cuts)
-        present = list({_text(level): level for level in found if level is not None}.values())
+        present: list[Level] = list({str(x): x for x in found if x is not None}.values())
         if stated is not None:
             levels = _checked_levels(name, stated)
         elif cuts is not None:
@@ -51,7 +51,7 @@ class Key:
         elif ordinal:
             levels = _in_order(frame[name], present)
         else:
-            levels = sorted(present, key=_text)
+            levels = sorted(present, key=str)
         if None in levels or any(found[i] is None for i in np.unique(index)):
             levels = [*(level for level in levels if level is not None), None]
         key = cls(name, tuple(levels), ordinal or cuts is not None, cuts)
