@@ -28,7 +28,10 @@ _TINY = 1e-300
 # A saved fit names its family, and only these classes are ever loaded.
 _FAMILIES = {
     "dirichlet": "dirichlet.DirichletFit",
+    "loglinear": "rate_fit.LogLinearFit",
+    "network": "rate_fit.NetworkFit",
     "own": "own_model.OwnFit",
+    "stack": "rate_fit.StackFit",
 }
 
 

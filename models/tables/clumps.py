@@ -1,0 +1,165 @@
+"""Rows that come in clumps which share a cell: a daily flight, a repeated order.
+
+A row has Poisson(y) twins in the sample. With probability `solitary`, y = 0; otherwise log y is
+normal, on a grid of nodes. With
+
+    v[j] = E[Poisson(j - 1; y)]     the chance that a row's clump has j rows in the sample,
+    rho  = sum of v[j] / j          the number of clumps per row,
+
+a cell of rate mu holds Poisson(mu v[j] / j) clumps of size j. Its count f then has probability
+exp(-rho mu) q(f), where q(0) = 1 and q(f) = (mu / f) sum_j v[j] q(f - j) (Panjer's recursion).
+Everything is on the scale of the sample, so a fit serves any population size.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rarecast.models.arrays import Floats, Ints, kernel
+
+PARAMETERS = ("log_twins", "log_twin_spread", "log_solitary")
+# The priors are uniform between these, except that the second is Normal(0, SPREAD_SD) below its.
+LOWER = np.array([-13.8, -np.inf, -6.9])
+UPPER = np.array([6.9, 1.3, -0.7])
+SPREAD_SD = 0.5
+
+NODES = np.linspace(-4, 4, 65)
+NODE_WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
+
+# The recursion is quadratic in f. Above this count, q is that of the negative binomial with the
+# same mean and the same number of clumps.
+MAX_EXACT_COUNT = 128
+NEWTON_STEPS = 5
+
+
+class ClumpLaw(NamedTuple):
+    """What follows from one value of the three parameters.
+
+    Attributes
+    ----------
+    solitary
+        The probability that y = 0.
+    twins, weight
+        The other values of y, and their probabilities.
+    v, rho
+        As in the module's description.
+    bell
+        q(f) is the sum over t of `bell[f, t]` mu^t, and each term is the part with t clumps.
+    dispersion
+        Variance over mean, less one, of the negative binomial.
+    """
+
+    solitary: float
+    twins: Floats
+    weight: Floats
+    v: Floats
+    rho: float
+    bell: Floats
+    dispersion: float
+
+
+def largest_exact(counts: Ints) -> int:
+    """How far the recursion must reach for these counts."""
+    return int(counts[counts <= MAX_EXACT_COUNT].max(initial=1))
+
+
+@kernel(fastmath={"contract", "reassoc"})
+def clump_law(parameters: Floats, largest: int) -> ClumpLaw:
+    """The law at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
+    spread, solitary = math.exp(parameters[1]), math.exp(parameters[2])
+    twins, weight, poisson = np.empty(len(NODES)), np.empty(len(NODES)), np.empty(len(NODES))
+    rho = solitary
+    for node in range(len(NODES)):
+        y = math.exp(parameters[0] - spread**2 / 2 + spread * NODES[node])
+        twins[node], weight[node] = y, (1 - solitary) * NODE_WEIGHTS[node]
+        poisson[node] = weight[node] * math.exp(-y)
+        rho -= weight[node] * math.expm1(-y) / y
+
+    v = np.zeros(largest + 1)
+    v[1] = solitary
+    for j in range(1, largest + 1):
+        for node in range(len(NODES)):
+            v[j] += poisson[node]
+            poisson[node] *= twins[node] / j
+
+    bell = np.zeros((largest + 1, largest + 1))
+    bell[0, 0] = 1.0
+    for f in range(1, largest + 1):
+        row = bell[f, 1:]
+        for j in range(1, f + 1):
+            share, rest = v[j] / f, bell[f - j]
+            for t in range(f - j + 1):
+                row[t] += share * rest[t]
+
+    # A negative binomial has log(1 + d) / d clumps per row. Solve for u = log(1 + d).
+    target = max(-math.log(rho), 1e-9)
+    u = 2 * target
+    for _ in range(NEWTON_STEPS):
+        u -= (math.log(math.expm1(u) / u) - target) / (-1 / math.expm1(-u) - 1 / u)
+    return ClumpLaw(solitary, twins, weight, v, rho, bell, math.expm1(u))
+
+
+@kernel()
+def log_rising(a: float, n: float) -> float:
+    """The log of a (a + 1) ... (a + n - 1)."""
+    if n <= 8:
+        product = 1.0
+        for i in range(int(n)):
+            product *= a + i
+        return math.log(product)
+    if a > 1e5:
+        # Stirling's series, since a difference of two huge log-gammas has no digits left.
+        return (a - 0.5) * math.log1p(n / a) + n * (math.log(a + n) - 1) - n / (12 * a * (a + n))
+    return math.lgamma(a + n) - math.lgamma(a)
+
+
+@kernel()
+def q(bell: Floats, count: int, rate: float) -> float:
+    """q(count), for a count that the recursion reaches."""
+    total = 0.0
+    for t in range(count, -1, -1):
+        total = total * rate + bell[count, t]
+    return total
+
+
+@kernel()
+def sum_log_q(law: ClumpLaw, counts: Ints, rates: Floats, scale: float) -> float:
+    """The sum of log q over cells whose rates are `scale * rates`."""
+    total, bell, d = 0.0, law.bell, law.dispersion
+    log_odds = -math.log1p(1 / d)
+    for cell in range(len(counts)):
+        f, rate = counts[cell], scale * rates[cell]
+        if f <= MAX_EXACT_COUNT:
+            total += math.log(q(bell, f, rate))
+        else:
+            total += log_rising(rate / d, float(f)) - math.lgamma(f + 1.0) + f * log_odds
+    return total
+
+
+@kernel()
+def next_row_rates(law: ClumpLaw, counts: Ints, rates: Floats) -> Floats:
+    """The rate at which further rows join cells of these counts: (f + 1) q(f + 1) / q(f)."""
+    joining, bell, d = np.empty(len(counts)), law.bell, law.dispersion
+    for cell in range(len(counts)):
+        f, rate = counts[cell], rates[cell]
+        joining[cell] = (rate + f * d) / (1 + d)
+        if f < MAX_EXACT_COUNT:
+            ratio = q(bell, f + 1, rate) / q(bell, f, rate)
+            if math.isfinite(ratio):
+                joining[cell] = (f + 1) * ratio
+    return joining
+
+
+def rows_in(clumps: Ints, parameters: Floats, rng: np.random.Generator) -> Ints:
+    """Draw the number of rows in cells that hold these numbers of clumps."""
+    law = clump_law(parameters, MAX_EXACT_COUNT)
+    sizes = np.arange(1.0, MAX_EXACT_COUNT + 1)
+    chances = law.v[1:] / sizes / law.rho
+    # Clumps beyond the recursion's reach all take the size that keeps the mean right.
+    beyond = max(1 - chances.sum(), 1e-12)
+    giant = max((1 / law.rho - chances @ sizes) / beyond, MAX_EXACT_COUNT + 1)
+    chances, sizes = np.append(chances, beyond), np.append(sizes, round(giant))
+    blocks = np.array_split(clumps.ravel(), clumps.size // 10_000 + 1)
+    rows = [rng.multinomial(block, chances / chances.sum()) @ sizes for block in blocks]
+    return np.concatenate(rows).astype(np.int64).reshape(clumps.shape)

@@ -1,0 +1,88 @@
+"""The stack: a log-linear model and several networks, weighted by how well each predicts."""
+
+from functools import cached_property
+from typing import NoReturn
+
+from rarecast.models.errors import InputError
+from rarecast.models.tables.loglinear import LogLinear
+from rarecast.models.tables.network import Network
+from rarecast.models.tables.rate_model import Prior, RateModel, log_normal_prior
+from rarecast.models.tables.table import Table
+
+# The log-linear member is left out past these, which keeps a sweep to some milliseconds.
+MAX_STACKED_CELLS = 20_000_000
+MAX_STACKED_FACTORS = 50_000
+_NETWORKS = 6
+
+
+class Stack(RateModel):
+    """A mixture of the two-way `LogLinear` and of `Network` under several orders of the keys.
+
+    Each is fitted to a random half of the records and scored on the other half. The weights that
+    score best are applied to fits of the whole table. Where the table is too large for the
+    log-linear model, the networks stand alone, and the fit says so.
+
+    Parameters
+    ----------
+    table
+        The counts.
+    prior
+        "learned", or another mean and sd for the log of every strength of shrinkage.
+    clumps
+        Whether rows may come in clumps that share a cell.
+
+    Examples
+    --------
+    >>> import rarecast as rc
+    >>> table = rc.Table.from_frame(rc.datasets.adult()[:500], ["sex", "race", "marital"])
+    >>> fit = rc.fit(rc.Stack(table), random_seed=1, progressbar=False)
+    >>> round(sum(fit.weights.values()), 6)
+    1.0
+    """
+
+    def __init__(self, table: Table, *, prior: Prior = "learned", clumps: bool = True) -> None:
+        super().__init__(table, prior, clumps)
+        log_normal_prior(prior)
+
+    @property
+    def pymc_model(self) -> NoReturn:
+        """A stack is a mixture of posteriors, so it is no single PyMC model."""
+        raise _NoSingleModel(
+            "A Stack is a mixture of posteriors and has no pymc_model. "
+            "Take that of LogLinear(table) or Network(table)."
+        )
+
+    @cached_property
+    def _members(self) -> dict[str, LogLinear | Network]:
+        members: dict[str, LogLinear | Network] = {}
+        if self._loglinear is not None:
+            members["loglinear"] = self._loglinear
+        varying = sum(size > 1 for size in self.table.shape)
+        for variant in range(_NETWORKS if varying > 2 else 1):
+            network = Network(self.table, prior=self.prior, clumps=self.clumps)
+            network._variant = variant
+            members[f"network_{variant + 1}"] = network
+        return members
+
+    @cached_property
+    def _loglinear(self) -> LogLinear | None:
+        if self.table.size > MAX_STACKED_CELLS:
+            return None
+        try:
+            model = LogLinear(self.table, prior=self.prior, clumps=self.clumps)
+        except InputError:
+            return None
+        return model if model._design.size <= MAX_STACKED_FACTORS else None
+
+    @property
+    def _note(self) -> str:
+        if self._loglinear is not None:
+            return ""
+        return "The table is too large for the log-linear model, so the stack uses Network alone."
+
+    def _facts(self) -> dict[str, object]:
+        return {"members": ", ".join(self._members)} | ({"note": self._note} if self._note else {})
+
+
+class _NoSingleModel(InputError, AttributeError):
+    """Also an AttributeError, so that `hasattr` answers."""
