@@ -20,20 +20,25 @@ _BATCHES = 10
 _HUGE = 1e150
 
 
+def variables(posterior: xr.Dataset, var_names: str | Iterable[str] | None) -> list[str]:
+    """The variables that were asked for, or else all."""
+    every = [str(name) for name in posterior]
+    return [choose("variable", name, every) for name in names(var_names)] or every
+
+
 def scalars(
     posterior: xr.Dataset, var_names: str | Iterable[str] | None = None
 ) -> tuple[list[str], Floats]:
     """Each scalar parameter's label, such as `mean[fraud]`, and draws (parameter, chain, draw)."""
-    chosen = [choose("variable", name, posterior) for name in names(var_names)] or list(posterior)
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     labels, blocks = [], [np.empty((0, *shape))]
-    for name in chosen:
+    for name in variables(posterior, var_names):
         variable = posterior[name]
         if variable.dtype.kind not in "biuf" or not {"chain", "draw"} <= set(variable.dims):
             continue
         variable = variable.transpose(..., "chain", "draw")
         for place in product(*(map(str, variable[dim].values) for dim in variable.dims[:-2])):
-            labels.append(f"{name}[{', '.join(place)}]" if place else str(name))
+            labels.append(f"{name}[{', '.join(place)}]" if place else name)
         blocks.append(variable.values.reshape(-1, *shape))
     draws = np.concatenate(blocks)
     return labels, draws.clip(-_HUGE, _HUGE, out=draws)

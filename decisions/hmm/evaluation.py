@@ -228,7 +228,7 @@ class Evaluation(Displayed):
         return Card(title, facts, self.baselines.set_index("rule").drop(columns="description"))
 
 
-def _share(part: float, whole: float) -> float:
+def _share(part: float, whole: float | np.integer) -> float:
     return float(part / whole) if whole else np.nan
 
 

@@ -101,4 +101,4 @@ def _positions(truth: pd.Series, states: Sequence[str], event_states: Bools) -> 
         if label not in meaning:
             row = int(np.argmax(codes == code))
             raise bad_row(str(truth.name), row, str(unknown("state", label, states)))
-    return np.array([*(meaning[label] for label in labels), -1], np.int64)[codes]
+    return np.asarray(np.take([*(meaning[label] for label in labels), -1], codes), np.int64)
