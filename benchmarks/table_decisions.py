@@ -15,7 +15,7 @@ ELEVEN_KEYS = [*SIX_KEYS, "occupation", "relationship", "hours", "country", "inc
 
 
 def census(records: int, seed: int = 0) -> pd.DataFrame:
-    """Adult resampled, with a fifth of each column taken from other rows, so that cells multiply."""
+    """Adult resampled, with a fifth of each column from other rows, so that cells multiply."""
     adult, rng = rc.datasets.adult(), np.random.default_rng(seed)
     own = rng.integers(len(adult), size=records)
     columns = {}

@@ -10,6 +10,8 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rarecast.models.display import printable
 
 log = logging.getLogger("rarecast")
+NOTICE = logging.INFO + 5
+"""The level of a message that stays on screen after the spinner has moved on."""
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def whole_seed(random_seed: Seed) -> int:
     """A seed as one integer that can be saved. None draws a fresh one."""
     if random_seed is None or isinstance(random_seed, np.random.Generator):
         return int(np.random.default_rng(random_seed).integers(2**31))
-    return _at_least(0, "random_seed", random_seed)
+    return at_least(0, "random_seed", random_seed)
 
 
 def fit(
@@ -101,14 +101,15 @@ def fit(
         return job_of(model).fit(
             model,
             method,
-            draws=None if draws is None else _at_least(1, "draws", draws),
-            tune=None if tune is None else _at_least(0, "tune", tune),
-            chains=_at_least(1, "chains", chains),
+            draws=None if draws is None else at_least(1, "draws", draws),
+            tune=None if tune is None else at_least(0, "tune", tune),
+            chains=at_least(1, "chains", chains),
             random_seed=whole_seed(random_seed),
         )
 
 
-def _at_least(least: int, name: str, value: object) -> int:
+def at_least(least: int, name: str, value: object) -> int:
+    """An option that must be a whole number, and no less than `least`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)

@@ -54,3 +54,11 @@ def numbers(frame: pd.DataFrame, name: str) -> Floats:
         lambda row: f"{str(raw.iloc[row])!r} is not a finite number. Correct it or leave it empty.",
     )
     return values
+
+
+def as_text(labels: pd.Series) -> pd.Series:
+    """Labels, none of them missing, as they are written: 7, 7.0 and "7" name the same thing."""
+    codes, distinct = pd.factorize(labels)
+    whole = distinct.dtype.kind == "f" and (distinct % 1 == 0).all()
+    written = (distinct.astype("int64") if whole else distinct).astype(str)
+    return pd.Series(written.take(codes), index=labels.index, name=labels.name)

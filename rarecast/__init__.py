@@ -22,7 +22,7 @@ _HOMES = {
     "Table": "models.tables.table",
     "TableFit": "inference.tables.fit",
     "compare_models": "inference.model_comparison",
-    "compare_samplers": "inference.sampler_comparison",
+    "compare_samplers": "decisions.sampler_comparison",
     "decide": "decisions.hmm.decision",
     "disclosure_risk": "decisions.tables.risk",
     "evaluate": "decisions.hmm.evaluation",

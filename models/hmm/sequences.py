@@ -11,7 +11,7 @@ import xarray as xr
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_pandas, column, names, numbers, refuse
+from rarecast.models.frames import as_pandas, as_text, column, names, numbers, refuse
 from rarecast.models.hmm.clock import Clock, read_times
 from rarecast.models.hmm.columns import Columns
 from rarecast.models.hmm.events import check_grid, every_step, merge_events, spans
@@ -222,21 +222,11 @@ def _index_entities(
         refuse(name, missing, lambda _: "the entity is missing. Fill it in or drop the row.")
     labels = events[list(entity)]
     if seen is not None:
-        labels = pd.concat([as_text(labels), seen[0]], ignore_index=True)
+        labels = pd.concat([labels.apply(as_text), seen[0]], ignore_index=True)
     index = labels.groupby(list(entity), sort=True, observed=True).ngroup().to_numpy(np.int64)
     example = np.zeros(index.max() + 1, np.int64)
     example[index] = np.arange(len(index))
     return labels.iloc[example].reset_index(drop=True), index[: len(events)], index[len(events) :]
-
-
-def as_text(labels: pd.DataFrame) -> pd.DataFrame:
-    """Labels as they are written, so that 7, 7.0 and "7" name the same thing in any file."""
-
-    def written(part: pd.Series) -> pd.Series:
-        whole = part.dtype.kind == "f" and (part % 1 == 0).all()
-        return (part.astype("int64") if whole else part).astype(str)
-
-    return pd.DataFrame({name: written(part) for name, part in labels.items()}, index=labels.index)
 
 
 def _refuse_duplicates(sequences: Sequences, cell: Ints) -> None:

@@ -147,9 +147,7 @@ class _Counting:
         _option("N", "Without it or --weight, the file is the population.", parser=_whole_number),
     ] = None
     threshold: Annotated[int, _option("N", "A population count below it is rare.", min=1)] = 5
-    fdr: Annotated[
-        float, _option("P", "The tolerated share of false discoveries.", min=0, max=1)
-    ] = 0.05
+    fdr: Annotated[float, _option("P", "The tolerated share of false discoveries.")] = 0.05
     ordinal: Annotated[list[str] | None, _option("A,B", "Keys whose levels have an order.")] = None
     levels: Annotated[
         list[str] | None, _option("COL=A,B,C", "A key's levels, in order if it is ordinal.")

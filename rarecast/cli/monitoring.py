@@ -130,8 +130,15 @@ def score(request: Score, fit: "HMMFit") -> Outcome:
     columns = fit.columns
     roles = _roles(columns, "either", fit.covariates, policy)
     optional = _optional(columns, policy, columns.known_state, columns.known_at)
+    known = checkpoint and {name: labels.unique() for name, labels in checkpoint.entities.items()}
     reading = read_input(
-        request.file, roles, request, saved=fit.settings, others="drop", optional=optional
+        request.file,
+        roles,
+        request,
+        saved=fit.settings,
+        known=known,
+        others="drop",
+        optional=optional,
     )
     frame = _blank_unknown(reading.frame, [columns.known_state, policy.truth], fit.states)
     return _conclude(fit, _filter(fit, fit.sequences(frame), checkpoint), policy, folder, None)

@@ -24,7 +24,6 @@ _MODELS = {
     "loglinear": "LogLinear",
     "network": "Network",
 }
-_MODELS_WITH_A_PRIOR = ("dirichlet", "loglinear")
 
 
 def rare(request: Rare) -> Outcome:
@@ -32,7 +31,9 @@ def rare(request: Rare) -> Outcome:
     suffix = request.format or "csv"
     names = [f"records.{suffix}", f"cells.{suffix}", "fit.nc", "report.html", "summary.json"]
     folder = Folder(request.out, names, [request.file])
-    family, prior = _MODELS[choose("model", request.model, _MODELS)], _prior(request)
+    model, prior = _model(request)
+    if not 0 <= request.fdr < 1:
+        raise InputError(f"--fdr must be a share from 0 to below 1, not {request.fdr:g}.")
     keys, ordinal = listed(request.keys), listed(request.ordinal)
     levels = by_column("--levels", request.levels, "size=small,medium,large")
     bins = by_column("--bin", request.bin, "age=20,40,60")
@@ -56,7 +57,7 @@ def rare(request: Rare) -> Outcome:
     table._population(request.population_size)
 
     fit = rc.fit(
-        getattr(rc, family)(table, **prior),
+        getattr(rc, _MODELS[model])(table, **prior),
         draws=request.draws,
         chains=request.chains,
         random_seed=request.seed,
@@ -69,7 +70,7 @@ def rare(request: Rare) -> Outcome:
     records, occupied = cells.records(), cells.to_frame()
     summary = {
         "command": "rare",
-        "model": request.model,
+        "model": model,
         **_summary(fit, cells, records, folder),
         "cells": len(occupied),
         "rare_cells": occupied["is_rare"].sum(),
@@ -126,15 +127,21 @@ def disclosure_risk(fit: "TableFit") -> Any:
     return rc.disclosure_risk(fit, population_size=size)
 
 
-def _prior(request: Rare) -> dict[str, str | float]:
+def _model(request: Rare) -> tuple[str, dict[str, str | float]]:
+    """The model's name and options. A flattening prior alone asks for the saturated model."""
+    name = choose("model", request.model, _MODELS)
     if request.prior is None:
-        return {}
-    if request.model not in _MODELS_WITH_A_PRIOR:
-        models = " or ".join(f"--model {name}" for name in _MODELS_WITH_A_PRIOR)
-        raise InputError(f"--model {request.model} learns its own prior. --prior needs {models}.")
+        return name, {}
+    if name == "network":
+        raise InputError(
+            "A network learns its prior. --prior needs --model dirichlet or loglinear."
+        )
+    if name == "auto":
+        name = "dirichlet"
+        log.warning("Since --prior is given, the model is dirichlet.")
     with suppress(ValueError):
-        return {"prior": float(request.prior)}
-    return {"prior": request.prior}
+        return name, {"prior": float(request.prior)}
+    return name, {"prior": request.prior}
 
 
 def _edges(name: str, edges: list[str]) -> list[float]:

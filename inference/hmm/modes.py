@@ -1,0 +1,123 @@
+"""The modes of an HMM's posterior, from several starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from rarecast.inference.hmm.density import LocalLikelihood, Posterior, Prior
+from rarecast.inference.hmm.starts import starting_values
+from rarecast.inference.progress import log
+from rarecast.inference.sampler import in_threads
+from rarecast.models.arrays import Floats
+from rarecast.models.errors import InputError
+from rarecast.models.hmm.evidence import Evidence
+
+_SEARCH_WORK = 4_000_000  # the starts climb on a sample of entities that costs no more than this
+_RIVAL = 10.0  # a mode further below the best than this, in log-density, carries no weight
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A peak, and the normal law that matches its curvature."""
+
+    point: Floats
+    log_density: float
+    covariance: Floats
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's estimate, up to a constant."""
+        return self.log_density + float(np.linalg.slogdet(self.covariance)[1]) / 2
+
+    def holds(self, point: Floats) -> bool:
+        """Whether a point lies within one standard deviation of the peak."""
+        apart = point - self.point
+        return bool(apart @ np.linalg.solve(self.covariance, apart) < 1)
+
+
+def posterior_of(model: Any) -> Posterior:
+    """The posterior density of an `HMM`."""
+    log.info("Preparing the model (the first run on a machine also compiles its kernels)")
+    return Posterior(Prior(model), LocalLikelihood(model._evidence))
+
+
+def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> list[Mode]:
+    """The modes that carry weight, the heaviest first."""
+    evidence = sample_of_entities(model._evidence, _SEARCH_WORK, rng)
+    whole = evidence.work == posterior.likelihood.work
+    search = posterior if whole else Posterior(posterior.prior, LocalLikelihood(evidence))
+    count = 1 if len(model.states) == 1 else min(3 * len(model.states), 16)
+    guesses = starting_values(evidence.spec, evidence.rows, count, rng)
+    starts = _possible(search, np.array([posterior.prior.locate(guess) for guess in guesses]))
+
+    log.info("Climbing from %d starts", len(starts))
+    scale = np.eye(starts.shape[1])
+    search.gradients(starts[:1])  # builds the graph once, before threads share it
+    peaks = in_threads(lambda start: _climb(search, start, scale), starts)
+    modes = _distinct(search, peaks)
+    if not whole:
+        log.info("Refining the best modes on all the rows")
+        shrink = np.sqrt(evidence.work / posterior.likelihood.work)
+        scales = [np.linalg.cholesky(mode.covariance) * shrink for mode in modes[:3]]
+        pairs = zip(modes, scales, strict=False)
+        modes = _distinct(posterior, [_climb(posterior, m.point, scale) for m, scale in pairs])
+    return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def sample_of_entities(evidence: Evidence, work: int, rng: np.random.Generator) -> Evidence:
+    """All the evidence or, if a pass would cost more than `work`, a random share of its entities."""
+    n_entities = len(evidence.lengths)
+    count = max(n_entities * work // evidence.work, 100)
+    if count >= n_entities:
+        return evidence
+    return Evidence(evidence.spec, evidence.rows.of_entities(rng.permutation(n_entities) < count))
+
+
+def _possible(posterior: Posterior, starts: Floats) -> Floats:
+    """Each start or, where a user's prior rules it out, the nearest point towards the prior's centre."""
+    centre = posterior.prior.centre
+    starts = np.where(np.isfinite(starts), starts, centre)
+    for kept in (0.5, 0.5, 0.5, 0.0):
+        outside = np.isinf(posterior.log_density(starts))
+        if not outside.any():
+            return starts
+        starts[outside] = centre + kept * (starts[outside] - centre)
+    possible = np.isfinite(posterior.log_density(starts))
+    if not possible.any():
+        raise InputError("The data has no probability under these priors and pins. Widen them.")
+    return starts[possible]
+
+
+def _climb(posterior: Posterior, start: Floats, scale: Floats) -> tuple[Floats, float]:
+    """Quasi-Newton ascent, in coordinates whose unit steps are the columns of `scale`."""
+
+    def objective(z: Floats) -> tuple[float, Floats]:
+        density, slope = posterior.gradients((start + scale @ z)[None])
+        # A line search can back away from a large value, but not from an infinite one.
+        return min(-density[0], 1e100), -slope[0] @ scale
+
+    options = {"maxiter": 300, "maxcor": 30, "ftol": 1e-11, "gtol": 1e-2}
+    result = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    return start + scale @ result.x, -float(result.fun)
+
+
+def _distinct(posterior: Posterior, peaks: list[tuple[Floats, float]]) -> list[Mode]:
+    modes: list[Mode] = []
+    for point, density in sorted(peaks, key=lambda peak: -peak[1]):
+        rival = not modes or density > modes[0].log_density - _RIVAL
+        if rival and not any(mode.holds(point) for mode in modes):
+            modes.append(Mode(point, density, _covariance(posterior, point)))
+    return modes
+
+
+def _covariance(posterior: Posterior, point: Floats) -> Floats:
+    """The inverse of the curvature, from differences of the gradient."""
+    steps = _STEP * np.eye(len(point))
+    _, slopes = posterior.gradients(np.concatenate([point + steps, point - steps]))
+    curvature = (slopes[len(point) :] - slopes[: len(point)]) / (2 * _STEP)
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    # The priors have a curvature of about 0.25 or more, so a flatter direction is a ridge.
+    return np.asarray((vectors / np.abs(values).clip(0.1, 1e12)) @ vectors.T)

@@ -1,0 +1,91 @@
+"""Log scores by which to compare HMMs: of each entity, or of each step of a rolling forecast."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from rarecast.inference.hmm.parameters import parameter_draws
+from rarecast.inference.hmm.passes import smooth_pass
+from rarecast.inference.hmm.paths import forecasts, step_densities
+from rarecast.inference.sampler import in_threads
+from rarecast.inference.sampling import at_least, job_of, whole_seed
+from rarecast.models.arrays import Floats, Seed
+from rarecast.models.errors import InputError
+from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.maths import Parameters
+
+_MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
+_CHEAP_VALUES, _CHEAP_WORK = 2_000_000, 1_000_000_000
+_FORECAST_DRAWS = 1000
+
+
+def is_cheap(fit: Any) -> bool:
+    """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
+    evidence, sizes = fit.model._evidence, fit.to_xarray().sizes
+    draws = sizes["chain"] * sizes["draw"]
+    return bool(draws * _unit(evidence)[1] <= _CHEAP_VALUES and draws * evidence.work <= _CHEAP_WORK)
+
+
+def with_log_likelihood(fit: Any) -> xr.DataTree:
+    """The fit's draws, with a `log_likelihood` group."""
+    evidence, sizes = fit._fitted_model._evidence, fit.to_xarray().sizes
+    unit, count = _unit(evidence)
+    step = -(-sizes["chain"] * sizes["draw"] * count // _MOST_VALUES)
+    idata = fit.idata.isel(draw=slice(None, None, step)).copy()
+    posterior = idata["posterior"].to_dataset()
+
+    def scores(parameters: Parameters) -> Floats:
+        if unit == "entity":
+            return np.asarray(evidence.log_likelihood(parameters))
+        return _given_other_rows(evidence, parameters)
+
+    draws = parameter_draws(posterior, evidence.spec)
+    values = np.array(in_threads(scores, draws) if evidence.work > 200_000 else [*map(scores, draws)])
+    array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
+    idata["log_likelihood"] = xr.Dataset({evidence.spec.observed_name: array}, coords)
+    return idata  # type: ignore[no-any-return]
+
+
+def _unit(evidence: Evidence) -> tuple[str, int]:
+    if len(evidence.lengths) > 1 or evidence.spec.level_points > 1:
+        return "entity", len(evidence.lengths)
+    return "row", int((~np.isnan(evidence.rows.values)).any(axis=1).sum())
+
+
+def _given_other_rows(evidence: Evidence, parameters: Parameters) -> Floats:
+    """log p(row | the others), since 1 / p(row | the others) = E[1 / p(row | state) | all rows]."""
+    smoothed = evidence.layout.unpack(smooth_pass(evidence.arrays(parameters)))
+    density = step_densities(evidence, parameters, verdicts=False)[evidence.steps[1], 0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = np.where(smoothed > 0, np.log(smoothed) - density, -np.inf)
+    observed = (~np.isnan(evidence.rows.values)).any(axis=1)
+    return np.asarray(-np.logaddexp.reduce(terms, axis=1)[observed])
+
+
+def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
+    """Leave-future-out log scores (Bürkner, Gabry and Vehtari, 2020).
+
+    The model is refitted to the rows before each of `refits` origins. Between origins its draws
+    take in each step as it passes, through their importance weights.
+    """
+    model, seed = fit._fitted_model, whole_seed(random_seed)
+    evidence, step = model._evidence, model._rows.step
+    times = np.unique(step[(~np.isnan(model._rows.values)).any(axis=1)])
+    if len(times) < 8:
+        raise InputError(f"A rolling forecast needs values at 8 time steps or more, not {len(times)}.")
+    origins = np.unique(np.linspace(len(times) / 4, len(times), at_least(1, "refits", refits) + 1).astype(int))
+    scores = []
+    for origin, end in pairwise(origins):
+        begun = evidence.first < times[origin]
+        past = model._rows.of_entities(begun)
+        earlier = model._changed(past.take(past.step < times[origin]), model._given_priors)
+        refit = job_of(model).fit(earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed)
+        by_row = np.array([forecasts(evidence, draw)[1] for draw in refit._draws(_FORECAST_DRAWS)])
+        by_time = np.stack([by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1)
+        joint = logsumexp(by_time.cumsum(axis=1), axis=0) - np.log(len(by_time))
+        scores.append(np.diff(joint, prepend=0))
+    return xr.DataArray(np.concatenate(scores), {"step": times[origins[0] :]}, "step", "log_score")

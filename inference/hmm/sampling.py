@@ -1,0 +1,96 @@
+"""Which sampler fits an `HMM`, and the fit that its draws make."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rarecast.inference import nuts
+from rarecast.inference.hmm import gibbs, metropolis
+from rarecast.inference.hmm.checks import state_checks
+from rarecast.inference.hmm.density import Posterior
+from rarecast.inference.hmm.fit import HMMFit
+from rarecast.inference.hmm.modes import Mode, find_modes, posterior_of
+from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
+from rarecast.inference.mixing import mixing, scalars
+from rarecast.inference.progress import NOTICE, log
+from rarecast.inference.sampler import Sampler
+from rarecast.models.errors import InputError
+
+_DRAWS = {"gibbs": 3000, "nuts": 1000}
+_NUTS_WORK = 2_000_000  # NUTS takes some fifty thousand gradients: minutes, at this cost a pass
+_WORTH_TRYING = 0.05  # the proposal's efficiency
+_BELIEF_WORK, _BELIEF_DRAWS = 40_000_000, (20, 200)
+
+
+def samplers(model: Any) -> dict[str, Sampler]:
+    """The samplers that support this model."""
+    supported: dict[str, Sampler] = {"nuts": _nuts, "metropolis": metropolis.sample}
+    return supported | {"gibbs": gibbs.sample} if gibbs.supports(model) else supported
+
+
+def fit(model: Any, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int) -> HMMFit:
+    """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
+    for column, reason in model._reasons.items():
+        emission = model.emission if isinstance(model.emission, str) else model.emission[column]
+        log.log(NOTICE, "Chose the %s emission for %r, since %s.", emission, column, reason)
+    if method == "auto":
+        method, idata = _quickest(model, draws, tune, chains, random_seed)
+    else:
+        draws = draws or _DRAWS.get(method) or _metropolis_draws(model._evidence.work)
+        idata = samplers(model)[method](model, draws=draws, tune=tune, chains=chains, random_seed=random_seed)
+    log.info("Checking the states")
+    result = replace(from_draws(model, idata, method), random_seed=random_seed)
+    checks = state_checks(result, np.random.default_rng(random_seed))
+    return replace(result, idata=with_log_likelihood(result) if is_cheap(result) else idata, _data_checks=checks)
+
+
+def from_draws(model: Any, idata: xr.DataTree, method: str) -> HMMFit:
+    """A fit around draws that any sampler returned."""
+    missing = [name for name in model._spec.dims if name not in idata["posterior"]]
+    if missing:
+        raise InputError(f"The draws of {method!r} lack {', '.join(missing)}. Return every variable.")
+    count = int(np.clip(_BELIEF_WORK // model._evidence.work, *_BELIEF_DRAWS))
+    return HMMFit(idata=idata, method=method, model=model, _spec=model._spec, _belief_draws=count)
+
+
+def _metropolis_draws(work: int) -> int:
+    return 1000 if work < 5_000_000 else 500
+
+
+def _quickest(model: Any, draws: int | None, tune: int | None, chains: int, seed: int) -> tuple[str, xr.DataTree]:
+    rng, posterior = np.random.default_rng(seed), posterior_of(model)
+    modes, work = find_modes(model, posterior, rng), posterior.likelihood.work
+    proposal = metropolis.tuned_proposal(posterior, modes, tune, chains, rng)
+    if work > _NUTS_WORK or proposal.efficiency > _WORTH_TRYING:
+        idata = metropolis.run(posterior, proposal, draws or _metropolis_draws(work), chains, rng)
+        if work > _NUTS_WORK or _mixed(idata):
+            return "metropolis", idata
+    log.info("The posterior is far from normal, so NUTS takes over")
+    return "nuts", _nuts_from(model, posterior, modes[0], draws or _DRAWS["nuts"], tune, chains, seed)
+
+
+def _mixed(idata: xr.DataTree) -> bool:
+    """Whether the draws are about as good as NUTS would give."""
+    sizes = idata["posterior"].sizes
+    table = mixing(*scalars(idata["posterior"].to_dataset()))
+    least = table[["ess_bulk", "ess_tail"]].min(axis=None)
+    agreed = sizes["draw"] < 1000 or not (table["r_hat"] > 1.01).any()
+    return bool(agreed and not least < 0.15 * sizes["chain"] * sizes["draw"])
+
+
+def _nuts(model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int) -> xr.DataTree:
+    posterior = posterior_of(model)
+    mode = find_modes(model, posterior, np.random.default_rng(random_seed))[0]
+    return _nuts_from(model, posterior, mode, draws, tune, chains, random_seed)
+
+
+def _nuts_from(
+    model: Any, posterior: Posterior, mode: Mode, draws: int, tune: int | None, chains: int, seed: int
+) -> xr.DataTree:
+    _, values = posterior.prior.at(mode.point[None])
+    start = {name: values[name][0] for name in model.priors}
+    return nuts.sample(
+        model, draws=draws, tune=500 if tune is None else tune, chains=chains, random_seed=seed, start=start, target_accept=0.9
+    )

@@ -1,0 +1,90 @@
+"""What `HMM` settles from the data where the user is silent."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.errors import InputError, choose
+from rarecast.models.hmm.emissions import Emission, family_named
+from rarecast.models.hmm.emissions.categorical import Categorical
+from rarecast.models.hmm.emissions.choice import choose_family
+from rarecast.models.hmm.maths import LOG
+from rarecast.models.hmm.observations import Observations
+from rarecast.models.hmm.sequences import Sequences
+from rarecast.models.hmm.specification import LEVEL_RANGE, Specification
+
+ENOUGH_ENTITIES = 10
+_LEVEL_POINTS = 25, 201
+_LEVEL_WORK = 8_000_000  # rows x levels, past which the grid stays at its coarsest
+_SPACING = 2.0  # between levels, in standard errors of one entity's level
+
+
+def choose_emissions(
+    sequences: Sequences, emission: str | Mapping[str, str]
+) -> tuple[tuple[Emission, ...], dict[str, str]]:
+    """An emission for each value column, not yet scaled, and the reason for each automatic one."""
+    columns = sequences.columns
+    asked = dict(emission) if isinstance(emission, Mapping) else dict.fromkeys(columns.value, emission)
+    for name in asked:
+        choose("value column", name, columns.value)
+    emissions, reasons = [], {}
+    for position, name in enumerate(columns.value):
+        values, wanted = sequences.frame[name], asked.get(name, "auto")
+        if values.dropna().nunique() < 2 and columns.trials is None and columns.exposure is None:
+            raise _never_varies(name)
+        if wanted == "auto":
+            order = np.lexsort((sequences.step, sequences.entity_index))
+            has_trials = columns.trials is not None and position == 0
+            wanted, reasons[name] = choose_family(values, order, sequences.entity_index, has_trials)
+        family = family_named(wanted)
+        emissions.append(Categorical.of(values) if family is Categorical else family())
+    if columns.trials is not None and not any(one.needs_trials for one in emissions):
+        raise InputError("Only the binomial emission uses trials. Choose it, or name them as exposure.")
+    if columns.exposure is not None and not any(one.link is LOG for one in emissions):
+        raise InputError("Exposure scales a positive mean. Choose an emission for counts or amounts.")
+    return tuple(emissions), reasons
+
+
+def scale_emissions(spec: Specification, rows: Observations, names: tuple[str, ...]) -> Specification:
+    """The specification with each emission placed on its column."""
+    scaled = []
+    for emission, x, name in zip(spec.emissions, rows.values.T, names, strict=True):
+        used, size = emission.informative(x), rows.size(emission)
+        if not used.any() or np.nanmin(x / size) == np.nanmax(x / size):
+            raise _never_varies(name)
+        scaled.append(emission.scaled_to(x[used], size[used]))
+    return replace(spec, emissions=tuple(scaled))
+
+
+def entity_levels(emission: Emission, rows: Observations, n_entities: int) -> tuple[Floats, Ints]:
+    """A rough linked mean of the first column for each entity, and the rows that it rests on."""
+    used = emission.informative(rows.values[:, 0])
+    entity = rows.entity_index[used]
+    total = np.bincount(entity, emission.amount(rows.values[used, 0]), n_entities)
+    size, count = np.bincount(entity, rows.size(emission)[used], n_entities), np.bincount(entity, minlength=n_entities)
+    levels = np.full(n_entities, emission.centre)
+    levels[count > 0] = emission.linked_mean(total[count > 0], size[count > 0])
+    return levels, count
+
+
+def level_points(emission: Emission, rows: Observations, n_entities: int) -> int:
+    """How fine a grid of levels the data needs, and can afford.
+
+    Where the grid is coarser than an entity's level is known, the likelihood ripples as the grid
+    slides, and the error is mistaken for a change of state. The level's standard error is
+    measured by how far the entity's even steps disagree with its odd ones.
+    """
+    (even, n_even), (odd, n_odd) = (
+        entity_levels(emission, rows.take(rows.step % 2 == parity), n_entities) for parity in (0, 1)
+    )
+    both = (n_even > 0) & (n_odd > 0)
+    error = np.median(np.abs(even - odd)[both]) / (2 * 0.6745) if both.any() else 0
+    fewest, most = _LEVEL_POINTS
+    wanted = 2 * LEVEL_RANGE * (even + odd)[both].std() / 2 / (_SPACING * error) if error else fewest
+    return int(np.clip(min(wanted, _LEVEL_WORK / len(rows)), fewest, most)) | 1
+
+
+def _never_varies(name: str) -> InputError:
+    return InputError(f"Column {name!r} never varies, so no states can be told apart. Check the column.")

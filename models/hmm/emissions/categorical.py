@@ -1,0 +1,99 @@
+"""Categories."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.errors import InputError
+from rarecast.models.frames import as_text, column
+from rarecast.models.hmm.emissions.base import Emission, is_count
+from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Tensor
+
+MAX_CATEGORIES = 200
+
+
+@dataclass(frozen=True)
+class Categorical(Emission):
+    """One of `categories`, the commonest first.
+
+    `mean` is the probability of any but the first, so that states can be ordered and levels and
+    covariates can act on it. `shares` divides it among them, where there are several.
+    """
+
+    name = "categorical"
+    link = LOGIT
+    support = "categories"
+    discrete = True
+
+    @classmethod
+    def of(cls, values: pd.Series) -> "Categorical":
+        """The family over the categories that occur in `values`."""
+        counts = as_text(values.dropna()).value_counts().sort_index()
+        if len(counts) > MAX_CATEGORIES:
+            raise InputError(
+                f"Column {values.name!r} has {len(counts):,} categories; the limit is "
+                f"{MAX_CATEGORIES}. Merge the rare ones or, if they are numbers, name an emission."
+            )
+        return cls(categories=tuple(counts.sort_values(ascending=False, kind="stable").index))
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("shares",) if len(self.categories) > 2 else ()
+
+    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+        shares = np.ones(len(self.categories) - 1) / width
+        extra = {"shares": pm.Dirichlet.dist(shares)} if self.parameters else {}
+        return {"mean": pm.LogitNormal.dist(self.centre, 2 * width), **extra}
+
+    def read(self, frame: pd.DataFrame, name: str, trials: Floats) -> Floats:
+        """Each category's position. One that the fit never saw says nothing about the state."""
+        labels = as_text(column(frame, name).dropna())
+        codes = pd.Index(self.categories).get_indexer(labels)
+        if (codes < 0).any():
+            warnings.warn(
+                f"Column {name!r} has {(codes < 0).sum():,} values of categories that the fit never "
+                f"saw, such as {labels[codes < 0].iloc[0]!r}. They are read as missing.",
+                stacklevel=2,
+            )
+        x = np.full(len(frame), np.nan)
+        x[labels.index[codes >= 0]] = codes[codes >= 0]
+        return x
+
+    def allows(self, x: Floats, trials: Floats) -> Bools:
+        return is_count(x) & (x < len(self.categories))
+
+    def amount(self, x: Floats) -> Floats:
+        return np.minimum(x, 1)
+
+    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
+        return np.log((total + 0.5) / (size - total + 0.5))
+
+    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        other = xp.log(xp.sigmoid(eta))
+        if self.parameters:
+            other = other + xp.log(p["shares"]).T[_among_others(x)]
+        return xp.where(x > 0, other, xp.log(xp.sigmoid(-eta)))
+
+    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        shares = p["shares"] if self.parameters else np.ones((1, 1))
+        later = (1 - shares.cumsum(axis=-1)).T[_among_others(x)]
+        up_to = 1 - special.expit(eta) * np.where(x > 0, later, 1)
+        own = special.expit(eta) * shares.T[_among_others(x)]
+        return np.where(x > 0, up_to - own, 0), up_to
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        other = random.binomial(1, xp.sigmoid(eta))
+        if not self.parameters:
+            return other
+        pick = random.uniform(xp.zeros_like(eta), 1)
+        return other * (1 + (xp.cumsum(p["shares"], axis=-1)[..., :-1] < pick[..., None]).sum(axis=-1))
+
+
+def _among_others(x: Floats) -> Tensor:
+    """Positions in `shares`, without the state axis along which `x` broadcasts."""
+    return np.maximum(x[..., 0] - 1, 0).astype(int)

@@ -1,0 +1,120 @@
+"""Counts: Poisson, negative binomial and binomial."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.hmm.emissions.base import Emission, ExponentialFamily, is_count
+from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Tensor
+
+
+@dataclass(frozen=True)
+class _Count(Emission):
+    support = "whole numbers from 0 up"
+    discrete = True
+
+    @abstractmethod
+    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+        """P(X <= x) for x >= 0."""
+
+    def allows(self, x: Floats, trials: Floats) -> Bools:
+        return is_count(x)
+
+    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
+        return np.log((total + 0.5) / size)
+
+    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        below = self.cdf(np.maximum(x - 1, 0), trials, eta, p) * (x > 0)
+        return below, self.cdf(x, trials, eta, p)
+
+
+@dataclass(frozen=True)
+class Poisson(_Count, ExponentialFamily):
+    """Poisson with the given `mean`."""
+
+    name = "poisson"
+
+    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+        if offset is None:
+            return [1.0, x, -special.gammaln(x + 1)]
+        return [xp.exp(offset), x, offset * x - special.gammaln(x + 1)]
+
+    def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
+        return [-xp.exp(eta), eta, 1.0]
+
+    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.pdtr(x, np.exp(eta))
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        return random.poisson(xp.exp(eta))
+
+    def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
+        return "Gamma", x.sum(), size.sum()
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_Count):
+    """Negative binomial with the given `mean`, and variance mean + mean^2 / `shape`."""
+
+    name = "negative_binomial"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("shape",)
+
+    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(1.5, 1.5 * width)}
+
+    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        shape = p["shape"]
+        ways = xp.gammaln(shape + x) - xp.gammaln(shape) - special.gammaln(x + 1)
+        log_odds = eta - xp.log(shape)
+        return ways + log_odds * x - (shape + x) * xp.log1p(xp.exp(log_odds))
+
+    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.betainc(p["shape"], x + 1, p["shape"] / (p["shape"] + np.exp(eta)))
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        return random.poisson(random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"]))
+
+
+@dataclass(frozen=True)
+class Binomial(_Count, ExponentialFamily):
+    """Successes out of the row's trials. `mean` is the probability of each."""
+
+    name = "binomial"
+    link = LOGIT
+    support = "whole numbers from 0 to the row's trials"
+    needs_trials = True
+
+    def allows(self, x: Floats, trials: Floats) -> Bools:
+        return is_count(x) & ~(x > trials)
+
+    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
+        return np.log((total + 0.5) / (size - total + 0.5))
+
+    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+        return {"mean": pm.LogitNormal.dist(self.centre, 2 * width)}
+
+    def fuses(self, has_offset: bool) -> bool:
+        return not has_offset  # log(1 + exp(eta + offset)) does not factor
+
+    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+        log_ways = -np.log1p(trials) - special.betaln(x + 1, trials - x + 1)
+        return [x, trials - x, log_ways]
+
+    def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
+        return [xp.log(xp.sigmoid(eta)), xp.log(xp.sigmoid(-eta)), 1.0]
+
+    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.bdtr(x, trials.astype(int), special.expit(eta))
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        return random.binomial(trials.astype(int), xp.sigmoid(eta))
+
+    def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
+        return "Beta", x.sum(), (size - x).sum()

@@ -1,0 +1,82 @@
+"""Values of either sign: normal and Student-t."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.hmm.emissions.base import Emission, ExponentialFamily
+from rarecast.models.hmm.maths import IDENTITY, Namespace, Parameters, Tensor
+
+
+@dataclass(frozen=True)
+class _Measurement(Emission):
+    link = IDENTITY
+    support = "any number"
+
+    def allows(self, x: Floats, trials: Floats) -> Bools:
+        return np.isfinite(x)
+
+    def scaled_to(self, x: Floats, size: Floats) -> Self:
+        return replace(self, centre=float(x.mean()), spread=float(x.std()))
+
+    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+        return {
+            "mean": pm.Normal.dist(self.centre, 4 * width * self.spread),
+            "sd": pm.LogNormal.dist(np.log(self.spread / 2), width),
+        }
+
+
+@dataclass(frozen=True)
+class Normal(_Measurement, ExponentialFamily):
+    """Normal with the given `mean` and `sd`."""
+
+    name = "normal"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("sd",)
+
+    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+        # Centring keeps the expanded square from cancelling when the mean dwarfs the spread.
+        centred = (0 if offset is None else -offset) + (x - self.centre)
+        return [1.0, centred, centred**2]
+
+    def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
+        variance, location = p["sd"] ** 2, eta - self.centre
+        constant = -(xp.log(2 * np.pi * variance) + location**2 / variance) / 2
+        return [constant, location / variance, -0.5 / variance]
+
+    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        return (special.ndtr((x - eta) / p["sd"]),) * 2
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        return random.normal(eta, p["sd"])
+
+
+@dataclass(frozen=True)
+class StudentT(_Measurement):
+    """Student-t about `mean`, with scale `sd` and `shape` degrees of freedom."""
+
+    name = "student_t"
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("sd", "shape")
+
+    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(2.3, width)}
+
+    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        freedom, scale = p["shape"], p["shape"] * p["sd"] ** 2
+        constant = xp.gammaln((freedom + 1) / 2) - xp.gammaln(freedom / 2) - xp.log(np.pi * scale) / 2
+        return constant - (freedom + 1) / 2 * xp.log1p((eta - x) ** 2 / scale)
+
+    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        return (special.stdtr(p["shape"], (x - eta) / p["sd"]),) * 2
+
+    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        precision = random.gamma(p["shape"] / 2, scale=2 / p["shape"] * xp.ones_like(eta))
+        return random.normal(eta, p["sd"] / xp.sqrt(precision))

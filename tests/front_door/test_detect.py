@@ -1,0 +1,185 @@
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rarecast as rc
+from rarecast.inference.diagnosis import Check, Diagnosis
+
+COSTS = "--cost pass:fraud=minutes --cost 'flag:normal=20 + 0.1 * Line Fee (USD)'"
+CALLS = "--entity subscriber --time day --value minutes --emission exponential --pooled --seed 1"
+
+
+@pytest.fixture(scope="module")
+def calls():
+    """Thirty subscribers over forty days, a third of whom have six days of fraud."""
+    rng = np.random.default_rng(0)
+    subscriber, day = np.divmod(np.arange(30 * 40), 40)
+    fraud = (subscriber % 3 == 0) & (day >= subscriber) & (day < subscriber + 6)
+    return pd.DataFrame(
+        {
+            "subscriber": subscriber,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"),
+            "minutes": rng.exponential(np.where(fraud, 150, 5)).round(4) + 0.125,
+            "Line Fee (USD)": 10,
+            "state": np.where(fraud, "fraud", "normal"),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def file(calls, tmp_path_factory):
+    path = tmp_path_factory.mktemp("calls") / "calls.csv"
+    calls.to_csv(path, index=False, date_format="%d/%m/%Y")
+    return path
+
+
+@pytest.fixture(scope="module")
+def run(command, file):
+    options = f"{CALLS} {COSTS} --truth state --capacity 2"
+    return command("detect", file, options=options, out=file.parent / "out")
+
+
+def test_the_flight_days_show_the_blizzard(flights):
+    assert flights.status == 0
+    decisions = flights.table("decisions")
+    disrupted = decisions[decisions["action"] == "disrupted"]
+    assert (disrupted["date"] == "2013-02-08").sum() >= 30
+    assert len(disrupted) == flights.summary["interventions"] == pytest.approx(980, rel=0.03)
+    rates = rc.load(flights.out / "fit.nc").to_xarray()["mean"].mean(["chain", "draw"])
+    np.testing.assert_allclose(rates, [0.0068, 0.195], rtol=0.03)
+    assert sorted(path.name for path in flights.out.iterdir()) == sorted(flights.summary["outputs"])
+
+
+def test_decisions_follow_the_costs_and_are_judged_by_the_truth(run, calls):
+    decisions = run.table("decisions")
+    assert list(decisions)[:9] == [
+        *["subscriber", "day", "minutes", "p_normal", "p_fraud"],
+        *["expected_cost_pass", "expected_cost_flag", "action", "expected_gain"],
+    ]
+    np.testing.assert_allclose(decisions["expected_cost_flag"], 21 * decisions["p_normal"])
+    flagged, fraud = decisions["action"] == "flag", calls["state"] == "fraud"
+    assert flagged.groupby(decisions["day"]).sum().max() == 2
+    cost = 21 * (flagged & ~fraud).sum() + calls["minutes"][fraud & ~flagged].sum()
+    savings = 1 - cost / calls["minutes"][fraud].sum()
+    assert run.summary["evaluation"]["savings"] == pytest.approx(savings)
+    assert f"savings {savings:.2f}" in run.stdout
+
+
+def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, calls, tmp_path):
+    """The first part's dates are ambiguous, and only the fit knows their order."""
+    day = calls["day"].dt.day_of_year
+    parts = calls[day <= 5], calls[day.between(6, 9)], calls[day >= 10]
+    parts[0].to_csv(tmp_path / "new.csv", index=False, date_format="%d/%m/%Y")
+    parts[1].to_excel(tmp_path / "new.xlsx", index=False)
+    parts[2].to_parquet(tmp_path / "new.parquet")
+    whole, resume = run.table("decisions"), []
+    for part, suffix in zip(parts, ["csv", "xlsx", "parquet"], strict=True):
+        new = tmp_path / f"new.{suffix}"
+        scored = command("score", run.out / "fit.nc", new, *resume, out=tmp_path)
+        expected = whole.loc[part.index].reset_index(drop=True)
+        pd.testing.assert_frame_equal(scored.table("decisions"), expected, rtol=0, atol=1e-9)
+        resume = ["--resume", tmp_path / "checkpoint.nc"]
+    assert "subscriber" in command("score", run.out / "fit.nc", new, *resume, out=tmp_path).error
+
+
+def test_score_takes_other_costs(command, run, file, tmp_path):
+    options = "--cost pass:fraud=1 --cost block:normal=1 --capacity 30 --format parquet"
+    command("score", run.out / "fit.nc", file, options=options, out=tmp_path)
+    decisions = pd.read_parquet(tmp_path / "decisions.parquet")
+    assert ((decisions["action"] == "block") == (decisions["p_fraud"] > 0.5)).all()
+
+
+def test_a_verdict_counts_only_once_it_has_come(command, calls, tmp_path):
+    verdicts = calls.assign(verdict="NA", came=calls["day"])
+    late, prompt = 40 + 20, 80 + 20  # quiet days of two honest subscribers
+    verdicts.loc[[late, prompt], "verdict"] = "fraud"
+    verdicts.loc[late, "came"] += pd.Timedelta(days=3)
+    verdicts.to_csv(tmp_path / "known.csv", index=False)
+    options = f"{CALLS} --known-state verdict --known-at came --draws 100 --chains 2"
+    run = command("detect", tmp_path / "known.csv", options=options, out=tmp_path)
+    p_fraud = run.table("decisions")["p_fraud"]
+    assert p_fraud[prompt] == pytest.approx(1)
+    assert p_fraud[late] < 0.5
+
+    calls.to_csv(tmp_path / "new.csv", index=False)
+    scored = command("score", tmp_path / "fit.nc", tmp_path / "new.csv", out=tmp_path)
+    assert scored.table("decisions")["p_fraud"][prompt] < 0.5
+
+
+def test_failed_diagnostics_still_write_the_outputs(command, run, file, tmp_path, monkeypatch):
+    failed = Diagnosis((Check("r_hat", "failed", "The chains disagree.", "Run longer."),))
+    monkeypatch.setitem(vars(rc), "fit", lambda *_, **__: rc.load(run.out / "fit.nc"))
+    monkeypatch.setattr(rc.HMMFit, "diagnose", lambda _: failed)
+    fitted = command("detect", file, options=CALLS, out=tmp_path)
+    assert fitted.status == 3
+    assert "The chains disagree. Run longer." in fitted.stdout
+    assert not fitted.summary["diagnostics"]["ok"]
+    scored = command("score", tmp_path / "fit.nc", file, out=tmp_path)
+    assert scored.status == 0
+    assert "The chains disagree." in scored.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--value minuts", "Did you mean 'minutes'"),
+        ("--cost pass:fraud=minuts --cost flag:normal=1", "Did you mean 'minutes'"),
+        ("--cost pass:fruad=1 --cost flag:normal=1", "Did you mean 'fraud'"),
+        ("--cost 'pass:fraud=log(minutes - 9)' --cost flag:normal=1", "NaN"),
+        ("--cost fraud=1", "ACTION:STATE=EXPRESSION"),
+        ("--truth state --states normal,theft", "'state', row 1"),
+        ("--known-state state --states normal,theft", "'fraud'"),
+        ("--emission gama", "Did you mean 'gamma'"),
+        ("--covariates weekday", "'weekday'"),
+        ("--every fortnight", "1W"),
+        ("--states 0", "state"),
+        ("--date-order mdy", "'13/01/2024' is not a date in the order mdy"),
+    ],
+)
+def test_bad_input_is_refused_before_the_fit(command, file, tmp_path, no_fitting, options, message):
+    assert (
+        message in command("detect", file, options=f"{CALLS} {options}", out=tmp_path / "out").error
+    )
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_shipments_as_published(command, shared, tmp_path):
+    options = (
+        "--entity Country --time 'Scheduled Delivery Date' --every 1M --absent zero --pooled "
+        "--states quiet,busy --emission poisson --draws 100 --chains 2 --seed 1 "
+        "--cost 'pass:busy=0.01 * Line Item Value' --cost 'audit:quiet=100 + count'"
+    )
+    run = command("detect", shared / "data/shipments_raw.csv.gz", options=options, out=tmp_path)
+    decisions = run.table("decisions")
+    assert decisions["count"].sum() == 10_324
+    value = pd.read_csv(shared / "data/shipments_raw.csv.gz")["Line Item Value"].sum()
+    assert (decisions["expected_cost_pass"] / decisions["p_busy"]).sum() == pytest.approx(
+        value / 100
+    )
+
+
+def modules_loaded_by(*words):
+    program = "import sys; from rarecast.cli import main; assert main() == 0; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_help_and_score_load_nothing_heavy(run, file, tmp_path):
+    assert not modules_loaded_by("detect", "--help") & {"numpy", "pandas", "rich"}
+    loaded = modules_loaded_by("score", run.out / "fit.nc", file, "--out", tmp_path)
+    assert not loaded & {"pymc", "pytensor", "arviz", "arviz_stats", "matplotlib"}
+
+
+@pytest.mark.slow
+def test_the_demo_prints_commands_that_can_be_typed(command, tmp_path):
+    run = command("demo", out=tmp_path / "a demo", report=True)
+    typed = [shlex.split(line) for line in run.stdout.splitlines() if line.startswith("$ ")]
+    assert run.status == 0
+    assert [words[2] for words in typed] == ["detect", "rare"]
+    assert typed[1][-1] == str(run.out / "adult")
+    assert len(list(run.out.glob("*/report.html"))) == 2
