@@ -58,10 +58,14 @@ class Belief(Displayed):
 
     def to_xarray(self) -> xr.Dataset:
         """`probabilities` and `usual_level`."""
-        level: dict[str, Any] = {} if self.usual_level is None else {"usual_level": ("row", self.usual_level)}
+        level: dict[str, Any] = (
+            {} if self.usual_level is None else {"usual_level": ("row", self.usual_level)}
+        )
         return xr.Dataset({"probabilities": self.probabilities, **level})
 
-    def _refilter(self, sequences: Sequences | None = None, prevalence: float | None = None) -> "Belief":
+    def _refilter(
+        self, sequences: Sequences | None = None, prevalence: float | None = None
+    ) -> "Belief":
         """Filter the same rows again, with other verdicts or another prevalence."""
         if self._again is None:
             raise TypeError("Only a belief from HMMFit.filter can be filtered again.")
@@ -76,4 +80,6 @@ class Belief(Displayed):
 def labelled(probabilities: Floats, sequences: Sequences, states: Sequence[Any]) -> xr.DataArray:
     """(row, state), with each row's entity and step as coordinates."""
     rows = {"entity": ("row", sequences.entity_index), "step": ("row", sequences.step)}
-    return xr.DataArray(probabilities, dims=("row", "state"), coords={"state": list(states), **rows})
+    return xr.DataArray(
+        probabilities, dims=("row", "state"), coords={"state": list(states), **rows}
+    )

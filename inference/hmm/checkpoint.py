@@ -66,7 +66,9 @@ class Checkpoint(Displayed):
         """Open a checkpoint that `save` wrote."""
         with reading(path, "checkpoint") as (tree, description):
             if description["kind"] != "checkpoint":
-                raise InputError(f"{str(path)!r} holds a fit, not a checkpoint. Give checkpoint.nc.")
+                raise InputError(
+                    f"{str(path)!r} holds a fit, not a checkpoint. Give checkpoint.nc."
+                )
             beliefs = {str(name): array.to_numpy() for name, array in tree["beliefs"].ds.items()}
             pending = {str(name): array.to_numpy() for name, array in tree["pending"].ds.items()}
             names = zip(description["entity"], json.loads(beliefs["names"].tobytes()), strict=True)

@@ -36,7 +36,10 @@ def state_checks(fit: Any, rng: np.random.Generator) -> tuple[Check, ...]:
         durations = np.array([1 / (1 - np.diag(draw["transition"])) for draw in draws])
     spells = np.minimum(durations, evidence.lengths.mean())
     divergences = np.array([_divergences(evidence, draw, rng) for draw in draws])
-    checks = [_alive(spec, rows), _distinct(spec, divergences * np.minimum(spells[:, 1:], spells[:, :-1]))]
+    checks = [
+        _alive(spec, rows),
+        _distinct(spec, divergences * np.minimum(spells[:, 1:], spells[:, :-1])),
+    ]
     if spec.rare:
         share, length = rows[:, -1].mean() / len(evidence.rows), float(np.median(evidence.lengths))
         checks += [_rare(spec, share), _passing(spec, float(np.median(durations[:, -1])), length)]
@@ -54,7 +57,9 @@ def _divergences(evidence: Evidence, parameters: Parameters, rng: np.random.Gene
     n_states, columns = len(spec.states), range(len(spec.emissions))
     scores = np.empty((n_states, n_states))  # of each state, on rows drawn from each
     for state in range(n_states):
-        drawn = replace(rows, values=draw_values(NUMPY, rng, spec, rows, parameters, np.full(len(rows), state)))
+        drawn = replace(
+            rows, values=draw_values(NUMPY, rng, spec, rows, parameters, np.full(len(rows), state))
+        )
         with np.errstate(all="ignore"):  # a tiny shape can draw an exact zero
             density: Any = sum(drawn.log_density(NUMPY, spec, parameters, c) for c in columns)
             scores[state] = np.nanmean(density[:, 0] - density[:, 0, [state]], axis=0)
@@ -109,7 +114,11 @@ def _passing(spec: Any, duration: float, length: float) -> Check:
     if length < 10:
         return Check(name, "skipped", "The sequences are too short to show how long a state lasts.")
     ok = duration < length
-    verdict = "." if ok else f", longer than a typical sequence of {length:,.0f}: it marks a kind of entity, not an event."
+    verdict = (
+        "."
+        if ok
+        else f", longer than a typical sequence of {length:,.0f}: it marks a kind of entity, not an event."
+    )
     return Check.judge(
         name,
         ok=ok,

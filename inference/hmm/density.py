@@ -24,7 +24,9 @@ from rarecast.models.hmm.evidence import Evidence
 from rarecast.models.hmm.maths import Parameters, Tensor
 from rarecast.models.hmm.op import log_likelihood
 
-_REWRITES = RewriteDatabaseQuery(["merge", "canonicalize", "reuse_forward_pass", "local_check_parameter_to_ninf_switch"])
+_REWRITES = RewriteDatabaseQuery(
+    ["merge", "canonicalize", "reuse_forward_pass", "local_check_parameter_to_ninf_switch"]
+)
 
 
 def uncompiled(inputs: Sequence[Tensor], outputs: Any) -> Callable[..., Any]:
@@ -114,9 +116,13 @@ class Prior:
         point = pt.tensor("point", dtype="float64", shape=self.centre.shape)
         pieces = {
             value: value.type.filter_variable(point[place].reshape(part.shape))
-            for value, place, part in zip(declared.value_vars, self._places.values(), parts, strict=True)
+            for value, place, part in zip(
+                declared.value_vars, self._places.values(), parts, strict=True
+            )
         }
-        outputs = graph_replace([declared.logp(), *declared.replace_rvs_by_values(variables)], pieces)
+        outputs = graph_replace(
+            [declared.logp(), *declared.replace_rvs_by_values(variables)], pieces
+        )
         points = pt.tensor("points", dtype="float64", shape=(None, self.centre.size))
         self._at = uncompiled([points], vectorize_graph(outputs, {point: points}))
 
@@ -151,7 +157,9 @@ class Prior:
         functions = {}
         for variable in self.declared.free_RVs:
             value, transform = variable.type(), self.declared.rvs_to_transforms[variable]
-            functions[variable.name] = uncompiled([value], transform.forward(value, *variable.owner.inputs))
+            functions[variable.name] = uncompiled(
+                [value], transform.forward(value, *variable.owner.inputs)
+            )
         return functions
 
 
@@ -179,4 +187,8 @@ class Posterior:
     def _prior_part(self, points: Floats) -> tuple[Floats, Any, list[Parameters]]:
         log_prior, values = self.prior.at(points)
         inside = np.flatnonzero(np.isfinite(log_prior))
-        return log_prior.copy(), inside, [{name: v[i] for name, v in values.items()} for i in inside]
+        return (
+            log_prior.copy(),
+            inside,
+            [{name: v[i] for name, v in values.items()} for i in inside],
+        )

@@ -27,10 +27,16 @@ class Filter:
     """
 
     def __init__(
-        self, spec: Specification, draws: list[Parameters], sequences: Sequences, resume: Checkpoint | None
+        self,
+        spec: Specification,
+        draws: list[Parameters],
+        sequences: Sequences,
+        resume: Checkpoint | None,
     ) -> None:
         self._spec, self._draws, self._sequences, self._resume = spec, draws, sequences, resume
-        self._names = sequences.entities.apply(as_text) if sequences.columns.entity else sequences.entities
+        self._names = (
+            sequences.entities.apply(as_text) if sequences.columns.entity else sequences.entities
+        )
         rows = Observations.of(sequences, spec)
         first = None
         if resume is not None:
@@ -146,4 +152,6 @@ def check_resumable(resume: Checkpoint, fingerprint: str, draws: int | None) -> 
             f"{fingerprint[:8]}). Use that fit, or score the history again with this one."
         )
     if draws not in (None, len(resume._log_belief)):
-        raise InputError(f"The checkpoint holds {len(resume._log_belief)} draws. Leave `draws` unset.")
+        raise InputError(
+            f"The checkpoint holds {len(resume._log_belief)} draws. Leave `draws` unset."
+        )

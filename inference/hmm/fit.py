@@ -172,7 +172,9 @@ class HMMFit(Fit):
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""
-        totals = np.sum(in_threads(self._evidence(sequences).log_likelihood, self._draws(draws)), axis=1)
+        totals = np.sum(
+            in_threads(self._evidence(sequences).log_likelihood, self._draws(draws)), axis=1
+        )
         return float(logsumexp(totals) - np.log(len(totals)))
 
     def simulate(self, sequences: Sequences, *, random_seed: Seed = None) -> pd.DataFrame:
@@ -180,11 +182,16 @@ class HMMFit(Fit):
 
         Times, trials, exposure and covariates stay as they are. Every entity gets a new level.
         """
-        sequences, rng = self._on_clock(sequences, self._spec.clock), np.random.default_rng(random_seed)
+        sequences, rng = (
+            self._on_clock(sequences, self._spec.clock),
+            np.random.default_rng(random_seed),
+        )
         everything = parameter_draws(self.to_xarray(), self._spec)
         return simulate(sequences, self._spec, everything[rng.integers(len(everything))], rng)
 
-    def predictive_check(self, sequences: Sequences | None = None, *, random_seed: Seed = None) -> "Residuals":
+    def predictive_check(
+        self, sequences: Sequences | None = None, *, random_seed: Seed = None
+    ) -> "Residuals":
         """One-step-ahead residuals and their autocorrelation, by default on the fitted rows."""
         from rarecast.inference.hmm.residuals import residuals
 
@@ -206,12 +213,16 @@ class HMMFit(Fit):
         """The log score of each row in the last three quarters of time, from earlier rows alone."""
         from rarecast.inference.hmm.pointwise import rolling_forecast
 
-        return rolling_forecast(self, refits, self.random_seed if random_seed is None else random_seed)
+        return rolling_forecast(
+            self, refits, self.random_seed if random_seed is None else random_seed
+        )
 
     @property
     def _fitted_model(self) -> Any:
         if self.model is None:
-            raise InputError("This needs the fitted rows, which a loaded or given fit does not hold.")
+            raise InputError(
+                "This needs the fitted rows, which a loaded or given fit does not hold."
+            )
         return self.model
 
     @cached_property
@@ -232,9 +243,13 @@ class HMMFit(Fit):
         return parameter_draws(self.to_xarray(), self._spec, count)
 
     def _evidence(self, sequences: Sequences) -> Evidence:
-        return Evidence(self._spec, Observations.of(self._on_clock(sequences, self._spec.clock), self._spec))
+        return Evidence(
+            self._spec, Observations.of(self._on_clock(sequences, self._spec.clock), self._spec)
+        )
 
-    def _on_clock(self, sequences: Sequences, clock: Clock | None, resume: Checkpoint | None = None) -> Sequences:
+    def _on_clock(
+        self, sequences: Sequences, clock: Clock | None, resume: Checkpoint | None = None
+    ) -> Sequences:
         """The sequences in the fit's own time steps, which a few rows cannot be trusted to show."""
         if not isinstance(sequences, Sequences):
             raise InputError("Give Sequences, not a frame. `fit.sequences(frame)` builds them.")
@@ -243,7 +258,9 @@ class HMMFit(Fit):
         if clock is None or untimed:
             return sequences
         if columns.every is not None and str(clock) != str(sequences._clock):
-            raise InputError(f"The fit steps by {clock}, the sequences by {sequences._clock}. Use the same.")
+            raise InputError(
+                f"The fit steps by {clock}, the sequences by {sequences._clock}. Use the same."
+            )
         seen = (resume.entities, resume._last_step) if resume and columns.absent == "zero" else None
         if clock == sequences._clock and seen is None:
             return sequences
@@ -281,7 +298,9 @@ class HMMFit(Fit):
         return super()._sampler_checks()
 
     def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        groups = {name: self.idata[name].to_dataset() for name in _SAVED_GROUPS if name in self.idata}
+        groups = {
+            name: self.idata[name].to_dataset() for name in _SAVED_GROUPS if name in self.idata
+        }
         particulars = {"specification": self._spec.to_json(), "belief_draws": self._belief_draws}
         return xr.DataTree.from_dict(groups), particulars
 
@@ -295,7 +314,9 @@ class HMMFit(Fit):
     def _card(self) -> Card:
         sizes, mean = self.to_xarray().sizes, self._mean_parameters
         drawn = f"{sizes['chain']} chains of {sizes['draw']:,} by {self.method}"
-        by_state = {name: mean[name] for name, dims in self._spec.dims.items() if dims == ("state",)}
+        by_state = {
+            name: mean[name] for name, dims in self._spec.dims.items() if dims == ("state",)
+        }
         with np.errstate(divide="ignore"):
             by_state["duration"] = 1 / (1 - np.diag(mean["transition"]))
         facts = {**self._spec.facts(), "draws": "none: given" if self.method == "given" else drawn}

@@ -36,17 +36,24 @@ def supports(model: Any) -> bool:
     return not (model.entity_level or pinned or spec.transition_covariates)
 
 
-def sample(model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int) -> xr.DataTree:
+def sample(
+    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
     """Run the chains, each from its own point near the best mode."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
     mode, tune = find_modes(model, posterior, rng)[0], 500 if tune is None else tune
     points = rng.multivariate_normal(mode.point, mode.covariance, chains)
     points[np.isinf(posterior.log_density(points))] = mode.point
     _, starts = posterior.prior.at(points)
-    priors, kept = {name: _Prior(prior, starts[name][0]) for name, prior in model.priors.items()}, []
+    priors, kept = (
+        {name: _Prior(prior, starts[name][0]) for name, prior in model.priors.items()},
+        [],
+    )
     for number, stream in enumerate(rng.spawn(chains)):
         log.info("Sampling by Gibbs: chain %d of %d", number + 1, chains)
-        chain = Chain(model, priors, {name: np.array(v[number]) for name, v in starts.items()}, stream)
+        chain = Chain(
+            model, priors, {name: np.array(v[number]) for name, v in starts.items()}, stream
+        )
         for sweep in range(tune):
             chain.sweep(adaptation=(sweep + 1) ** -0.5)
         kept.append([chain.sweep(adaptation=0) for _ in range(draws)])
@@ -56,7 +63,9 @@ def sample(model: Any, *, draws: int, tune: int | None, chains: int, random_seed
 
 
 @kernel()
-def draw_paths(initial: Floats, transition: Floats, begins: Any, density: Floats, gumbel: Floats) -> Ints:
+def draw_paths(
+    initial: Floats, transition: Floats, begins: Any, density: Floats, gumbel: Floats
+) -> Ints:
     """Forward filtering, backward sampling, with the entities end to end and everything in logs."""
     n_steps, n_states = density.shape
     forward = density.copy()  # log P(state at t, rows up to t)
@@ -87,7 +96,9 @@ class _Prior:
 class Chain:
     """The parameters, and the steps that update them."""
 
-    def __init__(self, model: Any, priors: dict[str, _Prior], values: Parameters, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: Any, priors: dict[str, _Prior], values: Parameters, rng: np.random.Generator
+    ) -> None:
         self.evidence, self.spec, self.rows = model._evidence, model._spec, model._rows
         self.priors, self.values, self.rng = priors, values, rng
         self.log_steps = {name: np.full(value.shape, -1.0) for name, value in values.items()}
@@ -112,7 +123,9 @@ class Chain:
     def _update_probabilities(self, name: str, counts: Ints) -> None:
         prior, current = self.priors[name], self.values[name]
         conjugate = prior.family == "Dirichlet"
-        gammas = self.rng.gamma((prior.parameters[0] if conjugate else 1) + counts.reshape(current.shape))
+        gammas = self.rng.gamma(
+            (prior.parameters[0] if conjugate else 1) + counts.reshape(current.shape)
+        )
         drawn = gammas / gammas.sum(axis=-1, keepdims=True)
         # Otherwise the draw is proposed in proportion to the likelihood, which leaves the priors.
         if conjugate or self._accepts(prior.log_density(drawn) - prior.log_density(current)):
@@ -132,7 +145,9 @@ class Chain:
                 np.add.at(counts, (state[x > 0], x[x > 0].astype(int) - 1), 1)
                 self._update_probabilities(name, counts)
             elif not self._update_conjugate(plain, position, state):
-                self._random_walk(name, _LINKS.get(plain, emission.link), log_likelihood, adaptation)
+                self._random_walk(
+                    name, _LINKS.get(plain, emission.link), log_likelihood, adaptation
+                )
 
     def _update_conjugate(self, plain: str, position: int, state: Ints) -> bool:
         """Draw each entry from its conditional, and say whether the prior allowed that."""
@@ -140,12 +155,18 @@ class Chain:
         prior, value = self.priors[name], self.values[name]
         x, size = self.rows.values[:, position], self.rows.size(emission)
         update = emission.conjugate(plain, x[:0], size[:0])
-        if update is None or update[0] != prior.family or (plain == "mean" and self.spec.covariates):
+        if (
+            update is None
+            or update[0] != prior.family
+            or (plain == "mean" and self.spec.covariates)
+        ):
             return False
         for entry in np.ndindex(value.shape):
             own = ~np.isnan(x) & (state == entry[0] if entry else True)
             _, more_a, more_b = emission.conjugate(plain, x[own], size[own])
-            a, b = (np.broadcast_to(parameter, value.shape)[entry] for parameter in prior.parameters)
+            a, b = (
+                np.broadcast_to(parameter, value.shape)[entry] for parameter in prior.parameters
+            )
             before = value[entry]
             if prior.family == "Beta":
                 value[entry] = self.rng.beta(a + more_a, b + more_b)
@@ -157,7 +178,9 @@ class Chain:
                 value[entry] = before
         return True
 
-    def _random_walk(self, name: str, link: Any, log_likelihood: Callable[[], float], adaptation: float) -> None:
+    def _random_walk(
+        self, name: str, link: Any, log_likelihood: Callable[[], float], adaptation: float
+    ) -> None:
         """One Metropolis step for each entry, on the scale of its link."""
         value, log_step = self.values[name], self.log_steps[name]
 

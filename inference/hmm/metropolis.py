@@ -30,14 +30,18 @@ _OVERHEAD = 250_000  # what a pass costs in Python, in the same units
 _MOST_THINNING = 12
 
 
-def sample(model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int) -> xr.DataTree:
+def sample(
+    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
     """Find the modes, tune a proposal on `tune` pilot draws a chain, and run the chains."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
     proposal = tuned_proposal(posterior, find_modes(model, posterior, rng), tune, chains, rng)
     return run(posterior, proposal, draws, chains, rng)
 
 
-def run(posterior: Posterior, proposal: Proposal, draws: int, chains: int, rng: np.random.Generator) -> xr.DataTree:
+def run(
+    posterior: Posterior, proposal: Proposal, draws: int, chains: int, rng: np.random.Generator
+) -> xr.DataTree:
     """Run the chains, thinned where proposals are cheap and often refused."""
     wanted = math.ceil(0.7 / np.fmax(proposal.efficiency, 0.01))
     thin = max(1, min(wanted, _MOST_THINNING, affordable_passes(posterior) // (draws * chains)))
@@ -75,7 +79,11 @@ def tuned_proposal(
 ) -> Proposal:
     """A proposal at the modes, matched to pilot draws that are then discarded."""
     log.info("Tuning the proposal")
-    pilot = int(np.clip(affordable_passes(posterior) // 3, 900, 12_000)) if tune is None else tune * chains
+    pilot = (
+        int(np.clip(affordable_passes(posterior) // 3, 900, 12_000))
+        if tune is None
+        else tune * chains
+    )
     return Proposal.at(modes).tuned(posterior.log_density, pilot, rng)
 
 
@@ -87,6 +95,8 @@ def affordable_passes(posterior: Posterior) -> int:
 def _weigh(posterior: Posterior, points: Floats) -> Floats:
     densities = []
     for quarter, batch in enumerate(batched(points, math.ceil(len(points) / 4))):
-        log.info("Sampling by independence Metropolis: %d%% of %d passes", 25 * quarter, len(points))
+        log.info(
+            "Sampling by independence Metropolis: %d%% of %d passes", 25 * quarter, len(points)
+        )
         densities.append(posterior.log_density(np.array(batch)))
     return np.concatenate(densities)

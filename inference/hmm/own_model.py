@@ -97,7 +97,9 @@ def state_probabilities(
 def _observed_variable(model: Any, name: str | None) -> Any:
     found = {rv.name: rv for rv in model.observed_RVs if isinstance(rv.owner.op, HiddenMarkovRV)}
     if name is None and len(found) != 1:
-        raise InputError(f"The model observes {len(found)} HiddenMarkov variables. Name one as var_name.")
+        raise InputError(
+            f"The model observes {len(found)} HiddenMarkov variables. Name one as var_name."
+        )
     return found[choose("HiddenMarkov variable", name or next(iter(found)), found)]
 
 
@@ -116,7 +118,10 @@ def _chains(symbolic: Chain, model: Any, idata: xr.DataTree, count: int) -> list
         where = divmod(draw, posterior.sizes["draw"])
         return Chain(*function(*(array[where] for array in arrays))).plain()
 
-    return [partial(chain, draw) for draw in evenly(posterior.sizes["chain"] * posterior.sizes["draw"], count)]
+    return [
+        partial(chain, draw)
+        for draw in evenly(posterior.sizes["chain"] * posterior.sizes["draw"], count)
+    ]
 
 
 def _sequences(entity: Any, step: Any, values: dict[str, Any]) -> Sequences:

@@ -26,13 +26,18 @@ def evenly(total: int, count: int) -> Ints:
     return (2 * np.arange(count) + 1) * total // (2 * count)
 
 
-def parameter_draws(posterior: xr.Dataset, spec: Specification, count: int | None = None) -> list[Parameters]:
+def parameter_draws(
+    posterior: xr.Dataset, spec: Specification, count: int | None = None
+) -> list[Parameters]:
     """The likelihood's parameters in every draw, or in `count` of them spread evenly."""
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
     arrays = {
-        name: posterior[name].to_numpy().reshape(total, *posterior[name].shape[2:]) for name in spec.dims
+        name: posterior[name].to_numpy().reshape(total, *posterior[name].shape[2:])
+        for name in spec.dims
     }
-    return [{name: array[i] for name, array in arrays.items()} for i in evenly(total, count or total)]
+    return [
+        {name: array[i] for name, array in arrays.items()} for i in evenly(total, count or total)
+    ]
 
 
 def stationary(transition: Floats) -> Floats:
@@ -49,11 +54,15 @@ def at_prevalence(parameters: Parameters, prevalence: float) -> Parameters:
     """
     transition, initial = parameters["transition"].copy(), parameters["initial"].copy()
     if len(initial) < 2 or not 0 < prevalence < 1:
-        raise InputError(f"prevalence needs two states, and a share between 0 and 1, not {prevalence}.")
+        raise InputError(
+            f"prevalence needs two states, and a share between 0 and 1, not {prevalence}."
+        )
     before, odds = stationary(transition)[-1].clip(_TINY, 1 - 1e-12), prevalence / (1 - prevalence)
     entry = (1 - transition[-1, -1]) * odds
     if not 0 < entry < 1:
-        raise InputError(f"No rate of entry gives the last state a prevalence of {prevalence}. Lower it.")
+        raise InputError(
+            f"No rate of entry gives the last state a prevalence of {prevalence}. Lower it."
+        )
     common = transition[:-1, :-1] + _TINY
     transition[:-1, :-1] = common / common.sum(axis=1, keepdims=True) * (1 - entry)
     transition[:-1, -1] = entry
@@ -94,7 +103,9 @@ def given_parameters(
     for position, one in enumerate(spec.emissions):
         name = spec.name("mean", position)
         parameters[name] = _within(name, parameters[name], one.link.name)
-        emissions[position] = replace(one, centre=float(one.link.apply(NUMPY, parameters[name]).mean()))
+        emissions[position] = replace(
+            one, centre=float(one.link.apply(NUMPY, parameters[name]).mean())
+        )
         for own in set(one.parameters) - {"shares"}:
             name = spec.name(own, position)
             parameters[name] = _within(name, parameters[name], "logit" if own == "idle" else "log")
@@ -103,8 +114,12 @@ def given_parameters(
 
 def _categorical(name: str, probabilities: Any, n_states: int) -> tuple[Categorical, Parameters]:
     if not isinstance(probabilities, Mapping) or len(probabilities) < 2:
-        raise InputError(f"Give {name} by category and state, such as {{'a': [0.9, 0.2], 'b': [0.1, 0.8]}}.")
-    table = _probabilities(name, _array(name, list(probabilities.values()), (len(probabilities), n_states)).T)
+        raise InputError(
+            f"Give {name} by category and state, such as {{'a': [0.9, 0.2], 'b': [0.1, 0.8]}}."
+        )
+    table = _probabilities(
+        name, _array(name, list(probabilities.values()), (len(probabilities), n_states)).T
+    )
     others = table[:, 1:] + _TINY
     own = {"mean": others.sum(axis=1).clip(max=1)}
     if len(probabilities) > 2:

@@ -17,7 +17,9 @@ def step_densities(evidence: Evidence, parameters: Parameters, verdicts: bool = 
         columns = range(len(spec.emissions))
         density[row_step] = sum(rows.log_density(NUMPY, spec, parameters, c) for c in columns)
     if verdicts and (rows.known >= 0).any():
-        ruled_out = (rows.known[:, None] >= 0) & (rows.known[:, None] != np.arange(len(spec.states)))
+        ruled_out = (rows.known[:, None] >= 0) & (
+            rows.known[:, None] != np.arange(len(spec.states))
+        )
         density[row_step] += np.where(ruled_out, -np.inf, 0)[:, None]
     return density
 
@@ -70,7 +72,9 @@ def forecasts(evidence: Evidence, parameters: Parameters) -> tuple[Floats, Float
 
 
 @kernel()
-def _forecasts(start: Floats, transitions: Floats, matrix: Ints, density: Floats) -> tuple[Floats, Floats]:
+def _forecasts(
+    start: Floats, transitions: Floats, matrix: Ints, density: Floats
+) -> tuple[Floats, Floats]:
     predicted, score = np.empty(density.shape), np.full(len(density), -np.inf)
     for t, level, j in np.ndindex(density.shape):
         total = start[level, j] if matrix[t] < 0 else -np.inf

@@ -26,7 +26,9 @@ def is_cheap(fit: Any) -> bool:
     """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
     evidence, sizes = fit.model._evidence, fit.to_xarray().sizes
     draws = sizes["chain"] * sizes["draw"]
-    return bool(draws * _unit(evidence)[1] <= _CHEAP_VALUES and draws * evidence.work <= _CHEAP_WORK)
+    return bool(
+        draws * _unit(evidence)[1] <= _CHEAP_VALUES and draws * evidence.work <= _CHEAP_WORK
+    )
 
 
 def with_log_likelihood(fit: Any) -> xr.DataTree:
@@ -43,7 +45,9 @@ def with_log_likelihood(fit: Any) -> xr.DataTree:
         return _given_other_rows(evidence, parameters)
 
     draws = parameter_draws(posterior, evidence.spec)
-    values = np.array(in_threads(scores, draws) if evidence.work > 200_000 else [*map(scores, draws)])
+    values = np.array(
+        in_threads(scores, draws) if evidence.work > 200_000 else [*map(scores, draws)]
+    )
     array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
     idata["log_likelihood"] = xr.Dataset({evidence.spec.observed_name: array}, coords)
@@ -76,16 +80,24 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     evidence, step = model._evidence, model._rows.step
     times = np.unique(step[(~np.isnan(model._rows.values)).any(axis=1)])
     if len(times) < 8:
-        raise InputError(f"A rolling forecast needs values at 8 time steps or more, not {len(times)}.")
-    origins = np.unique(np.linspace(len(times) / 4, len(times), at_least(1, "refits", refits) + 1).astype(int))
+        raise InputError(
+            f"A rolling forecast needs values at 8 time steps or more, not {len(times)}."
+        )
+    origins = np.unique(
+        np.linspace(len(times) / 4, len(times), at_least(1, "refits", refits) + 1).astype(int)
+    )
     scores = []
     for origin, end in pairwise(origins):
         begun = evidence.first < times[origin]
         past = model._rows.of_entities(begun)
         earlier = model._changed(past.take(past.step < times[origin]), model._given_priors)
-        refit = job_of(model).fit(earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed)
+        refit = job_of(model).fit(
+            earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
+        )
         by_row = np.array([forecasts(evidence, draw)[1] for draw in refit._draws(_FORECAST_DRAWS)])
-        by_time = np.stack([by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1)
+        by_time = np.stack(
+            [by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1
+        )
         joint = logsumexp(by_time.cumsum(axis=1), axis=0) - np.log(len(by_time))
         scores.append(np.diff(joint, prepend=0))
     return xr.DataArray(np.concatenate(scores), {"step": times[origins[0] :]}, "step", "log_score")

@@ -52,7 +52,9 @@ class Proposal:
         """Up to a constant."""
         return np.asarray(logsumexp(self._by_mode(points), axis=0))
 
-    def tuned(self, target: Callable[[Floats], Floats], count: int, rng: np.random.Generator) -> Self:
+    def tuned(
+        self, target: Callable[[Floats], Floats], count: int, rng: np.random.Generator
+    ) -> Self:
         """The most efficient of a few rounds of moment matching, on `count` draws in all."""
         proposal, tried = self, []
         size = count // _ROUNDS

@@ -49,9 +49,20 @@ class Residuals(Displayed):
                 ("mean", z.mean(), 0, len(z) ** -0.5),
                 ("sd", z.std(), 1, (2 * len(z)) ** -0.5),
                 ("share in the top 1%", (z > ndtri(0.99)).mean(), 0.01, (0.0099 / len(z)) ** 0.5),
-                *((f"autocorrelation at lag {r['lag'].item()}", r.item(), 0, r["standard_error"].item()) for r in own),
+                *(
+                    (
+                        f"autocorrelation at lag {r['lag'].item()}",
+                        r.item(),
+                        0,
+                        r["standard_error"].item(),
+                    )
+                    for r in own
+                ),
             ]
-            table += [(name, what, seen, due, (seen - due) / error) for what, seen, due, error in statistics]
+            table += [
+                (name, what, seen, due, (seen - due) / error)
+                for what, seen, due, error in statistics
+            ]
         return pd.DataFrame(table, columns=["column", "statistic", "observed", "expected", "z"])
 
     def to_xarray(self) -> xr.Dataset:
@@ -63,7 +74,9 @@ class Residuals(Displayed):
         return Card("One-step-ahead residuals", facts, self.to_frame())
 
 
-def residuals(sequences: Sequences, spec: Specification, parameters: Parameters, rng: np.random.Generator) -> Residuals:
+def residuals(
+    sequences: Sequences, spec: Specification, parameters: Parameters, rng: np.random.Generator
+) -> Residuals:
     """The residuals under one set of parameters."""
     everything, n_entities = Observations.of(sequences, spec), len(sequences.entities)
     count = n_entities * _WORK / (len(everything) * spec.level_points * len(spec.states))
@@ -73,7 +86,10 @@ def residuals(sequences: Sequences, spec: Specification, parameters: Parameters,
     scores = np.full(rows.values.shape, np.nan)
     for position, emission in enumerate(spec.emissions):
         x, present = rows.filled(spec, position)
-        eta, own = rows.linked_means(NUMPY, spec, parameters, position), spec.own(parameters, position)
+        eta, own = (
+            rows.linked_means(NUMPY, spec, parameters, position),
+            spec.own(parameters, position),
+        )
         bounds = emission.interval(x[:, None, None], rows.trials[:, None, None], eta, own)
         below, up_to = ((bound * predicted).sum(axis=(1, 2)) for bound in bounds)
         rank = below + rng.random(len(rows)) * (up_to - below)
@@ -93,7 +109,9 @@ def _autocorrelation(evidence: Evidence, scores: Floats) -> tuple[Floats, Floats
     matrix, row_step = evidence.steps
     entity, grid = (matrix < 0).cumsum(), np.full((len(matrix), scores.shape[1]), np.nan)
     grid[row_step] = (scores - np.nanmean(scores, axis=0)) / np.nanstd(scores, axis=0)
-    products = [(grid[lag:] * grid[:-lag])[entity[lag:] == entity[:-lag]] for lag in range(1, _LAGS + 1)]
+    products = [
+        (grid[lag:] * grid[:-lag])[entity[lag:] == entity[:-lag]] for lag in range(1, _LAGS + 1)
+    ]
     pairs = np.array([np.isfinite(product).sum(axis=0) for product in products], float)
     pairs[pairs == 0] = np.nan
     return np.array([np.nansum(product, axis=0) for product in products]) / pairs, pairs**-0.5

@@ -30,7 +30,9 @@ def samplers(model: Any) -> dict[str, Sampler]:
     return supported | {"gibbs": gibbs.sample} if gibbs.supports(model) else supported
 
 
-def fit(model: Any, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int) -> HMMFit:
+def fit(
+    model: Any, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int
+) -> HMMFit:
     """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
     for column, reason in model._reasons.items():
         emission = model.emission if isinstance(model.emission, str) else model.emission[column]
@@ -39,18 +41,26 @@ def fit(model: Any, method: str, *, draws: int | None, tune: int | None, chains:
         method, idata = _quickest(model, draws, tune, chains, random_seed)
     else:
         draws = draws or _DRAWS.get(method) or _metropolis_draws(model._evidence.work)
-        idata = samplers(model)[method](model, draws=draws, tune=tune, chains=chains, random_seed=random_seed)
+        idata = samplers(model)[method](
+            model, draws=draws, tune=tune, chains=chains, random_seed=random_seed
+        )
     log.info("Checking the states")
     result = replace(from_draws(model, idata, method), random_seed=random_seed)
     checks = state_checks(result, np.random.default_rng(random_seed))
-    return replace(result, idata=with_log_likelihood(result) if is_cheap(result) else idata, _data_checks=checks)
+    return replace(
+        result,
+        idata=with_log_likelihood(result) if is_cheap(result) else idata,
+        _data_checks=checks,
+    )
 
 
 def from_draws(model: Any, idata: xr.DataTree, method: str) -> HMMFit:
     """A fit around draws that any sampler returned."""
     missing = [name for name in model._spec.dims if name not in idata["posterior"]]
     if missing:
-        raise InputError(f"The draws of {method!r} lack {', '.join(missing)}. Return every variable.")
+        raise InputError(
+            f"The draws of {method!r} lack {', '.join(missing)}. Return every variable."
+        )
     count = int(np.clip(_BELIEF_WORK // model._evidence.work, *_BELIEF_DRAWS))
     return HMMFit(idata=idata, method=method, model=model, _spec=model._spec, _belief_draws=count)
 
@@ -59,7 +69,9 @@ def _metropolis_draws(work: int) -> int:
     return 1000 if work < 5_000_000 else 500
 
 
-def _quickest(model: Any, draws: int | None, tune: int | None, chains: int, seed: int) -> tuple[str, xr.DataTree]:
+def _quickest(
+    model: Any, draws: int | None, tune: int | None, chains: int, seed: int
+) -> tuple[str, xr.DataTree]:
     rng, posterior = np.random.default_rng(seed), posterior_of(model)
     modes, work = find_modes(model, posterior, rng), posterior.likelihood.work
     proposal = metropolis.tuned_proposal(posterior, modes, tune, chains, rng)
@@ -68,7 +80,9 @@ def _quickest(model: Any, draws: int | None, tune: int | None, chains: int, seed
         if work > _NUTS_WORK or _mixed(idata):
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
-    return "nuts", _nuts_from(model, posterior, modes[0], draws or _DRAWS["nuts"], tune, chains, seed)
+    return "nuts", _nuts_from(
+        model, posterior, modes[0], draws or _DRAWS["nuts"], tune, chains, seed
+    )
 
 
 def _mixed(idata: xr.DataTree) -> bool:
@@ -80,17 +94,31 @@ def _mixed(idata: xr.DataTree) -> bool:
     return bool(agreed and not least < 0.15 * sizes["chain"] * sizes["draw"])
 
 
-def _nuts(model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int) -> xr.DataTree:
+def _nuts(
+    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
     posterior = posterior_of(model)
     mode = find_modes(model, posterior, np.random.default_rng(random_seed))[0]
     return _nuts_from(model, posterior, mode, draws, tune, chains, random_seed)
 
 
 def _nuts_from(
-    model: Any, posterior: Posterior, mode: Mode, draws: int, tune: int | None, chains: int, seed: int
+    model: Any,
+    posterior: Posterior,
+    mode: Mode,
+    draws: int,
+    tune: int | None,
+    chains: int,
+    seed: int,
 ) -> xr.DataTree:
     _, values = posterior.prior.at(mode.point[None])
     start = {name: values[name][0] for name in model.priors}
     return nuts.sample(
-        model, draws=draws, tune=500 if tune is None else tune, chains=chains, random_seed=seed, start=start, target_accept=0.9
+        model,
+        draws=draws,
+        tune=500 if tune is None else tune,
+        chains=chains,
+        random_seed=seed,
+        start=start,
+        target_accept=0.9,
     )

@@ -17,12 +17,16 @@ def starting_values(
     """Guesses that rank the rows, and cut them into states: evenly, with a rare last, at random."""
     n_states = len(spec.states)
     shares = [np.ones(n_states)]
-    shares += [np.append(np.full(n_states - 1, (1 - s) / max(n_states - 1, 1)), s) for s in _LAST_SHARES]
+    shares += [
+        np.append(np.full(n_states - 1, (1 - s) / max(n_states - 1, 1)), s) for s in _LAST_SHARES
+    ]
     shares += list(rng.dirichlet(np.ones(n_states), count) + 0.02)
     return [_guess(spec, rows, share / share.sum(), rng) for share in shares[:count]]
 
 
-def _guess(spec: Specification, rows: Observations, shares: Floats, rng: np.random.Generator) -> Parameters:
+def _guess(
+    spec: Specification, rows: Observations, shares: Floats, rng: np.random.Generator
+) -> Parameters:
     first, n_states = spec.emissions[0], len(shares)
     sign = 1 if spec.order == "increasing" else -1
     rows = rows.take(first.informative(rows.values[:, 0]))
@@ -54,9 +58,17 @@ def _guess(spec: Specification, rows: Observations, shares: Floats, rng: np.rand
             apart = 0.05 * emission.spread * np.arange(n_states)
             eta = sign * (np.sort(sign * eta) + apart)
         guess[spec.name("mean", position)] = emission.link.invert(NUMPY, eta)
-        for name, value in {"shape": 5.0 if "sd" in emission.parameters else 1.0, "sd": emission.spread / 2}.items():
+        for name, value in {
+            "shape": 5.0 if "sd" in emission.parameters else 1.0,
+            "sd": emission.spread / 2,
+        }.items():
             full = spec.name(name, position)
             guess[full] = np.full(n_states if spec.dims.get(full) else (), value)
     staying = rng.uniform(0.5, 0.9)
     transition = staying * np.eye(n_states) + (1 - staying) * shares
-    return guess | {"initial": shares, "transition": transition, "entry": transition[0, -1], "exit": 1 - staying}
+    return guess | {
+        "initial": shares,
+        "transition": transition,
+        "entry": transition[0, -1],
+        "exit": 1 - staying,
+    }

@@ -126,7 +126,9 @@ def parse_every(every: str | float) -> tuple[Literal["number", "time", "month"],
 def read_times(frame: pd.DataFrame, name: str) -> pd.Series:
     """A column as timestamps or numbers. Text must be ISO 8601; 19970101 is a date."""
     raw = column(frame, name)
-    refuse(name, raw.isna().to_numpy(), lambda _: "the time is missing. Fill it in or drop the row.")
+    refuse(
+        name, raw.isna().to_numpy(), lambda _: "the time is missing. Fill it in or drop the row."
+    )
     if isinstance(raw.dtype, pd.PeriodDtype):
         return raw.dt.start_time
     if isinstance(raw.dtype, pd.ArrowDtype):

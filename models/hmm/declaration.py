@@ -36,7 +36,14 @@ def declare(evidence: Evidence, priors: Mapping[str, Any]) -> pm.Model:
         dims = ("entity", "step", "column")[: observed.ndim]
         model.add_coords({dim: range(n) for dim, n in zip(dims, observed.shape, strict=True)})
         initial, transition, *others = (model[name] for name in spec.dims)
-        HiddenMarkov(spec.observed_name, initial, transition, (emission, *others), observed=observed, dims=dims)
+        HiddenMarkov(
+            spec.observed_name,
+            initial,
+            transition,
+            (emission, *others),
+            observed=observed,
+            dims=dims,
+        )
     return model
 
 
@@ -48,7 +55,9 @@ def declare_parameters(spec: Specification, priors: Mapping[str, Any]) -> pm.Mod
         scales = _scales(spec)
         for name, prior in priors.items():
             shape, scale = tuple(len(coords[dim]) for dim in dims[name]), scales.get(name)
-            variable = ordered(prior, *shape, scale) if scale and scale.sign else sized(prior, shape)
+            variable = (
+                ordered(prior, *shape, scale) if scale and scale.sign else sized(prior, shape)
+            )
             transform = {} if scale is None else {"default_transform": scale}
             model.register_rv(variable, name, dims=dims[name] or None, **transform)
         if "transition" not in priors:
@@ -72,7 +81,9 @@ def _scales(spec: Specification) -> dict[str, Standardised]:
     }
     for position, emission in enumerate(spec.emissions):
         own = {
-            "mean": Standardised(emission.link, emission.centre, emission.spread, 0 if position else sign),
+            "mean": Standardised(
+                emission.link, emission.centre, emission.spread, 0 if position else sign
+            ),
             "sd": Standardised(LOG, np.log(emission.spread), 1),
             "shape": Standardised(LOG, 0, 1),
             "idle": probability,

@@ -26,7 +26,9 @@ def choose_emissions(
 ) -> tuple[tuple[Emission, ...], dict[str, str]]:
     """An emission for each value column, not yet scaled, and the reason for each automatic one."""
     columns = sequences.columns
-    asked = dict(emission) if isinstance(emission, Mapping) else dict.fromkeys(columns.value, emission)
+    asked = (
+        dict(emission) if isinstance(emission, Mapping) else dict.fromkeys(columns.value, emission)
+    )
     for name in asked:
         choose("value column", name, columns.value)
     emissions, reasons = [], {}
@@ -41,13 +43,19 @@ def choose_emissions(
         family = family_named(wanted)
         emissions.append(Categorical.of(values) if family is Categorical else family())
     if columns.trials is not None and not any(one.needs_trials for one in emissions):
-        raise InputError("Only the binomial emission uses trials. Choose it, or name them as exposure.")
+        raise InputError(
+            "Only the binomial emission uses trials. Choose it, or name them as exposure."
+        )
     if columns.exposure is not None and not any(one.link is LOG for one in emissions):
-        raise InputError("Exposure scales a positive mean. Choose an emission for counts or amounts.")
+        raise InputError(
+            "Exposure scales a positive mean. Choose an emission for counts or amounts."
+        )
     return tuple(emissions), reasons
 
 
-def scale_emissions(spec: Specification, rows: Observations, names: tuple[str, ...]) -> Specification:
+def scale_emissions(
+    spec: Specification, rows: Observations, names: tuple[str, ...]
+) -> Specification:
     """The specification with each emission placed on its column."""
     scaled = []
     for emission, x, name in zip(spec.emissions, rows.values.T, names, strict=True):
@@ -63,7 +71,10 @@ def entity_levels(emission: Emission, rows: Observations, n_entities: int) -> tu
     used = emission.informative(rows.values[:, 0])
     entity = rows.entity_index[used]
     total = np.bincount(entity, emission.amount(rows.values[used, 0]), n_entities)
-    size, count = np.bincount(entity, rows.size(emission)[used], n_entities), np.bincount(entity, minlength=n_entities)
+    size, count = (
+        np.bincount(entity, rows.size(emission)[used], n_entities),
+        np.bincount(entity, minlength=n_entities),
+    )
     levels = np.full(n_entities, emission.centre)
     levels[count > 0] = emission.linked_mean(total[count > 0], size[count > 0])
     return levels, count
@@ -82,9 +93,13 @@ def level_points(emission: Emission, rows: Observations, n_entities: int) -> int
     both = (n_even > 0) & (n_odd > 0)
     error = np.median(np.abs(even - odd)[both]) / (2 * 0.6745) if both.any() else 0
     fewest, most = _LEVEL_POINTS
-    wanted = 2 * LEVEL_RANGE * (even + odd)[both].std() / 2 / (_SPACING * error) if error else fewest
+    wanted = (
+        2 * LEVEL_RANGE * (even + odd)[both].std() / 2 / (_SPACING * error) if error else fewest
+    )
     return int(np.clip(min(wanted, _LEVEL_WORK / len(rows)), fewest, most)) | 1
 
 
 def _never_varies(name: str) -> InputError:
-    return InputError(f"Column {name!r} never varies, so no states can be told apart. Check the column.")
+    return InputError(
+        f"Column {name!r} never varies, so no states can be told apart. Check the column."
+    )

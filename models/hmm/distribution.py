@@ -86,7 +86,9 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
         """Register the variable, keeping its missing values from PyMC's imputation."""
         sequences = observed if isinstance(observed, Sequences) else None
         if observed is not None and not isinstance(observed, pt.TensorVariable):
-            values = _padded(observed) if sequences else np.ma.asarray(observed, float).filled(np.nan)
+            values = (
+                _padded(observed) if sequences else np.ma.asarray(observed, float).filled(np.nan)
+            )
             observed = pt.constant(values)
             if np.isnan(values).any():
                 kwargs["dtype"] = "float64"
@@ -100,7 +102,13 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
 
     @classmethod
     def dist(
-        cls, initial: Any, transition: Any, emission: Any, *, shape: Any = None, dtype: str | None = None
+        cls,
+        initial: Any,
+        transition: Any,
+        emission: Any,
+        *,
+        shape: Any = None,
+        dtype: str | None = None,
     ) -> Tensor:
         """The distribution, outside a model. `shape` is (step,) or (entity, step)."""
         initial, transition = (pt.as_tensor(x).astype("float64") for x in (initial, transition))
@@ -114,7 +122,9 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
             )
         check_dist_not_registered(emission)
         n_states = emission.type.shape[-1] or emission.shape[-1]
-        counts = {*initial.type.shape, *transition.type.shape[-2:], emission.type.shape[-1]} - {None}
+        counts = {*initial.type.shape, *transition.type.shape[-2:], emission.type.shape[-1]} - {
+            None
+        }
         if initial.ndim != 1 or transition.ndim < 2 or len(counts) > 1:
             raise InputError(
                 f"initial {initial.type.shape}, transition {transition.type.shape} and emission "
@@ -141,17 +151,24 @@ def _padded(sequences: Sequences) -> Any:
 
 def check_padding(lengths: Any, n_rows: int) -> None:
     """Refuse an (entity, step) array that one long sequence would blow up."""
-    check_total(np.full(len(lengths), lengths.max()), n_rows, "Padded to its longest entity, the data")
+    check_total(
+        np.full(len(lengths), lengths.max()), n_rows, "Padded to its longest entity, the data"
+    )
 
 
 @_logprob.register(HiddenMarkovRV)  # type: ignore[untyped-decorator]
-def _hidden_markov_logp(op: HiddenMarkovRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
+def _hidden_markov_logp(
+    op: HiddenMarkovRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any
+) -> Tensor:
     initial, transition = inputs[:2]
     logp = log_likelihood(*op.emitter.chain(values[0], inputs[:-1]))
     logp = pt.where(pt.isnan(logp), -np.inf, logp)
     return check_parameters(
         logp if op.emitter.batched else logp[0],
-        *(pt.all(law >= 0) & pt.all(abs(law.sum(axis=-1) - 1) < 1e-5) for law in (initial, transition)),
+        *(
+            pt.all(law >= 0) & pt.all(abs(law.sum(axis=-1) - 1) < 1e-5)
+            for law in (initial, transition)
+        ),
         msg="initial and each row of transition are probabilities that sum to 1",
     )
 
@@ -166,4 +183,6 @@ def _resize(op: HiddenMarkovRV, variable: Tensor, new_size: Any, expand: bool = 
     if not isinstance(op.emitter, AnyEmission):
         raise NotImplementedError("An HMM's variable has the shape of its sequences.")
     kept = tuple(variable.shape) if expand else (variable.shape[-1],)
-    return HiddenMarkov.dist(*variable.owner.inputs[:3], shape=(*new_size, *kept), dtype=variable.dtype)
+    return HiddenMarkov.dist(
+        *variable.owner.inputs[:3], shape=(*new_size, *kept), dtype=variable.dtype
+    )

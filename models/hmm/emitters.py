@@ -98,8 +98,12 @@ class OwnEmission:
         matrix, row_step = evidence.steps
         transitions = spec.transitions(pt, parameters, evidence.moves)
         state = _path(random, parameters["initial"], transitions, matrix)[row_step]
-        drawn = pt.where(np.isnan(rows.values), np.nan, draw_values(pt, random, spec, rows, parameters, state))
-        values = pt.full(self._shape, np.nan, "float64")[rows.entity_index, evidence.elapsed].set(drawn)
+        drawn = pt.where(
+            np.isnan(rows.values), np.nan, draw_values(pt, random, spec, rows, parameters, state)
+        )
+        values = pt.full(self._shape, np.nan, "float64")[rows.entity_index, evidence.elapsed].set(
+            drawn
+        )
         return values if self._shape[-1] > 1 else values[..., 0]
 
     def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[Chain, int]:
@@ -143,7 +147,9 @@ class AnyEmission:
             layout = evidence.layout
         else:
             layout = Layout.of(entity_index, elapsed, np.full(n_entities, n_steps))
-            chain = _tabulated(layout, emission, value, shape)._replace(start=pt.log(initial)[None, None])
+            chain = _tabulated(layout, emission, value, shape)._replace(
+                start=pt.log(initial)[None, None]
+            )
         matrices, matrix = _per_step(transition, shape, len(shape))
         if transition.ndim > 2:
             index = matrix.ravel()[layout.pack(np.arange(len(elapsed)))]
@@ -168,7 +174,9 @@ def _tabulated(layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int
     table = pt.broadcast_to(density, (*shape, n_states)).reshape((-1, 1, n_states))
     rows = np.arange(int(np.prod(shape)))
     index = pt.append(pt.where(missing.ravel(), -1, rows), -1)[layout.pack(rows, -1)]
-    return layout.bare_chain()._replace(natural=pt.zeros((1, n_states, 0)), table=table, table_index=index)
+    return layout.bare_chain()._replace(
+        natural=pt.zeros((1, n_states, 0)), table=table, table_index=index
+    )
 
 
 # PyMC's distributions whose parameters map onto those of a built-in family.
@@ -199,7 +207,9 @@ def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Evidence | No
 
 
 def _data(value: Tensor) -> Any:
-    return np.asarray(value.data if isinstance(value, Constant) else value.eval(mode="FAST_COMPILE"))
+    return np.asarray(
+        value.data if isinstance(value, Constant) else value.eval(mode="FAST_COMPILE")
+    )
 
 
 def _shape_of(value: Tensor, emission: Tensor) -> tuple[int, ...]:

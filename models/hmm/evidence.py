@@ -122,7 +122,9 @@ class Evidence:
         """The rows with one entry for each slot, missing where a slot is empty."""
         empty = {"values": np.nan, "exposure": 1.0}
         packed = {
-            name: self.layout.pack(array, empty.get(name, 0)).reshape(self.layout.size, *array.shape[1:])
+            name: self.layout.pack(array, empty.get(name, 0)).reshape(
+                self.layout.size, *array.shape[1:]
+            )
             for name, array in self.rows.arrays().items()
             if name in ("values", "trials", "exposure", "design")
         }

@@ -141,9 +141,7 @@ def gradient(
                 continue
             if level < n_levels - 1:
                 steps = (n_steps * 0, n_steps)
-                _forward(
-                    lanes, chain, scratch, block, level, steps, 2**62, in_logs, joint, level
-                )
+                _forward(lanes, chain, scratch, block, level, steps, 2**62, in_logs, joint, level)
             store(joint, (level,), share * load(lanes, weight, (0,)))
             sums = (d_transition, moments, d_statistics, d_table, all_smoothed, flow)
             _backward(lanes, chain, scratch, block, level, in_logs, joint, sums)
@@ -253,7 +251,11 @@ def filtered(
                             lanes, chain, scratch, block, level, steps, now, in_logs, so_far, t
                         )
                         if t:
-                            store(so_far, (t,), load(lanes, so_far, (t,)) + load(lanes, so_far, (t - 1,)))
+                            store(
+                                so_far,
+                                (t,),
+                                load(lanes, so_far, (t,)) + load(lanes, so_far, (t - 1,)),
+                            )
                     own = load(lanes, so_far, (now,))
                     total = log_add(own, load(lanes, mass, (now,))) if level else own
                     store(mass, (now,), total)

@@ -103,7 +103,9 @@ def where(_: Any, truths: Any, yes: Any, no: Any) -> Typed:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pairs = zip(values[1:], (yes, no), strict=True)
-        return builder.select(values[0], *(_spread(context, builder, *p, truths.width) for p in pairs))
+        return builder.select(
+            values[0], *(_spread(context, builder, *p, truths.width) for p in pairs)
+        )
 
     return Lanes(truths.width)(truths, yes, no), emit
 

@@ -177,7 +177,9 @@ def _check_chain(
     if n_states == 1 and (prevalence is not None or duration is not None or covariates):
         raise InputError("prevalence, duration and transition covariates need two states or more.")
     if prevalence is not None and not 0 < prevalence <= 0.5:
-        raise InputError(f"prevalence is a share above 0 and at most 0.5, such as 0.01, not {prevalence}.")
+        raise InputError(
+            f"prevalence is a share above 0 and at most 0.5, such as 0.01, not {prevalence}."
+        )
     if duration is not None and not 1 <= duration < float("inf"):
         raise InputError(f"duration is a number of steps, at least 1, not {duration}.")
 

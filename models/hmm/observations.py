@@ -38,7 +38,9 @@ class Observations:
         names = value_names(sequences, spec)
         trials, exposure = (_sizes(sequences, name) for name in (columns.trials, columns.exposure))
         if columns.trials is not None:
-            refuse(columns.trials, ~is_count(np.nan_to_num(trials)), lambda _: "trials must be whole.")
+            refuse(
+                columns.trials, ~is_count(np.nan_to_num(trials)), lambda _: "trials must be whole."
+            )
         values = np.empty((n_rows, len(names)))
         for position, (name, emission) in enumerate(zip(names, spec.emissions, strict=True)):
             if emission.needs_trials and columns.trials is None:
@@ -67,7 +69,9 @@ class Observations:
         """Rows that have nothing but a place, and one missing value."""
         ones, none = np.ones(len(step)), np.empty((len(step), 0))
         unknown_states = np.full(len(step), -1)
-        return cls(entity_index, step, ones[:, None] * np.nan, ones, ones, none, none, unknown_states, step)
+        return cls(
+            entity_index, step, ones[:, None] * np.nan, ones, ones, none, none, unknown_states, step
+        )
 
     def __len__(self) -> int:
         return len(self.step)
@@ -100,7 +104,9 @@ class Observations:
         present = ~np.isnan(x)
         return np.where(present, x, 0.0 if emission.discrete else 1.0), present
 
-    def offset(self, xp: Namespace, spec: Specification, parameters: Parameters, position: int) -> Tensor | None:
+    def offset(
+        self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
+    ) -> Tensor | None:
         """What covariates and exposure add to each row's linked mean; None if nothing."""
         exposed = spec.emissions[position].link is LOG and (self.exposure != 1).any()
         offset = np.log(self.exposure) if exposed else None
@@ -109,13 +115,17 @@ class Observations:
             return effect if offset is None else effect + offset
         return offset
 
-    def linked_means(self, xp: Namespace, spec: Specification, parameters: Parameters, position: int) -> Tensor:
+    def linked_means(
+        self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
+    ) -> Tensor:
         """(rows or 1, levels, states)."""
         eta = spec.linked_means(xp, parameters, position)[None]
         offset = self.offset(xp, spec, parameters, position)
         return eta if offset is None else eta + offset[:, None, None]
 
-    def log_density(self, xp: Namespace, spec: Specification, parameters: Parameters, position: int) -> Tensor:
+    def log_density(
+        self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
+    ) -> Tensor:
         """(rows, levels, states) for one column, and 0 where it is missing."""
         x, present = (array[:, None, None] for array in self.filled(spec, position))
         eta = self.linked_means(xp, spec, parameters, position)

@@ -60,7 +60,9 @@ class Forward(Op):  # type: ignore[misc]
         """The layout and the indices have no gradient."""
         return [[position < _DIFFERENTIABLE] for position in range(len(node.inputs))]
 
-    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]) -> list[Tensor]:
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]
+    ) -> list[Tensor]:
         """The smoothed statistics, weighted by entity."""
         varying = not isinstance(inputs[_STATISTICS], Constant)
         _, *slopes = ForwardBackward(self.width, varying)(*inputs[:-1], cotangents[0])

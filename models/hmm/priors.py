@@ -76,12 +76,18 @@ def resolve_priors(spec: Specification, given: Mapping[str, Any]) -> dict[str, A
         default = priors[choose("prior", name, priors)]
         ndim_supp = getattr(getattr(getattr(prior, "owner", None), "op", None), "ndim_supp", None)
         if ndim_supp != default.owner.op.ndim_supp or prior.name is not None:
-            example = "pm.Dirichlet.dist([8, 2])" if default.owner.op.ndim_supp else "pm.Gamma.dist(2, 1)"
+            example = (
+                "pm.Dirichlet.dist([8, 2])" if default.owner.op.ndim_supp else "pm.Gamma.dist(2, 1)"
+            )
             raise InputError(f"The prior for {name!r} must be a PyMC .dist(), such as {example}.")
         shape = tuple(len(coords[dim]) for dim in dims[name])
         pairs = zip(prior.type.shape[::-1], shape[::-1], strict=False)
         if prior.ndim > len(shape) or any(n not in (None, 1, wanted) for n, wanted in pairs):
-            hint = " Take it out of `shared` to give each state its own." if name in spec.shared else ""
+            hint = (
+                " Take it out of `shared` to give each state its own."
+                if name in spec.shared
+                else ""
+            )
             raise InputError(
                 f"The prior for {name!r} has shape {prior.type.shape}, which does not fit {shape}.{hint}"
             )

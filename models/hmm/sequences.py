@@ -241,7 +241,9 @@ def _refuse_duplicates(sequences: Sequences, cell: Ints) -> None:
         refuse(str(sequences.columns.time), pd.Series(cell).duplicated().to_numpy(), problem)
 
 
-def _reshaped(raw: Sequences, times: pd.Series, cell: Ints, first: Ints, lengths: Ints) -> Sequences:
+def _reshaped(
+    raw: Sequences, times: pd.Series, cell: Ints, first: Ints, lengths: Ints
+) -> Sequences:
     """One row for each entity and step that has events or, where absence is zero, for all."""
     columns, events = raw.columns, raw.frame
     if columns.absent == "zero":

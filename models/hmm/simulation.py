@@ -51,11 +51,15 @@ def draw_values(
             name: value if spec.name(name, position) in spec.shared else value[state]
             for name, value in spec.own(parameters, position).items()
         }
-        columns.append(emission.draw(xp, random, rows.trials, eta if offset is None else eta + offset, own))
+        columns.append(
+            emission.draw(xp, random, rows.trials, eta if offset is None else eta + offset, own)
+        )
     return xp.stack(columns, axis=-1).astype("float64")
 
 
-def draw_rows(evidence: Evidence, parameters: Parameters, rng: np.random.Generator) -> tuple[Ints, Floats]:
+def draw_rows(
+    evidence: Evidence, parameters: Parameters, rng: np.random.Generator
+) -> tuple[Ints, Floats]:
     """A state for each row, and (rows, columns) values."""
     matrix, row_step = evidence.steps
     with np.errstate(divide="ignore"):
@@ -72,7 +76,9 @@ def simulate(
     blank = replace(sequences, frame=sequences.frame.assign(**dict.fromkeys(names, np.nan)))
     state, values = draw_rows(Evidence(spec, Observations.of(blank, spec)), parameters, rng)
     frame = sequences.to_frame()
-    for name, emission, x in zip(value_names(sequences, spec), spec.emissions, values.T, strict=True):
+    for name, emission, x in zip(
+        value_names(sequences, spec), spec.emissions, values.T, strict=True
+    ):
         drawn = x.astype(np.int64) if emission.discrete else x
         frame[name] = np.array(emission.categories)[drawn] if emission.categories else drawn
     return frame.assign(state=np.array(spec.states)[state])

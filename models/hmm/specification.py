@@ -83,7 +83,10 @@ class Specification:
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
         """The dims of each parameter that the likelihood takes."""
-        dims: dict[str, tuple[str, ...]] = {"initial": ("state",), "transition": ("state", "next_state")}
+        dims: dict[str, tuple[str, ...]] = {
+            "initial": ("state",),
+            "transition": ("state", "next_state"),
+        }
         for position, emission in enumerate(self.emissions):
             for parameter in ("mean", *emission.parameters):
                 name = self.name(parameter, position)

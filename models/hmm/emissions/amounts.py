@@ -34,16 +34,22 @@ class Exponential(_Amount):
     def allows(self, x: Floats, trials: Floats) -> Bools:
         return x >= 0
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         return [1.0, x] if offset is None else [1.0, xp.exp(-offset) * x, offset]
 
     def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
         return [-eta, -xp.exp(-eta), -1.0]
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         return (-np.expm1(-x * np.exp(-eta)),) * 2
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.exponential(xp.exp(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
@@ -63,7 +69,9 @@ class Gamma(_Amount):
     def priors(self, pm: Any, width: float) -> dict[str, Any]:
         return super().priors(pm, width) | {"shape": pm.LogNormal.dist(1, 2 * width)}
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         if offset is None:
             return [1.0, x, np.log(x)]
         return [1.0, xp.exp(-offset) * x, np.log(x), offset]
@@ -73,10 +81,14 @@ class Gamma(_Amount):
         constant = shape * (xp.log(shape) - eta) - xp.gammaln(shape)
         return [constant, -shape * xp.exp(-eta), shape - 1, -shape]
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         return (special.gammainc(p["shape"], p["shape"] * x * np.exp(-eta)),) * 2
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"])
 
 
@@ -93,7 +105,9 @@ class LogNormal(_Amount):
     def priors(self, pm: Any, width: float) -> dict[str, Any]:
         return super().priors(pm, width) | {"shape": pm.LogNormal.dist(-0.5, width)}
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         centred = (0 if offset is None else -offset) + (np.log(x) - self.centre)
         return [1.0, centred, centred**2, np.log(x)]
 
@@ -103,10 +117,14 @@ class LogNormal(_Amount):
         constant = -(xp.log(2 * np.pi * variance) + location**2 / variance) / 2
         return [constant, location / variance, -0.5 / variance, -1.0]
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         return (special.ndtr((np.log(x) - eta) / p["shape"] + p["shape"] / 2),) * 2
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.lognormal(eta - p["shape"] ** 2 / 2, p["shape"])
 
 
@@ -131,7 +149,9 @@ def with_hurdle(family: Any) -> Any:
         def informative(self, x: Floats) -> Bools:
             return x > 0
 
-        def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+        def statistics(
+            self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+        ) -> list[Tensor]:
             active = (x > 0).astype(float)
             inner = super().statistics(xp, np.where(x > 0, x, 1), trials, offset)
             return [1 - active, *(statistic * active for statistic in inner)]
@@ -140,12 +160,16 @@ def with_hurdle(family: Any) -> Any:
             constant, *rest = super().natural(xp, eta, p)
             return [xp.log(p["idle"]), constant + xp.log1p(-p["idle"]), *rest]
 
-        def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        def interval(
+            self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+        ) -> tuple[Floats, Floats]:
             inner, _ = super().interval(np.where(x > 0, x, 1), trials, eta, p)
             up_to = p["idle"] + (1 - p["idle"]) * inner * (x > 0)
             return up_to * (x > 0), up_to
 
-        def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+        def draw(
+            self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        ) -> Tensor:
             active = random.uniform(xp.zeros_like(eta), 1) >= p["idle"]
             return super().draw(xp, random, trials, eta, p) * active
 

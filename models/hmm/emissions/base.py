@@ -44,15 +44,21 @@ class Emission(ABC):
         """Which values lie in the support."""
 
     @abstractmethod
-    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def log_density(
+        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         """The log-density of `x`."""
 
     @abstractmethod
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         """P(X < x) and P(X <= x)."""
 
     @abstractmethod
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         """One value for each entry of `eta`. `random` has the methods of a NumPy generator."""
 
     def priors(self, pm: Any, width: float) -> dict[str, Any]:
@@ -107,7 +113,9 @@ class ExponentialFamily(Emission):
     """
 
     @abstractmethod
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         """Functions of the row alone. `offset` adds to the linked mean."""
 
     @abstractmethod
@@ -118,7 +126,9 @@ class ExponentialFamily(Emission):
         """It does."""
         return True
 
-    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def log_density(
+        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         """The sum of the products."""
         pairs = zip(self.natural(xp, eta, p), self.statistics(xp, x, trials, None), strict=False)
         return sum(coefficient * statistic for coefficient, statistic in pairs)

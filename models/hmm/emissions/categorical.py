@@ -73,25 +73,33 @@ class Categorical(Emission):
     def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
         return np.log((total + 0.5) / (size - total + 0.5))
 
-    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def log_density(
+        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         other = xp.log(xp.sigmoid(eta))
         if self.parameters:
             other = other + xp.log(p["shares"]).T[_among_others(x)]
         return xp.where(x > 0, other, xp.log(xp.sigmoid(-eta)))
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         shares = p["shares"] if self.parameters else np.ones((1, 1))
         later = (1 - shares.cumsum(axis=-1)).T[_among_others(x)]
         up_to = 1 - special.expit(eta) * np.where(x > 0, later, 1)
         own = special.expit(eta) * shares.T[_among_others(x)]
         return np.where(x > 0, up_to - own, 0), up_to
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         other = random.binomial(1, xp.sigmoid(eta))
         if not self.parameters:
             return other
         pick = random.uniform(xp.zeros_like(eta), 1)
-        return other * (1 + (xp.cumsum(p["shares"], axis=-1)[..., :-1] < pick[..., None]).sum(axis=-1))
+        return other * (
+            1 + (xp.cumsum(p["shares"], axis=-1)[..., :-1] < pick[..., None]).sum(axis=-1)
+        )
 
 
 def _among_others(x: Floats) -> Tensor:

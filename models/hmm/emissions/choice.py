@@ -13,7 +13,9 @@ _SMALL_COUNT = 20
 _MOSTLY = 0.9
 
 
-def choose_family(values: pd.Series, order: Ints, entity_index: Ints, has_trials: bool) -> tuple[str, str]:
+def choose_family(
+    values: pd.Series, order: Ints, entity_index: Ints, has_trials: bool
+) -> tuple[str, str]:
     """A family's name, and the reason for it. `order` sorts the rows by entity and time."""
     present = values.dropna()
     if values.dtype.kind == "b" or isinstance(values.dtype, pd.CategoricalDtype):

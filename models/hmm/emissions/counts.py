@@ -27,7 +27,9 @@ class _Count(Emission):
     def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
         return np.log((total + 0.5) / size)
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         below = self.cdf(np.maximum(x - 1, 0), trials, eta, p) * (x > 0)
         return below, self.cdf(x, trials, eta, p)
 
@@ -38,7 +40,9 @@ class Poisson(_Count, ExponentialFamily):
 
     name = "poisson"
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         if offset is None:
             return [1.0, x, -special.gammaln(x + 1)]
         return [xp.exp(offset), x, offset * x - special.gammaln(x + 1)]
@@ -49,7 +53,9 @@ class Poisson(_Count, ExponentialFamily):
     def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
         return special.pdtr(x, np.exp(eta))
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.poisson(xp.exp(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
@@ -69,7 +75,9 @@ class NegativeBinomial(_Count):
     def priors(self, pm: Any, width: float) -> dict[str, Any]:
         return super().priors(pm, width) | {"shape": pm.LogNormal.dist(1.5, 1.5 * width)}
 
-    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def log_density(
+        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         shape = p["shape"]
         ways = xp.gammaln(shape + x) - xp.gammaln(shape) - special.gammaln(x + 1)
         log_odds = eta - xp.log(shape)
@@ -78,7 +86,9 @@ class NegativeBinomial(_Count):
     def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
         return special.betainc(p["shape"], x + 1, p["shape"] / (p["shape"] + np.exp(eta)))
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.poisson(random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"]))
 
 
@@ -103,7 +113,9 @@ class Binomial(_Count, ExponentialFamily):
     def fuses(self, has_offset: bool) -> bool:
         return not has_offset  # log(1 + exp(eta + offset)) does not factor
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         log_ways = -np.log1p(trials) - special.betaln(x + 1, trials - x + 1)
         return [x, trials - x, log_ways]
 
@@ -113,7 +125,9 @@ class Binomial(_Count, ExponentialFamily):
     def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
         return special.bdtr(x, trials.astype(int), special.expit(eta))
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.binomial(trials.astype(int), xp.sigmoid(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:

@@ -39,7 +39,9 @@ class Normal(_Measurement, ExponentialFamily):
     def parameters(self) -> tuple[str, ...]:
         return ("sd",)
 
-    def statistics(self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
         # Centring keeps the expanded square from cancelling when the mean dwarfs the spread.
         centred = (0 if offset is None else -offset) + (x - self.centre)
         return [1.0, centred, centred**2]
@@ -49,10 +51,14 @@ class Normal(_Measurement, ExponentialFamily):
         constant = -(xp.log(2 * np.pi * variance) + location**2 / variance) / 2
         return [constant, location / variance, -0.5 / variance]
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         return (special.ndtr((x - eta) / p["sd"]),) * 2
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         return random.normal(eta, p["sd"])
 
 
@@ -69,14 +75,22 @@ class StudentT(_Measurement):
     def priors(self, pm: Any, width: float) -> dict[str, Any]:
         return super().priors(pm, width) | {"shape": pm.LogNormal.dist(2.3, width)}
 
-    def log_density(self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def log_density(
+        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         freedom, scale = p["shape"], p["shape"] * p["sd"] ** 2
-        constant = xp.gammaln((freedom + 1) / 2) - xp.gammaln(freedom / 2) - xp.log(np.pi * scale) / 2
+        constant = (
+            xp.gammaln((freedom + 1) / 2) - xp.gammaln(freedom / 2) - xp.log(np.pi * scale) / 2
+        )
         return constant - (freedom + 1) / 2 * xp.log1p((eta - x) ** 2 / scale)
 
-    def interval(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+    def interval(
+        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
+    ) -> tuple[Floats, Floats]:
         return (special.stdtr(p["shape"], (x - eta) / p["sd"]),) * 2
 
-    def draw(self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters) -> Tensor:
+    def draw(
+        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+    ) -> Tensor:
         precision = random.gamma(p["shape"] / 2, scale=2 / p["shape"] * xp.ones_like(eta))
         return random.normal(eta, p["sd"] / xp.sqrt(precision))
