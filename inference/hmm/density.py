@@ -13,9 +13,13 @@ from typing import Any, Protocol
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
-from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph.replace import clone_replace, graph_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.rewriting.utils import rewrite_graph
 
 from rarecast.inference.sampler import in_threads
 from rarecast.models.arrays import Floats
@@ -29,10 +33,17 @@ _REWRITES = RewriteDatabaseQuery(
 )
 
 
+def _flat(outputs: Any) -> Any:
+    """The graph with its inner graphs written out, since those are compiled and share storage."""
+    inline = node_rewriter([OpFromGraph])(lambda _, node: inline_ofg_node(node))
+    everywhere = dfs_rewriter(inline, ignore_newtrees=False)
+    return rewrite_graph(clone_replace(outputs), include=(), custom_rewrite=everywhere)
+
+
 def uncompiled(inputs: Sequence[Tensor], outputs: Any) -> Callable[..., Any]:
     """A function that runs the graph through NumPy, and that threads may share."""
     mode = Mode(linker="py", optimizer=_REWRITES)
-    function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+    function = pytensor.function(inputs, _flat(outputs), mode=mode, on_unused_input="ignore")
     copies, copying = threading.local(), threading.Lock()
 
     def call(*arguments: Any) -> Any:
@@ -124,7 +135,7 @@ class Prior:
             [declared.logp(), *declared.replace_rvs_by_values(variables)], pieces
         )
         points = pt.tensor("points", dtype="float64", shape=(None, self.centre.size))
-        self._at = uncompiled([points], vectorize_graph(outputs, {point: points}))
+        self._at = uncompiled([points], vectorize_graph(_flat(outputs), {point: points}))
 
         self._used = list(model._spec.dims)
         used = [outputs[1 + self.names.index(name)] for name in self._used]
