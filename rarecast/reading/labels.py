@@ -13,6 +13,14 @@ from rarecast.models.errors import bad_row
 from rarecast.reading.distinct import Distinct, matches, normalised, quoted
 from rarecast.reading.options import settle
 
+# What a word processor or a web page makes of the marks on a keyboard.
+_TYPESET = {
+    "'": "[\u2018\u2019\u02bc]",
+    '"': "[\u201c\u201d\u201e]",
+    "-": "[\u2010-\u2014]",
+    " ": "[\\s\xa0\u2009\u202f]+",
+}
+
 
 def cell_text(cell: object) -> str:
     """A typed cell of a workbook or a Parquet file, as a CSV export would spell it."""
@@ -64,15 +72,25 @@ def _warn_of_stray_stops(name: str, texts: pa.Array) -> None:
         )
 
 
+def _as_typed(texts: pa.Array) -> pa.Array:
+    for plain, typeset in _TYPESET.items():
+        texts = pc.replace_substring_regex(texts, typeset, plain)
+    return texts
+
+
 def _one_spelling(column: Distinct, texts: pa.Array, known: pa.Array, merge: bool) -> pa.Array:
-    """Give the first spelling to labels that differ only in case or width, or refuse them."""
+    """Give the first spelling to labels that differ only in typesetting, case or width.
+
+    Case and width may be meant, so they are refused unless `merge` is set.
+    """
     both = pa.concat_arrays([known, texts])
-    group = pc.dictionary_encode(pc.utf8_lower(normalised(both, "NFKC"))).indices.to_numpy()
+    folded = pc.utf8_lower(normalised(_as_typed(both), "NFKC"))
+    group = pc.dictionary_encode(folded).indices.to_numpy()
     first = both.take(np.unique(group, return_index=True)[1][group[len(known) :]])
     respelt = np.asarray(pc.not_equal(first, texts)) & ~np.asarray(pc.is_in(texts, known))
-    if not merge:
-        # Each program spells true and false in its own way.
-        clash = respelt & ~matches(texts, "true|false")
+    if respelt.any() and not merge:
+        clash = respelt & np.asarray(pc.not_equal(_as_typed(first), _as_typed(texts)))
+        clash &= ~matches(texts, "true|false")  # each program spells these in its own way
         if clash.any():
             index = int(np.argmax(clash))
             raise bad_row(

@@ -205,6 +205,15 @@ def test_labels_that_differ_only_in_case(save):
     assert rc.read(path, labels="mode", letter_case="keep")["mode"][2] == "AIR"
 
 
+@pytest.mark.parametrize(
+    "twin", ["Côte d\u2019Ivoire-Sud", "Côte\xa0d'Ivoire-Sud", "Côte  d'Ivoire\u2013Sud"]
+)
+def test_labels_that_differ_only_in_typesetting_are_one(save, twin):
+    path = save(f"place\nCôte d'Ivoire-Sud\n{twin}")
+    assert rc.read(path, labels="place")["place"].tolist() == ["Côte d'Ivoire-Sud"] * 2
+    assert rc.read(path, labels="place", letter_case="keep")["place"][1] == twin
+
+
 def test_a_later_file_takes_the_spelling_of_an_earlier_one(save):
     path, known = save("mode,late\nAIR,TRUE"), {"mode": ["Air"], "late": ["True"]}
     roles = dict.fromkeys(known, "labels")
