@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ from rarecast.models.errors import InputError
 
 FORMAT_VERSION = 1
 _ATTRIBUTE = "rarecast"
+# HDF5 checks only some of its own bytes, and ignores any that follow them.
+_SEAL = b"rarecast crc32 "
 
 type PathLike = str | os.PathLike[str]
 
@@ -33,14 +36,32 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_tree(path: PathLike, tree: xr.DataTree, kind: str, description: dict[str, Any]) -> None:
-    """Save arrays together with the JSON that describes them."""
+    """Save arrays together with the JSON that describes them, and end with a checksum."""
     tree = tree.copy()
     header = {"format_version": FORMAT_VERSION, "kind": kind, **description}
     tree.attrs = {_ATTRIBUTE: json.dumps(header)}
     # Built in memory, since HDF5 can crash the process when a disk fills under it.
     content = tree.to_netcdf(engine="h5netcdf")
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content)
+        file.write(_seal(content))
+
+
+def _seal(content: bytes | memoryview) -> bytes:
+    return b"%s%08x" % (_SEAL, zlib.crc32(content))
+
+
+def _is_sealed(path: Path) -> bool:
+    """Whether the file ends with a checksum. One that does not match is an error."""
+    with path.open("rb") as file:
+        size = file.seek(max(path.stat().st_size - len(_seal(b"")), 0))
+        seal = file.read()
+        if not seal.startswith(_SEAL):
+            return False
+        file.seek(0)
+        if _seal(file.read(size)) != seal:
+            raise ValueError("the checksum does not match")
+    return True
 
 
 @contextmanager
@@ -50,6 +71,7 @@ def reading(path: PathLike, what: str) -> Iterator[tuple[xr.DataTree, dict[str, 
     if not Path(path).is_file():
         raise InputError(f"There is no {what} at {name}. Check the path.")
     try:
+        sealed = _is_sealed(Path(path))
         with xr.open_datatree(path, engine="h5netcdf") as opened:
             tree = opened.load()
         if _ATTRIBUTE not in tree.attrs:
@@ -60,9 +82,13 @@ def reading(path: PathLike, what: str) -> Iterator[tuple[xr.DataTree, dict[str, 
                 f"{name} has format version {description['format_version']}, newer than the "
                 f"version {FORMAT_VERSION} that this rarecast reads. Upgrade rarecast."
             )
+        if not sealed:
+            raise ValueError("the checksum is missing")
         yield tree, description
     except InputError:
         raise
+    except PermissionError as error:
+        raise InputError(f"{name} cannot be read. Check its permissions.") from error
     except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{name} is damaged, or is not a rarecast {what}. Restore it or make it again."
