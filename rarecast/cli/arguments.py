@@ -82,8 +82,8 @@ class Files:
 class Sampling:
     """How the posterior is drawn."""
 
-    draws: Annotated[int | None, _option("N", "Draws kept in each chain.", min=1)] = None
-    chains: Annotated[int, _option("N", "Chains to run.", min=1)] = 4
+    draws: Annotated[int | None, _option("N", "Draws kept in each chain.", min=1, max=10**6)] = None
+    chains: Annotated[int, _option("N", "Chains to run.", min=1, max=64)] = 4
     seed: Annotated[int | None, _option("N", "Repeats a run.", min=0)] = None
 
 

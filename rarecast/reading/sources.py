@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ from rarecast.reading.labels import cell_text
 from rarecast.reading.options import Options, settle
 
 MAX_TEXT_BYTES = 2**30
+MAX_SHEET_CELLS = 50_000_000
 HEAD_ROWS = 100
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -33,6 +35,8 @@ _BATCH_ROWS = 512
 _BATCHES_A_CHUNK = 64
 _BLOCK_BYTES = 2**22
 _SNIFFED_CHARACTERS = 50_000
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</c>)')
+_DAMAGED_ARCHIVE = zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,9 @@ def sheet_grids(path: Path, options: Options) -> dict[str, Grid]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     grids = {}
-    with opening(path, CalamineError), path.open("rb") as file:
+    with opening(path, CalamineError, *_DAMAGED_ARCHIVE), path.open("rb") as file:
+        if zipfile.is_zipfile(path):
+            _check_size(path)
         book = CalamineWorkbook.from_filelike(file)
         names = book.sheet_names
         for name in [choose("sheet", options.sheet, names)] if options.sheet else names:
@@ -113,6 +119,33 @@ def sheet_grids(path: Path, options: Options) -> dict[str, Grid]:
             mark = options.decimal or "."
             grids[name] = Grid(_as_rows([_spelt(c, mark) for c in row] for row in cells), mark)
     return grids
+
+
+def _check_size(path: Path) -> None:
+    """Refuse a workbook that would not fit in memory.
+
+    Calamine holds a sheet as a full rectangle, and aborts the process if it cannot allocate one.
+    """
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_TEXT_BYTES:
+            raise _too_much_text(path)
+        for name in archive.namelist():
+            if not name.startswith("xl/worksheets/"):
+                continue
+            letters, rows = {b"A"}, 0
+            with archive.open(name) as sheet:
+                while block := sheet.read(_BLOCK_BYTES):
+                    cells = _FILLED_CELL.findall(block)
+                    letters.update(column for column, _ in cells)
+                    rows = int(cells[-1][1]) if cells else rows
+            last = max(letters, key=lambda column: (len(column), column))
+            columns = sum((letter - 64) * 26**place for place, letter in enumerate(last[::-1]))
+            if rows * columns > MAX_SHEET_CELLS:
+                raise InputError(
+                    f"A sheet of {path.name!r} reaches column {last.decode()} and row {rows:,}, "
+                    f"past the limit of {MAX_SHEET_CELLS:,} cells. Delete any stray cell there, "
+                    "or save the table as CSV."
+                )
 
 
 def _cells(sheet: Any) -> list[list[object]]:
@@ -153,17 +186,20 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
+def _too_much_text(path: Path) -> InputError:
+    return InputError(
+        f"{path.name!r} holds more than {MAX_TEXT_BYTES:,} bytes of text, the most that is read "
+        "at once. Convert it to Parquet, or split it."
+    )
+
+
 def _content(path: Path) -> bytes:
     opener = _OPENERS.get(path.suffix.lower(), partial(Path.open, mode="rb"))
-    faults = zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
     content = io.BytesIO()
-    with opening(path, *faults), opener(path) as file:
+    with opening(path, *_DAMAGED_ARCHIVE), opener(path) as file:
         while block := file.read(_BLOCK_BYTES):
             if max(content.tell() + len(block), path.stat().st_size) > MAX_TEXT_BYTES:
-                raise InputError(
-                    f"{path.name!r} holds more than {MAX_TEXT_BYTES:,} bytes of text, the most "
-                    "that is read at once. Convert it to Parquet, or split it."
-                )
+                raise _too_much_text(path)
             content.write(block)
     if not content.tell():
         raise InputError(f"{path.name!r} is empty. Export it again.")

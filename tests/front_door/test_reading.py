@@ -308,6 +308,14 @@ def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
     pd.testing.assert_frame_equal(rc.read(tmp_path / "data.xlsx"), frame.reset_index())
 
 
+def test_a_far_cell_that_is_only_formatted_is_no_part_of_the_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"] = "shop", "007"
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "data.xlsx")
+    assert rc.read(tmp_path / "data.xlsx")["shop"].tolist() == ["007"]
+
+
 def test_text_past_the_limit_is_refused_while_it_is_unpacked(save, monkeypatch):
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10_000)
     with pytest.raises(rc.InputError, match="Convert it to Parquet"):
