@@ -9,6 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from rarecast.models.partitions import on_a_worker
+
 
 class Sampler(Protocol):
     """Draws from the density of `model.pymc_model`.
@@ -24,7 +26,9 @@ class Sampler(Protocol):
 
 
 def cores() -> int:
-    """The number of cores that this process may use."""
+    """The number of cores that this process may use, or 1 in a task of a Dask cluster."""
+    if on_a_worker():
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from rarecast.decisions.tables import zeros
+from rarecast.decisions.tables.partitioned import score_dask
 from rarecast.decisions.tables.records import fitted_rows, score_rows
 from rarecast.decisions.tables.surprise import surprise
 from rarecast.inference.sampling import whole_seed
@@ -21,6 +22,7 @@ from rarecast.models.arrays import Floats, Ints, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, bad_row
 from rarecast.models.frames import as_pandas
+from rarecast.models.partitions import is_dask
 from rarecast.models.tables.cells import group, inside
 from rarecast.models.tables.keys import UNSEEN
 from rarecast.models.tables.table import along, beside
@@ -111,10 +113,12 @@ class RareCells(Displayed):
         ----------
         frame
             New rows, which may hold levels never seen. By default the rows that were fitted.
+            Those of a Dask DataFrame are scored into another.
         """
-        if frame is None:
-            return score_rows(self, fitted_rows(self.fit.table), fitted=True)
-        return score_rows(self, as_pandas(frame), fitted=False)
+        rows = fitted_rows(self.fit.table) if frame is None else frame
+        if is_dask(rows):
+            return score_dask(self, rows, fitted=frame is None)
+        return score_rows(self, as_pandas(rows), fitted=frame is None)
 
     def query(self, cells: Any) -> pd.DataFrame:
         """The posterior of F in any cells, sampling zeros and structural zeros included.

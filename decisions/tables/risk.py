@@ -157,7 +157,7 @@ class DisclosureRisk(Displayed):
             the sum of (keys - size)! over the subsets; and `minimal_uniques`, tuples of keys.
         """
         table = self.fit.table
-        rows = fitted_rows(table) if frame is None else as_pandas(frame)
+        rows = as_pandas(fitted_rows(table) if frame is None else frame)
         by_cell = suda(table, max_size)
         by_cell.insert(0, "sample_count", table.counts)
         if table.weights is not None:

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -63,7 +65,11 @@ class Checkpoint(Displayed):
 
     @classmethod
     def load(cls, path: PathLike) -> "Checkpoint":
-        """Open a checkpoint that `save` wrote."""
+        """Open a checkpoint that `save` wrote, or a folder of its parts."""
+        if Path(path).is_dir():
+            from rarecast.inference.hmm.partitioned_checkpoint import Saved, joined
+
+            return cast("Checkpoint", joined(list(Saved.of(path))))
         with reading(path, "checkpoint") as (tree, description):
             if description["kind"] != "checkpoint":
                 raise InputError(

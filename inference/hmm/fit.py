@@ -19,6 +19,7 @@ from rarecast.inference.hmm.belief import Belief, labelled
 from rarecast.inference.hmm.checkpoint import Checkpoint
 from rarecast.inference.hmm.filtering import Filter, check_resumable, refuse_impossible
 from rarecast.inference.hmm.parameters import at_prevalence, given_parameters, parameter_draws
+from rarecast.inference.hmm.partitioned_belief import PartitionedBelief
 from rarecast.inference.sampler import as_tree, in_threads
 from rarecast.inference.sampling import at_least
 from rarecast.inference.storage import PathLike
@@ -31,9 +32,11 @@ from rarecast.models.hmm.columns import Columns
 from rarecast.models.hmm.evidence import Evidence
 from rarecast.models.hmm.maths import Parameters
 from rarecast.models.hmm.observations import Observations
+from rarecast.models.hmm.partitioned import PartitionedSequences
 from rarecast.models.hmm.sequences import COUNT, Sequences, read_sequences
 from rarecast.models.hmm.simulation import simulate
 from rarecast.models.hmm.specification import Specification
+from rarecast.models.partitions import is_dask
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.residuals import Residuals
@@ -110,7 +113,7 @@ class HMMFit(Fit):
 
     def sequences(self, frame: Any) -> Sequences:
         """New rows, read as the fitted ones were. They need not have the columns of verdicts."""
-        events, columns = as_pandas(frame), self.columns
+        events, columns = frame if is_dask(frame) else as_pandas(frame), self.columns
         if columns.known_state not in events.columns:
             columns = replace(columns, known_state=None, known_at=None)
         if columns.value == (COUNT,) and columns.aggregate == "count":
@@ -138,6 +141,8 @@ class HMMFit(Fit):
             How many posterior draws to average. The default runs from 200 down to 20, since a
             fit to more rows is surer of its parameters.
         """
+        if isinstance(sequences, PartitionedSequences):
+            return PartitionedBelief.of(self, sequences, resume, prevalence, draws)  # type: ignore[return-value]
         if isinstance(resume, str | os.PathLike):
             resume = Checkpoint.load(resume)
         if resume is None:
@@ -251,6 +256,8 @@ class HMMFit(Fit):
         self, sequences: Sequences, clock: Clock | None, resume: Checkpoint | None = None
     ) -> Sequences:
         """The sequences in the fit's own time steps, which a few rows cannot be trusted to show."""
+        if isinstance(sequences, PartitionedSequences):
+            raise InputError("Only `filter` works in partitions. Give some entities in memory.")
         if not isinstance(sequences, Sequences):
             raise InputError("Give Sequences, not a frame. `fit.sequences(frame)` builds them.")
         columns = sequences.columns

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from rarecast.inference.hmm.density import LocalLikelihood, Posterior, Prior
+from rarecast.inference.hmm.partitioned_likelihood import PartitionedLikelihood
 from rarecast.inference.hmm.starts import starting_values
 from rarecast.inference.progress import log
 from rarecast.inference.sampler import in_threads
@@ -41,6 +42,8 @@ class Mode:
 def posterior_of(model: Any) -> Posterior:
     """The posterior density of an `HMM`."""
     log.info("Preparing the model (the first run on a machine also compiles its kernels)")
+    if model._partitioned is not None:
+        return Posterior(Prior(model), PartitionedLikelihood(model))
     return Posterior(Prior(model), LocalLikelihood(model._evidence))
 
 

@@ -26,6 +26,8 @@ _BELIEF_WORK, _BELIEF_DRAWS = 40_000_000, (20, 200)
 
 def samplers(model: Any) -> dict[str, Sampler]:
     """The samplers that support this model."""
+    if model._partitioned is not None:  # the others would make a round trip for every step
+        return {"metropolis": metropolis.sample}
     supported: dict[str, Sampler] = {"nuts": _nuts, "metropolis": metropolis.sample}
     return supported | {"gibbs": gibbs.sample} if gibbs.supports(model) else supported
 
@@ -37,6 +39,8 @@ def fit(
     for column, reason in model._reasons.items():
         emission = model.emission if isinstance(model.emission, str) else model.emission[column]
         log.log(NOTICE, "Chose the %s emission for %r, since %s.", emission, column, reason)
+    if method == "auto" and model._partitioned is not None:
+        method = "metropolis"
     if method == "auto":
         method, idata = _quickest(model, draws, tune, chains, random_seed)
     else:
@@ -47,6 +51,8 @@ def fit(
     log.info("Checking the states")
     result = replace(from_draws(model, idata, method), random_seed=random_seed)
     checks = state_checks(result, np.random.default_rng(random_seed))
+    if model._partitioned is not None:  # its rows are a sample, which must not pass for the data
+        return replace(result, model=None, _data_checks=checks)
     return replace(
         result,
         idata=with_log_likelihood(result) if is_cheap(result) else idata,

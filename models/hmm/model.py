@@ -13,6 +13,7 @@ from rarecast.models.hmm import defaults
 from rarecast.models.hmm.covariates import terms_of
 from rarecast.models.hmm.evidence import Evidence
 from rarecast.models.hmm.observations import Observations
+from rarecast.models.hmm.partitioned import PartitionedSequences, settled_on_a_sample
 from rarecast.models.hmm.sequences import Sequences
 from rarecast.models.hmm.specification import Specification, state_names
 
@@ -65,7 +66,9 @@ class HMM(Displayed):
     """
 
     _job = "hmm"
+    _partitioned: PartitionedSequences | None = None  # the data, if `sequences` is only a sample
 
+    @settled_on_a_sample
     def __init__(
         self,
         sequences: Sequences,
@@ -141,6 +144,8 @@ class HMM(Displayed):
         """The model in PyMC. Its observed variable has dims (entity, step), and NaN for no value."""
         from rarecast.models.hmm.declaration import declare
 
+        if self._partitioned is not None:
+            raise InputError("A PyMC model holds its rows, so it needs a frame that is in memory.")
         return declare(self._evidence, self.priors)
 
     def with_priors(self, priors: Mapping[str, Any]) -> Self:
@@ -167,6 +172,8 @@ class HMM(Displayed):
 
     def _card(self) -> Card:
         size = f"{len(self._rows):,} rows of {len(self.sequences.entities):,} entities"
+        if self._partitioned is not None:
+            size = self._partitioned._size_in_words()
         chosen = {f"chosen for {name}": f"since {why}" for name, why in self._reasons.items()}
         return Card("Hidden Markov model", {"data": size, **self._spec.facts(), **chosen})
 

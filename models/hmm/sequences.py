@@ -15,6 +15,7 @@ from rarecast.models.frames import as_pandas, as_text, column, names, numbers, r
 from rarecast.models.hmm.clock import Clock, read_times
 from rarecast.models.hmm.columns import Columns
 from rarecast.models.hmm.events import check_grid, every_step, merge_events, spans
+from rarecast.models.partitions import is_dask
 
 COUNT = "count"
 
@@ -64,6 +65,8 @@ class Sequences(Displayed):
     ) -> "Sequences":
         """Read sequences from a pandas, Polars or Arrow frame, whose rows may be in any order.
 
+        A Dask DataFrame gives sequences in partitions, which `HMM` and `HMMFit.filter` take.
+
         Parameters
         ----------
         entity
@@ -99,7 +102,7 @@ class Sequences(Displayed):
         values = names(value)
         if not values and aggregate not in (None, "count"):
             raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
-        events = as_pandas(frame)
+        events = frame if is_dask(frame) else as_pandas(frame)
         if not values:
             events, values, aggregate = events.assign(**{COUNT: 1}), (COUNT,), "count"
         columns = Columns(
@@ -167,17 +170,25 @@ def read_sequences(
     columns: Columns,
     clock: Clock | None = None,
     seen: tuple[pd.DataFrame, Ints] | None = None,
+    latest: pd.Series | None = None,
 ) -> Sequences:
     """Put rows on the grid of `clock`, or of the clock that they keep.
 
     `seen` lists entities and their last steps in earlier data, after which zeros are due.
+    Where these are the rows of one partition, zeros run on to the `latest` times of the others.
     """
-    if events.empty:
+    if is_dask(events):
+        from rarecast.models.hmm.partitioned import PartitionedSequences
+
+        return PartitionedSequences.of(events, columns)  # type: ignore[return-value]
+    if events.empty and (seen is None or latest is None):
         raise InputError("There are no rows. Give at least one.")
     events = _checked(events, columns)
     entities, entity_index, seen_index = _index_entities(events, columns.entity, seen)
     if columns.time is None:
         times = pd.Series(entity_index).groupby(entity_index).cumcount()
+    elif latest is not None and events.empty:
+        times = latest[:0]
     else:
         times = read_times(events, columns.time)
     clock = clock or Clock.of(times, entity_index, columns.every)
@@ -186,7 +197,8 @@ def read_sequences(
     first, last = spans(entity_index, step, len(entities))
     if seen is not None:
         first[seen_index] = np.minimum(first[seen_index], seen[1] + 1)
-    lengths = np.maximum((step.max() if columns.absent == "zero" else last) - first + 1, 0)
+    end = (step if latest is None else clock.steps(latest)).max()
+    lengths = np.maximum((end if columns.absent == "zero" else last) - first + 1, 0)
     check_grid(lengths, step, times, clock)
     cell = (lengths.cumsum() - lengths - first)[entity_index] + step
     as_given = Sequences(
@@ -237,7 +249,7 @@ def _refuse_duplicates(sequences: Sequences, cell: Ints) -> None:
             "duplicate, name the entity's columns, or merge rows with `aggregate`."
         )
 
-    if np.bincount(cell).max() > 1:
+    if np.bincount(cell).max(initial=0) > 1:
         refuse(str(sequences.columns.time), pd.Series(cell).duplicated().to_numpy(), problem)
 
 

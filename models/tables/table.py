@@ -16,6 +16,7 @@ from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas, names, numbers, refuse
+from rarecast.models.partitions import is_dask
 from rarecast.models.tables import cells
 from rarecast.models.tables.cells import Region
 from rarecast.models.tables.keys import Key, Level
@@ -65,7 +66,7 @@ class Table(Displayed):
         bins: Mapping[str, Iterable[float]] | None = None,
         structural_zeros: Pattern | Iterable[Pattern] | None = None,
     ) -> Self:
-        """Count the rows of a pandas, Polars or Arrow frame. A missing value is a level of its own.
+        """Count the rows of a pandas, Polars, Arrow or Dask frame. Missing is a level of its own.
 
         Parameters
         ----------
@@ -87,6 +88,11 @@ class Table(Displayed):
             Combinations that cannot occur, such as ``[{"class": "crew", "age": "child"}]``.
             A value may be a list of levels.
         """
+        if is_dask(frame):
+            from rarecast.models.tables.tally import count_dask
+
+            given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
+            return count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
         frame = as_pandas(frame)
         keys, ordinal, levels, bins = names(keys), names(ordinal), levels or {}, bins or {}
         _check_keys(keys, (*ordinal, *levels, *bins))

@@ -1,0 +1,208 @@
+"""Data in partitions, worked on one at a time in this process or side by side on Dask.
+
+Everything that runs past memory or past one machine is a function of one partition, given to
+`Partitions.map`. Such a function may be run again after a worker is lost, so it must be repeatable.
+"""
+
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched
+from operator import call
+from typing import Any
+
+import pandas as pd
+
+from rarecast.models.errors import InputError
+
+_FAN_IN = 8
+_ROW_BITS = 40
+
+
+def is_dask(frame: object) -> bool:
+    """Whether this is a Dask DataFrame. Dask is not imported to find out."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(frame, module.DataFrame)
+
+
+def on_a_worker() -> bool:
+    """Whether this thread is running a task of a Dask cluster, which has given it one core."""
+    module = sys.modules.get("distributed.worker")
+    return module is not None and hasattr(module.thread_state, "key")
+
+
+class Partitions[T](ABC):
+    """A list of values that are computed only when asked for, and are then not kept."""
+
+    def __init__(self, tasks: Iterable[Any]) -> None:
+        self.tasks = list(tasks)
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def first(self, count: int) -> "Partitions[T]":
+        """The leading partitions."""
+        return type(self)(self.tasks[:count])
+
+    def map[R](
+        self, work: Callable[..., R], *others: "Partitions[Any] | Iterable[Any]"
+    ) -> "Partitions[R]":
+        """`work` of each partition, and of the matching item of each of the `others`."""
+        beside = (other if isinstance(other, Partitions) else self.of(other) for other in others)
+        rows = zip(self.tasks, *(other.tasks for other in beside), strict=True)
+        kind: Any = type(self)
+        return kind(self._calls(work, rows))  # type: ignore[no-any-return]
+
+    @classmethod
+    @abstractmethod
+    def of[V](cls, values: Iterable[V]) -> "Partitions[V]":
+        """Small values that are at hand, such as the names of files."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[T]:
+        """The values, brought to this process."""
+
+    @abstractmethod
+    def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
+        """One value from all, by merging a few neighbours at a time, in order."""
+
+    @abstractmethod
+    def held(self) -> "Partitions[T]":
+        """The same values, computed now and kept where they were made."""
+
+    @abstractmethod
+    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    work: Callable[..., Any]
+    arguments: Sequence[Any]
+
+
+def _result(task: Any, done: dict[_Call, Any]) -> Any:
+    if not isinstance(task, _Call):
+        return task
+    if task not in done:
+        done[task] = task.work(*(_result(argument, done) for argument in task.arguments))
+    return done[task]
+
+
+class Streamed[T](Partitions[T]):
+    """Partitions that pass through this process one at a time."""
+
+    @classmethod
+    def of[V](cls, values: Iterable[V]) -> Partitions[V]:
+        """Values that are at hand."""
+        return Streamed(values)
+
+    def __iter__(self) -> Iterator[T]:
+        return (_result(task, {}) for task in self.tasks)
+
+    def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
+        """One value from all."""
+        so_far: list[T] = []
+        for some in batched(self, _FAN_IN // 2):
+            so_far = [merge([*so_far, *some])]
+        return so_far[0]
+
+    def held(self) -> Partitions[T]:
+        """The same values, in memory."""
+        return Streamed(self)
+
+    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
+        return [_Call(work, row) for row in rows]
+
+
+class OnDask[T](Partitions[T]):
+    """Partitions as Dask tasks. Nothing is scattered, so Dask can remake whatever is lost."""
+
+    @classmethod
+    def of[V](cls, values: Iterable[V]) -> Partitions[V]:
+        """Values that are sent along with the tasks."""
+        return OnDask(map(_opaque, values))
+
+    def __iter__(self) -> Iterator[T]:
+        import dask
+
+        return iter(dask.compute(*self.tasks))
+
+    def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
+        """One value from all, merged on the workers."""
+        tasks = self._calls(merge, ([list(some)] for some in batched(self.tasks, _FAN_IN)))
+        merged: OnDask[T] = OnDask(tasks)
+        return next(iter(merged)) if len(merged) == 1 else merged.fold(merge)
+
+    def held(self) -> Partitions[T]:
+        """The same values, in the workers' memory."""
+        import dask
+
+        return OnDask(dask.persist(*self.tasks))
+
+    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
+        from dask import delayed
+
+        shared = _opaque(work)  # a node of its own reaches each worker once, not once a task
+        name = getattr(getattr(work, "func", work), "__name__", "work").strip("_")
+        return [delayed(call, name=name, pure=False)(shared, *row) for row in rows]
+
+
+def _opaque(value: object) -> Any:
+    """A task that gives `value`, into which Dask does not look for tasks or for a hash."""
+    from dask import delayed
+
+    return delayed(partial(_same, value), name="given", pure=False)()
+
+
+def _same[V](value: V) -> V:
+    return value
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where rows came from. A partition's index holds each row's source and its place there."""
+
+    sources: tuple[str, ...]
+
+    @staticmethod
+    def index(source: int, start: int, count: int) -> pd.Index:
+        """The origins of `count` rows of one source. They sort in the order of the input."""
+        first = (source << _ROW_BITS) + start
+        return pd.RangeIndex(first, first + count)
+
+    def name(self, origin: int) -> str:
+        """Such as "17 of 'monday.parquet'", counting from 1."""
+        source, row = divmod(int(origin), 1 << _ROW_BITS)
+        return f"{row + 1} of {self.sources[source]}"
+
+    @contextmanager
+    def naming(self, index: pd.Index) -> Iterator[None]:
+        """Reword an error about rows of a partition, so that it names them as the user has them."""
+
+        def renamed(found: re.Match[str]) -> str:
+            row = int(found[2]) - 1
+            return f"{found[1]} {self.name(index[row])}" if 0 <= row < len(index) else found[0]
+
+        try:
+            yield
+        except InputError as error:
+            message = re.sub(r"(?<!')\b([Rr]ow) (\d+)\b(?! of |')", renamed, str(error))
+            raise InputError(message) from None
+
+
+def dask_origins(frame: Any) -> Origins:
+    """The sources of a Dask DataFrame's rows, which are its partitions."""
+    return Origins(tuple(f"partition {number}" for number in range(frame.npartitions)))
+
+
+def dask_partitions(frame: Any) -> Partitions[pd.DataFrame]:
+    """A Dask DataFrame's partitions, indexed by origin."""
+    return OnDask(frame.to_delayed()).map(_with_origins, range(frame.npartitions))
+
+
+def _with_origins(rows: pd.DataFrame, source: int) -> pd.DataFrame:
+    return rows.set_axis(Origins.index(source, 0, len(rows)))

@@ -1,0 +1,82 @@
+"""Bringing each entity's rows together, by way of scratch files.
+
+Each piece is sorted by its entities' slots and written once. A partition is then one run of rows
+from every such file. Memory holds a piece or a partition, and a lost worker loses nothing.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rarecast.inference.parts import check_visible
+from rarecast.inference.storage import replacing
+from rarecast.models.hmm.partitioned import ORIGIN, SLOT, slot_ranges, slots_of
+from rarecast.models.partitions import Partitions
+from rarecast.reading.distinct import Distinct
+from rarecast.reading.labels import spell
+from rarecast.reading.pieces import Piece, Source
+
+PARTITION_ROWS = 1_000_000
+_THINNING = 64  # entities are counted in one slot out of so many
+
+
+def regrouped(
+    source: Source,
+    pieces: Partitions[Piece],
+    entity: Sequence[str],
+    scratch: Path,
+    most_entities: int | None = None,
+) -> tuple[Partitions[tuple[pa.Table, pd.Index]], list[range]]:
+    """Partitions, each a table in the order of the input with its origins, and their slots."""
+    paths = [scratch / f"{number}.arrow" for number in range(len(pieces))]
+    rows, some_entities = pieces.map(partial(_spill, source, entity), paths).fold(_census)
+    count = max(
+        rows / PARTITION_ROWS, len(some_entities) * _THINNING / (most_entities or np.inf), 1
+    )
+    slots = slot_ranges(int(np.ceil(count)) if entity else 1)
+    return pieces.of(slots).map(partial(_collect, paths)), slots
+
+
+type _Census = tuple[int, NDArray[np.uint64]]
+
+
+def _spill(source: Source, entity: Sequence[str], piece: Piece, path: Path) -> _Census:
+    check_visible(path.parent)
+    table, origins = source.table(piece)
+    names = pd.DataFrame({name: _spelt(table, name) for name in entity}, range(len(table)))
+    slots = slots_of(names)
+    table = table.append_column(SLOT, [slots]).append_column(ORIGIN, [origins.to_numpy()])
+    with replacing(path) as partial_file, pa.ipc.new_file(partial_file, table.schema) as file:
+        file.write_table(table.take(np.argsort(slots, kind="stable")).combine_chunks())
+    counted = names[slots % _THINNING == 0].astype(object)
+    hashes = pd.util.hash_pandas_object(counted, index=False).unique() if entity else []
+    return len(table), np.asarray(hashes, np.uint64)
+
+
+def _spelt(table: pa.Table, name: str) -> pd.Categorical:
+    column = Distinct.of(name, table[name].combine_chunks(), spell)
+    return pd.Categorical.from_codes(column.codes, column.texts.to_pandas(), validate=False)
+
+
+def _census(parts: Sequence[_Census]) -> _Census:
+    rows, entities = zip(*parts, strict=True)
+    return sum(rows), pd.unique(np.concatenate(entities))
+
+
+def _collect(paths: Sequence[Path], slots: range) -> tuple[pa.Table, pd.Index]:
+    runs = []
+    for path in paths:
+        with pa.memory_map(str(path)) as file:
+            table = pa.ipc.open_file(file).read_all()
+            ends = np.array([slots.start, slots.stop - 1], np.uint16)
+            slot = table[SLOT].to_numpy()
+            start, stop = slot.searchsorted(ends[0]), slot.searchsorted(ends[1], "right")
+            run = table[start:stop].drop_columns(SLOT)
+            runs.append(run.sort_by(ORIGIN))  # which copies it, so that the file can be let go
+    table = pa.concat_tables(runs)
+    return table.drop_columns(ORIGIN), pd.Index(table[ORIGIN].to_numpy())
