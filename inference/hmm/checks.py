@@ -76,7 +76,7 @@ def _alive(spec: Any, rows: Floats) -> Check:
         ok=ok,
         finding="Every state holds some rows."
         if ok
-        else f"State {spec.states[dead.argmax()]!r} holds no row, so its parameters are only its prior.",
+        else f"State {spec.states[dead.argmax()]!r} holds no row, so it is known only by its prior.",
         advice=f"Use fewer states or, if it is yet to occur, {_PIN}.",
     )
 
@@ -117,7 +117,7 @@ def _passing(spec: Any, duration: float, length: float) -> Check:
     verdict = (
         "."
         if ok
-        else f", longer than a typical sequence of {length:,.0f}: it marks a kind of entity, not an event."
+        else f", more than a typical sequence's {length:,.0f}: it is a kind of entity, not an event."
     )
     return Check.judge(
         name,

@@ -112,7 +112,7 @@ class Filter:
                 row,
                 f"{sequences._entity_name(rows.entity_index[sequences._event_row[row]])} at "
                 f"{sequences._events[time].iloc[row]} is not after the last step that the "
-                "checkpoint saw. Drop the rows already scored, or resume from an earlier checkpoint.",
+                "checkpoint saw. Drop the rows already scored, or use an earlier checkpoint.",
             )
         first, last = spans(rows.entity_index, rows.step, len(saved))
         first = np.where(old, resume._belief_step[saved], first)

@@ -17,9 +17,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from rarecast.inference.convergence import convergence_checks
+from rarecast.inference.diagnosis import Diagnosis
 from rarecast.inference.hmm.density import Posterior
 from rarecast.inference.hmm.modes import Mode, find_modes, posterior_of
 from rarecast.inference.hmm.proposal import Proposal
+from rarecast.inference.mixing import mixing, scalars
 from rarecast.inference.progress import log
 from rarecast.inference.sampler import as_tree
 from rarecast.models.arrays import Floats, Ints
@@ -28,6 +31,9 @@ _WARM_UP = 20
 _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the least
 _OVERHEAD = 250_000  # what a pass costs in Python, in the same units
 _MOST_THINNING = 12
+_ATTEMPTS = 3
+_LEAST_EFFICIENCY = 0.15  # effective draws for each one kept
+_ENOUGH_TO_JUDGE = 2000  # fewer draws fail the convergence checks however well they mix
 
 
 def sample(
@@ -42,13 +48,45 @@ def sample(
 def run(
     posterior: Posterior, proposal: Proposal, draws: int, chains: int, rng: np.random.Generator
 ) -> xr.DataTree:
-    """Run the chains, thinned where proposals are cheap and often refused."""
+    """Run the chains, thinned where proposals are cheap and often refused.
+
+    A run that sticks is discarded, and serves as the pilot of one twice as long.
+    """
     wanted = math.ceil(0.7 / np.fmax(proposal.efficiency, 0.01))
     thin = max(1, min(wanted, _MOST_THINNING, affordable_passes(posterior) // (draws * chains)))
-    length = _WARM_UP + draws * thin
-    points = proposal.draw(chains * length, rng)
-    log_density = _weigh(posterior, points)
-    log_weights = (log_density - proposal.log_density(points)).reshape(chains, length)
+    for _ in range(_ATTEMPTS):
+        points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
+        log_density = _weigh(posterior, points)
+        log_weights = log_density - proposal.log_density(points)
+        idata = _threaded(
+            posterior, points, log_density, log_weights.reshape(chains, -1), thin, rng
+        )
+        if thin >= _MOST_THINNING or mixed(idata):
+            break
+        proposal, thin = proposal.matched(points, log_weights), 2 * thin
+    return idata
+
+
+def mixed(idata: xr.DataTree) -> bool:
+    """Whether the draws are about as good as NUTS would give."""
+    sizes = idata["posterior"].sizes
+    total, table = sizes["chain"] * sizes["draw"], mixing(*scalars(idata["posterior"].to_dataset()))
+    if table[["ess_bulk", "ess_tail"]].min(axis=None) < _LEAST_EFFICIENCY * total:
+        return False
+    return total < _ENOUGH_TO_JUDGE or Diagnosis(tuple(convergence_checks(idata))).ok
+
+
+def _threaded(
+    posterior: Posterior,
+    points: Floats,
+    log_density: Floats,
+    log_weights: Floats,
+    thin: int,
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """Thread each chain through its own row of the weighed proposals."""
+    chains, length = log_weights.shape
+    draws = (length - _WARM_UP) // thin
     visited = np.array([accept_or_reject(chain, rng) for chain in log_weights])
 
     accepted = (visited == np.arange(length))[:, _WARM_UP:].reshape(chains, draws, thin)

@@ -71,7 +71,7 @@ def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> li
 
 
 def sample_of_entities(evidence: Evidence, work: int, rng: np.random.Generator) -> Evidence:
-    """All the evidence or, if a pass would cost more than `work`, a random share of its entities."""
+    """The evidence or, if a pass would cost more than `work`, a random share of its entities."""
     n_entities = len(evidence.lengths)
     count = max(n_entities * work // evidence.work, 100)
     if count >= n_entities:
@@ -80,7 +80,7 @@ def sample_of_entities(evidence: Evidence, work: int, rng: np.random.Generator) 
 
 
 def _possible(posterior: Posterior, starts: Floats) -> Floats:
-    """Each start or, where a user's prior rules it out, the nearest point towards the prior's centre."""
+    """The starts, each drawn towards the prior's centre for as long as the prior rules it out."""
     centre = posterior.prior.centre
     starts = np.where(np.isfinite(starts), starts, centre)
     for kept in (0.5, 0.5, 0.5, 0.0):

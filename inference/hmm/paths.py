@@ -45,7 +45,7 @@ def viterbi(evidence: Evidence, parameters: Parameters) -> Ints:
 
 @kernel()
 def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats) -> Ints:
-    n_steps, n_levels, n_states = density.shape
+    n_steps, _, n_states = density.shape
     best = density  # overwritten with the log probability of the best path that ends at each entry
     came_from = np.zeros(density.shape, np.int8)
     for t, level, j in np.ndindex(density.shape):

@@ -61,7 +61,7 @@ def _unit(evidence: Evidence) -> tuple[str, int]:
 
 
 def _given_other_rows(evidence: Evidence, parameters: Parameters) -> Floats:
-    """log p(row | the others), since 1 / p(row | the others) = E[1 / p(row | state) | all rows]."""
+    """Each row's log-density given the others, which is -log E[1 / p(row | state) | all rows]."""
     smoothed = evidence.layout.unpack(smooth_pass(evidence.arrays(parameters)))
     density = step_densities(evidence, parameters, verdicts=False)[evidence.steps[1], 0]
     with np.errstate(divide="ignore", invalid="ignore"):

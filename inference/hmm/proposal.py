@@ -1,4 +1,4 @@
-"""A proposal shaped like the posterior: a multivariate t at each mode, tuned by pilot draws."""
+"""A proposal shaped like the posterior: t laws about each mode, tuned by pilot draws."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +10,15 @@ from scipy.special import logsumexp, softmax
 from rarecast.inference.hmm.modes import Mode
 from rarecast.models.arrays import Floats
 
-_GOOD_ENOUGH = 0.7
+_GOOD_ENOUGH = 0.6
 _ROUNDS = 6
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A mixture of multivariate t laws.
+    """A mixture over the modes, each a linear map of independent t variables.
 
+    A multivariate t would not do: its tails are heavy only where every coordinate strays at once.
     `efficiency` is the effective share of its last pilot draws, as importance samples. It is 1
     where the proposal is the posterior.
     """
@@ -36,17 +37,16 @@ class Proposal:
 
     @property
     def freedom(self) -> int:
-        """Few, for tails that outlast the posterior's; more in many dimensions, or few would land."""
-        return max(6, int(self.centres.shape[1]))
+        """Few, for heavy tails; more in many dimensions, or few proposals would land."""
+        return max(5, int(self.centres.shape[1]) // 2)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, dimensions)."""
         mode = rng.choice(len(self.weights), count, p=self.weights)
-        normal = rng.standard_normal((count, self.centres.shape[1]))
+        apart = rng.standard_t(self.freedom, (count, self.centres.shape[1]))
         for which, factor in enumerate(np.linalg.cholesky(self.scales)):
-            normal[mode == which] = normal[mode == which] @ factor.T
-        stretch = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
-        return np.asarray(self.centres[mode] + normal * stretch)
+            apart[mode == which] = apart[mode == which] @ factor.T
+        return np.asarray(self.centres[mode] + apart)
 
     def log_density(self, points: Floats) -> Floats:
         """Up to a constant."""
@@ -64,7 +64,7 @@ class Proposal:
             tried.append(replace(proposal, efficiency=_effective(log_weights) / size))
             if not 0 < tried[-1].efficiency < _GOOD_ENOUGH:
                 break
-            proposal = proposal._matched(points, log_weights)
+            proposal = proposal.matched(points, log_weights)
         # A later round has seen more of the tails, so it wins unless it is clearly worse.
         best = max((one.efficiency for one in tried), default=0)
         return next((one for one in reversed(tried) if one.efficiency >= 0.7 * best), self)
@@ -72,12 +72,11 @@ class Proposal:
     def _by_mode(self, points: Floats) -> Floats:
         factors = np.linalg.cholesky(self.scales)
         apart = (points - self.centres[:, None]).transpose(0, 2, 1)
-        distance = (np.linalg.solve(factors, apart) ** 2).sum(axis=1)
+        falls = np.log1p(np.linalg.solve(factors, apart) ** 2 / self.freedom).sum(axis=1)
         constant = np.log(self.weights) - np.log(np.diagonal(factors, 0, 1, 2)).sum(axis=1)
-        power = (self.freedom + points.shape[1]) / 2
-        return np.asarray(constant[:, None] - power * np.log1p(distance / self.freedom))
+        return np.asarray(constant[:, None] - (self.freedom + 1) / 2 * falls)
 
-    def _matched(self, points: Floats, log_weights: Floats) -> Self:
+    def matched(self, points: Floats, log_weights: Floats) -> Self:
         """Move each component towards the weighted moments of its draws, as far as they warrant."""
         # Weights are truncated at sqrt(n) times their mean (Ionides, 2008), so none rules alone.
         weights = np.minimum(softmax(log_weights), len(points) ** -0.5)

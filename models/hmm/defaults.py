@@ -18,7 +18,7 @@ from rarecast.models.hmm.specification import LEVEL_RANGE, Specification
 ENOUGH_ENTITIES = 10
 _LEVEL_POINTS = 25, 201
 _LEVEL_WORK = 8_000_000  # rows x levels, past which the grid stays at its coarsest
-_SPACING = 2.0  # between levels, in standard errors of one entity's level
+_SPACING = 1.5  # between levels, in standard errors of one entity's level
 
 
 def choose_emissions(
@@ -85,17 +85,20 @@ def level_points(emission: Emission, rows: Observations, n_entities: int) -> int
 
     Where the grid is coarser than an entity's level is known, the likelihood ripples as the grid
     slides, and the error is mistaken for a change of state. The level's standard error is
-    measured by how far the entity's even steps disagree with its odd ones.
+    measured by how far each entity's even steps disagree with its odd ones, and is taken for an
+    entity with more rows than most.
     """
     (even, n_even), (odd, n_odd) = (
         entity_levels(emission, rows.take(rows.step % 2 == parity), n_entities) for parity in (0, 1)
     )
     both = (n_even > 0) & (n_odd > 0)
-    error = np.median(np.abs(even - odd)[both]) / (2 * 0.6745) if both.any() else 0
     fewest, most = _LEVEL_POINTS
-    wanted = (
-        2 * LEVEL_RANGE * (even + odd)[both].std() / 2 / (_SPACING * error) if error else fewest
-    )
+    if not both.any():
+        return fewest
+    one_row = np.median(np.abs(even - odd)[both] / np.sqrt(1 / n_even[both] + 1 / n_odd[both]))
+    error = one_row / 0.6745 / np.sqrt(np.quantile((n_even + n_odd)[both], 0.9))
+    span = 2 * LEVEL_RANGE * ((even + odd) / 2)[both].std()
+    wanted = span / (_SPACING * error) if error else fewest
     return int(np.clip(min(wanted, _LEVEL_WORK / len(rows)), fewest, most)) | 1
 
 

@@ -202,7 +202,7 @@ def exp(x: Any) -> Any:
 
 @inlined
 def log(x: Any) -> Any:
-    """The logarithm of a finite x >= 0, by log m = 2 atanh((m - 1) / (m + 1)); -inf below 1e-307."""
+    """The log of a finite x >= 0, by log m = 2 atanh((m - 1) / (m + 1)); -inf below 1e-307."""
     mantissa = _mantissa(x)
     high = mantissa > math.sqrt(2)
     mantissa = where(high, mantissa * 0.5, mantissa)

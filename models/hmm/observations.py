@@ -99,7 +99,7 @@ class Observations:
         return size_for(emission, self.trials, self.exposure)
 
     def filled(self, spec: Specification, position: int) -> tuple[Floats, Bools]:
-        """One column with a harmless value in place of each missing one, and where it is present."""
+        """One column with a harmless value for each missing one, and where it is present."""
         x, emission = self.values[:, position], spec.emissions[position]
         present = ~np.isnan(x)
         return np.where(present, x, 0.0 if emission.discrete else 1.0), present

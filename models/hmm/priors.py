@@ -89,7 +89,7 @@ def resolve_priors(spec: Specification, given: Mapping[str, Any]) -> dict[str, A
                 else ""
             )
             raise InputError(
-                f"The prior for {name!r} has shape {prior.type.shape}, which does not fit {shape}.{hint}"
+                f"The prior for {name!r} has shape {prior.type.shape}, not {shape}.{hint}"
             )
         priors[name] = prior
     return priors

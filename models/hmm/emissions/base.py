@@ -95,7 +95,7 @@ class Emission(ABC):
         return self.link.apply(NUMPY, total / size)
 
     def scaled_to(self, x: Floats, size: Floats) -> Self:
-        """This family, placed on the informative values `x`."""
+        """The family, placed on the informative values `x`."""
         return replace(self, centre=float(self.linked_mean(self.amount(x).sum(), size.sum())))
 
     def _outside(self, value: float) -> str:

@@ -56,8 +56,8 @@ class Categorical(Emission):
         codes = pd.Index(self.categories).get_indexer(labels)
         if (codes < 0).any():
             warnings.warn(
-                f"Column {name!r} has {(codes < 0).sum():,} values of categories that the fit never "
-                f"saw, such as {labels[codes < 0].iloc[0]!r}. They are read as missing.",
+                f"Column {name!r} has {(codes < 0).sum():,} values in categories that the fit "
+                f"never saw, such as {labels[codes < 0].iloc[0]!r}. They are read as missing.",
                 stacklevel=2,
             )
         x = np.full(len(frame), np.nan)
