@@ -1,0 +1,135 @@
+"""Decisions arranged by entity and by time, as the figures and the report both need them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.dates import date2num
+from scipy.special import bdtrc
+
+from rarecast.decisions.hmm.decision import Decisions
+from rarecast.decisions.hmm.evaluation import Evaluation, _value
+from rarecast.decisions.hmm.truth import _event_states
+from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.errors import InputError
+from rarecast.models.frames import as_text
+from rarecast.models.hmm.clock import read_times
+from rarecast.plots._canvas import expect
+
+# How often entities that are flagged independently would show any step as shared.
+_FALSE_ALARMS = 0.001
+
+
+class History:
+    """Some decisions, and the truth if an `Evaluation` brought it.
+
+    Attributes
+    ----------
+    event, probability
+        The name of the states that call for intervening, and their probability on each row.
+    """
+
+    def __init__(self, result: Decisions | Evaluation) -> None:
+        truth = result._truth if isinstance(result, Evaluation) else None
+        given = result.decisions if isinstance(result, Evaluation) else result
+        self.decisions = decisions = expect(given, Decisions, "decide or evaluate")
+        if not len(decisions):
+            raise InputError("These decisions cover no rows, so there is nothing to show.")
+        self.rows, self.flagged = decisions._rows, decisions.intervened
+        self.true_event: Bools | None = None if truth is None else truth.event
+        if truth is not None:
+            self.event_states = truth.event_states
+        elif min(len(decisions.states), len(decisions.actions)) > 1:
+            self.event_states = _event_states(decisions, ())
+        else:
+            self.event_states = np.array(decisions.states) == decisions.states[-1]
+        self.event = " or ".join(np.array(decisions.states)[self.event_states])
+        self.probability: Floats = (self.rows.probabilities @ self.event_states).clip(0, 1)
+
+    @cached_property
+    def value(self) -> tuple[str, Floats] | None:
+        """What was observed on each row, and its name, if it is a number."""
+        return _value(self.decisions, None)
+
+    @cached_property
+    def entities(self) -> pd.DataFrame:
+        """By entity, those of most gain first: its `flags`, their `gain`, its `peak` probability."""
+        columns = {"flags": self.flagged, "gain": self.decisions.expected_gain}
+        rows = pd.DataFrame(columns | {"peak": self.probability, "row": range(len(self.flagged))})
+        totals = rows.groupby(self.rows.entity).agg(
+            {"flags": "sum", "gain": "sum", "peak": "max", "row": "first"}
+        )
+        return totals.sort_values(["gain", "flags", "peak"], ascending=False)
+
+    @cached_property
+    def entity_columns(self) -> list[str]:
+        """The columns that name an entity."""
+        if self.rows.belief is not None:
+            return list(self.rows.belief.sequences.columns.entity)
+        return ["entity"] if "entity" in self.rows.labels else []
+
+    @property
+    def has_entities(self) -> bool:
+        """Whether the rows belong to several named entities."""
+        return bool(self.entity_columns) and len(self.entities) > 1
+
+    def names(self, rows: Any) -> list[str]:
+        """Whose rows these are."""
+        labels = self.rows.labels.iloc[rows]
+        parts = [as_text(labels[column]) for column in self.entity_columns]
+        return [" ".join(name) for name in zip(*parts, strict=True)] or [""] * len(labels)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """By time step: its `rows` and `flags`, `when` it begins, and its place `x` on an axis.
+
+        A step is `shared` if it has more flags than chance explains, at the overall rate.
+        """
+        step, first, rows = np.unique(self.rows.step, return_index=True, return_counts=True)
+        flags = np.bincount(np.searchsorted(step, self.rows.step[self.flagged]), None, len(step))
+        when = self._starts(step, first)
+        if when.dtype.kind == "M":
+            when = when.dt.tz_localize(None)
+            x = date2num(when.to_numpy())
+        else:
+            x = when.to_numpy(float) if when.dtype.kind in "iuf" else step.astype(float)
+        shared = bdtrc(flags - 1, rows, self.flagged.mean()) * len(step) < _FALSE_ALARMS
+        columns = {"rows": rows, "flags": flags, "when": when.array, "x": x}
+        return pd.DataFrame(columns | {"shared": shared & (flags > 1)}, step)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether times are dates, as against numbers."""
+        return bool(self.steps["when"].dtype.kind == "M")
+
+    @cached_property
+    def time_column(self) -> str | None:
+        """The column that says when, if there is one."""
+        if self.rows.belief is not None:
+            return self.rows.belief.sequences.columns.time
+        return next((name for name in ("time", "step") if name in self.rows.labels), None)
+
+    def x(self, steps: Any) -> Floats:
+        """The places of any steps on an axis, those with no row and fractions included."""
+        known, places = self.steps.index.to_numpy(), self.steps["x"].to_numpy()
+        stride = np.ptp(places) / np.ptp(known) if len(known) > 1 else 1.0
+        beyond = steps - np.clip(steps, known[0], known[-1])
+        return np.asarray(np.interp(steps, known, places) + stride * beyond)
+
+    def when(self, steps: Any) -> list[str]:
+        """When some steps begin, written to the day if every step begins at midnight."""
+        every = self.steps["when"]
+        if not self.is_dated:
+            return list(as_text(every.loc[steps]))
+        clock = "" if (every == every.dt.normalize()).all() else " %H:%M"
+        seconds = ":%S" if every.dt.second.any() else ""
+        return list(every.loc[steps].dt.strftime(f"%Y-%m-%d{clock}{seconds}"))
+
+    def _starts(self, step: Ints, first: Ints) -> pd.Series:
+        belief, name = self.rows.belief, self.time_column
+        if name is None:
+            return pd.Series(step + 1)
+        if belief is None:
+            return self.rows.labels[name].iloc[first]
+        return belief.sequences._clock.starts(step, read_times(self.rows.labels.iloc[:1], name))

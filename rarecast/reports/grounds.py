@@ -1,0 +1,42 @@
+"""What every report on a fit ends with: the posterior, the checks, and how to repeat the run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarecast.inference.fit import Fit
+from rarecast.inference.mixing import mixing
+from rarecast.plots._draws import leading
+
+_MOST_PARAMETERS = 24
+
+
+def parameters(fit: Fit) -> pd.DataFrame | None:
+    """The leading parameters' means and 95% intervals, with ArviZ's R-hat and ESS, if any vary."""
+    labels, draws = leading(fit, _MOST_PARAMETERS)
+    if not labels:
+        return None
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=(1, 2))
+    summary = {"average": draws.mean(axis=(1, 2)), "lower": lower, "upper": upper}
+    return pd.DataFrame(summary, labels).join(mixing(labels, draws))
+
+
+def sampling_facts(fit: Fit) -> dict[str, object]:
+    """The arguments of `fit`, and any options with which a file was read."""
+    sizes = fit.to_xarray().sizes
+    facts: dict[str, object] = {"method": fit.method}
+    if fit.method != "given":
+        facts |= {"chains": sizes["chain"], "draws kept a chain": sizes["draw"]}
+        facts["random seed"] = "not recorded" if fit.random_seed is None else fit.random_seed
+    return facts | stated(fit.settings.get("reading", {}).get("options", {}))
+
+
+def stated(options: Mapping[str, Any]) -> dict[str, object]:
+    """The options that were set, with lists written out."""
+    return {
+        name: ", ".join(map(str, option)) if isinstance(option, list | tuple) else option
+        for name, option in options.items()
+        if option
+    }

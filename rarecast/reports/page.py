@@ -1,0 +1,93 @@
+"""From a template to a page: text is escaped, numbers are worded, and figures are embedded."""
+
+import math
+import warnings
+from base64 import b64encode
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from io import BytesIO
+from platform import python_version
+from typing import Any
+
+import jinja2
+import matplotlib.style
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from rarecast import plots
+from rarecast.models.display import printable
+
+_LONGEST_TEXT = 600
+_LIBRARIES = ("rarecast", "pymc", "arviz", "numpy")
+# Text stays text in the SVG, so the browser finds a font for any script. The salt fixes the ids.
+_SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "rarecast"}
+_SVG_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_RASTER_DPI = 200
+
+
+def render(template: str, **context: Any) -> str:
+    """The page. It holds no time or random id, so the same results give the same bytes."""
+    with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        return _environment().get_template(template).render(context)
+
+
+def number(value: float) -> str:
+    """To three significant digits, or to the unit."""
+    if not math.isfinite(value):
+        return "n/a" if math.isnan(value) else f"{value}".replace("inf", "∞")
+    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e15 else f"{value + 0:.3g}"
+
+
+def share(value: float) -> str:
+    """As a percentage, never rounded to none or to all."""
+    if not math.isfinite(value):
+        return "n/a"
+    if 0 < value < 0.0001:
+        return "<0.01%"
+    if 0.999 < value < 1:
+        return ">99.9%"
+    digits = 2 if 0 < value < 0.01 else 0 if value in (0, 1) else 1
+    return f"{value:,.{digits}%}"
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """Such as "1 row" and "1,200 rows"."""
+    return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rarecast", "reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "share": share, "counted": counted}
+    environment.globals |= {"plots": plots, "drawn": _drawn, "versions": _versions()}
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """Whatever is not our own markup has its control characters spelt out, and a bounded length."""
+    if isinstance(value, Markup):
+        return value
+    text = str(value)
+    return printable(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else "")
+
+
+def _drawn(plot: Callable[..., Figure], subject: object, **options: Any) -> Markup:
+    """A figure as the address of an image. As an image, an SVG can run and fetch nothing."""
+    image = BytesIO()
+    plot(subject, **options).savefig(image, format="svg", dpi=_RASTER_DPI, metadata=_SVG_METADATA)
+    return Markup(f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}")
+
+
+def _versions() -> str:
+    return ", ".join(
+        [*(f"{name} {version(name)}" for name in _LIBRARIES), f"Python {python_version()}"]
+    )

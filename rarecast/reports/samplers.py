@@ -1,0 +1,24 @@
+"""The report on a comparison of samplers."""
+
+from rarecast.decisions.sampler_comparison import SamplerComparison
+from rarecast.inference.sampler_comparison import FALSE_ALARMS
+from rarecast.reports.page import render
+
+_LISTED = 10
+
+
+def samplers_page(comparison: SamplerComparison) -> str:
+    """The page."""
+    gaps, samplers = comparison.differences, comparison.to_frame()
+    sizes = {name: tree["posterior"].sizes for name, tree in comparison.draws.items()}
+    lengths = {name: f"{size['chain']} chains of {size['draw']:,}" for name, size in sizes.items()}
+    return render(
+        "samplers.html",
+        comparison=comparison,
+        samplers=samplers,
+        reference=samplers.index[0],
+        differing=list(samplers.index[samplers["verdict"] == "differs"]),
+        largest=gaps.loc[gaps["z"].abs().nlargest(_LISTED).index],
+        false_alarms=FALSE_ALARMS,
+        run={"Draws": lengths, "Sampling": {"random seed": comparison.random_seed}},
+    )
