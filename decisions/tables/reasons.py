@@ -1,7 +1,7 @@
 """Why a record stands out: the smallest set of keys that makes it rare or surprising."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rarecast.decisions.tables.subsets import Search, affordable_size, members
 from rarecast.decisions.tables.surprise import log_level_shares
 from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.tables.keys import Level, as_level
 from rarecast.models.tables.table import Table
 
 type Texts = NDArray[np.object_]
@@ -71,11 +72,10 @@ def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Texts:
     """The reason for rows that hold levels which the table has never seen."""
     texts = np.full(len(rows), "", dtype=object)
     for k, name in enumerate(table.keys):
-        values = rows[name][unseen[:, k]]
-        shown = values.astype(str).where(values.notna(), "(missing)").to_numpy(object)
+        index, values = pd.factorize(rows[name][unseen[:, k]], use_na_sentinel=False)
         so_far = texts[unseen[:, k]]
         lead = np.where(so_far == "", "new level: ", so_far + ", ")
-        texts[unseen[:, k]] = lead + f"{name}=" + shown
+        texts[unseen[:, k]] = lead + _terms(name, map(as_level, values))[index]
     return texts
 
 
@@ -97,11 +97,12 @@ def _smallest(
     return masks
 
 
+def _terms(key: str, levels: Iterable[Level]) -> Texts:
+    return np.array([f"{key}={'(missing)' if x is None else x}" for x in levels], dtype=object)
+
+
 def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:
-    terms = [
-        np.array([f"{name}={'(missing)' if x is None else x}" for x in levels], dtype=object)
-        for name, levels in table.levels.items()
-    ]
+    terms = [_terms(name, levels) for name, levels in table.levels.items()]
     texts = np.full(len(codes), "", dtype=object)
     for mask, cells in pd.Series(masks).groupby(masks).indices.items():
         if mask:

@@ -19,6 +19,7 @@ from rarecast.models.arrays import Floats, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, names
+from rarecast.models.tables.keys import per_key
 from rarecast.models.tables.recoding import recoded
 from rarecast.models.tables.table import Table, beside
 
@@ -192,7 +193,10 @@ class DisclosureRisk(Displayed):
         **fit_options
             Passed to `rarecast.fit`.
         """
-        table = recoded(self.fit.table, drop=names(drop), bins=bins or {}, recode=recode or {})
+        bins, recode = per_key("bins", bins), per_key("recode", recode)
+        table = recoded(self.fit.table, drop=names(drop), bins=bins, recode=recode)
+        if model is not None and not callable(model):
+            raise InputError(f"model must make a model of a table, as Stack does, not {model!r}.")
         if model is None and self.fit.model is None:
             raise InputError("This fit has no model to fit again. Pass one, such as model=Stack.")
         options: dict[str, Any] = {"random_seed": self.random_seed} | fit_options

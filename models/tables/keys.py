@@ -1,11 +1,11 @@
 """One key of a table: its levels, their order, and the codes of a column's values."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,11 @@ from rarecast.models.frames import column, numbers, refuse
 type Level = str | int | float | bool | None
 
 UNSEEN = -1
+
+# A hyphen after a digit or a unit marks a range, and not a sign.
+_NUMBER = re.compile(r"(?:(?<![\w%])-)?\d+(?:\.\d+)?")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_YEAR_OR_HOUR_FIRST = re.compile(r"\d{4}\D|\d\d?:\d\d")
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Key:
         if stated is not None:
             levels = _checked_levels(name, stated)
         elif cuts is not None:
-            below, *between, above = bin_labels(cuts)
+            below, *between, above = _bin_labels(cuts)
             levels = [b for b in (below, *between, above) if b in between or b in present]
         elif ordinal:
             levels = _in_order(frame[name], present)
@@ -128,19 +133,34 @@ def _distinct(
         except (TypeError, NotImplementedError) as error:
             raise InputError(f"Column {name!r} holds lists or records. Make it text.") from error
         return index, [*map(as_level, values), None]
-    amounts = numbers(frame, name)
+    values, labels = column(frame, name), _bin_labels(edges)
+    if values.dtype.kind == "O":
+        # Results name a bin by its label, and may be handed back.
+        values = values.astype(object).replace(inside_bins(edges))
+    amounts = numbers(values.to_frame(name), name)
     used, index = np.unique(
         np.where(np.isnan(amounts), -1, np.searchsorted(edges, amounts, side="right")),
         return_inverse=True,
     )
-    labels = [*bin_labels(edges), None]
-    return index, [*(labels[i] for i in used), None]
+    return index, [*(None if i < 0 else labels[i] for i in used), None]
 
 
-def bin_labels(edges: tuple[float, ...]) -> list[str]:
+def inside_bins(edges: tuple[float, ...]) -> dict[str, float]:
+    """For the label of each bin, a number that lies in it."""
+    return dict(zip(_bin_labels(edges), [np.nextafter(edges[0], -np.inf), *edges], strict=True))
+
+
+def _bin_labels(edges: tuple[float, ...]) -> list[str]:
     """The names of the bins that `edges` make, the two open ends included."""
     cuts = [as_level(edge) for edge in edges]
     return [f"< {cuts[0]}", *(f"[{low}, {high})" for low, high in pairwise(cuts)), f">= {cuts[-1]}"]
+
+
+def per_key[T](option: str, given: Mapping[str, T] | None) -> Mapping[str, T]:
+    """An option that has a value for each of some keys."""
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{option} must be a dict with an entry for each key, not {given!r}.")
+    return given or {}
 
 
 def _checked_edges(name: str, edges: Any) -> tuple[float, ...]:
@@ -170,20 +190,25 @@ def _in_order(values: pd.Series, present: list[Level]) -> list[Level]:
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         seen = set(present)
         return [level for level in map(as_level, values.dtype.categories) if level in seen]
-    ranks = [_numbers_in(level) for level in present]
-    if len(present) > 2 and (not all(ranks) or len(set(ranks)) < len(ranks)):
+    ordered = sorted(present, key=lambda level: (_numbers_in(level), str(level)))
+    ranks = [_numbers_in(level) for level in ordered]
+    # Bands follow one another. The numbers of "Q4 2012" or "2/1/2013" would sort, but wrongly.
+    in_sequence = all(low <= high for low, high in pairwise(chain(*ranks))) or all(
+        _YEAR_OR_HOUR_FIRST.match(str(level)) for level in ordered
+    )
+    if len(ranks) > 2 and not (all(ranks) and len(set(ranks)) == len(ranks) and in_sequence):
         raise InputError(
-            f"Column {values.name!r} is ordinal, but its values, such as {present[0]!r}, show no "
+            f"Column {values.name!r} is ordinal, but its values, such as {ordered[0]!r}, show no "
             "order. State its levels from lowest to highest, or do not call it ordinal."
         )
-    return [
-        present[i] for i in sorted(range(len(present)), key=lambda i: (ranks[i], str(present[i])))
-    ]
+    return ordered
 
 
 def _numbers_in(level: Level) -> tuple[float, ...]:
     """What orders a level: itself if a number, else those in text such as "20-29" or "2013-01"."""
+    text = str(level)
     try:
-        return (float(str(level)),)
+        return (float(text),)
     except ValueError:
-        return tuple(map(float, re.findall(r"\d+(?:\.\d+)?", str(level))))
+        is_interval = text.startswith(("(", "["))
+        return tuple(map(float, _NUMBER.findall(text if is_interval else _THOUSANDS.sub("", text))))

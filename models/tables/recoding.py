@@ -1,13 +1,14 @@
-"""A table with keys dropped or coarsened, made from its cells alone."""
+"""A table with keys dropped or coarsened. Its cells suffice, so a loaded fit's table serves."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables.keys import Key, as_level, bin_labels
+from rarecast.models.tables.keys import Key, as_level, inside_bins
 from rarecast.models.tables.table import Table
 
 
@@ -25,12 +26,15 @@ def recoded(
     if len(drop) == len(table.keys):
         raise InputError("That drops every key. Keep at least one.")
     kept, keys, columns = [], [], []
+    rows = table.frame.copy(deep=False) if isinstance(table.frame, pd.DataFrame) else None
     for k, key in enumerate(table._keys):
         new_code = np.arange(len(key.levels))
         if key.name in bins:
             key, new_code = _binned(key, bins[key.name])
         elif key.name in recode:
             key, new_code = _renamed(key, recode[key.name])
+            if rows is not None:
+                rows[key.name] = key.labels(new_code[table._keys[k].encode(rows)])
         if key.name not in drop:
             kept.append(k)
             keys.append(key)
@@ -44,14 +48,13 @@ def recoded(
         if all(region[table.keys.index(name)].all() for name in changed)
     )
     codes = np.column_stack(columns)
-    return Table(tuple(keys), codes, table.counts, table.weights, structural)._merged()
+    return Table(tuple(keys), codes, table.counts, table.weights, structural, rows)._merged()
 
 
 def _binned(key: Key, edges: Iterable[float]) -> tuple[Key, Ints]:
     values = key.labels(np.arange(len(key.levels)))
     if key.edges is not None:
-        inner = dict(zip(bin_labels(key.edges), [key.edges[0] - 1, *key.edges], strict=True))
-        values = values.map(inner)
+        values = values.map(inside_bins(key.edges))
     try:
         frame = values.astype(float).to_frame(key.name)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -19,7 +19,7 @@ from rarecast.models.frames import as_pandas, names, numbers, refuse
 from rarecast.models.partitions import is_dask
 from rarecast.models.tables import cells
 from rarecast.models.tables.cells import Region
-from rarecast.models.tables.keys import Key, Level
+from rarecast.models.tables.keys import Key, Level, per_key
 
 MAX_KEYS = 60
 MAX_CELLS = 10**250
@@ -94,7 +94,8 @@ class Table(Displayed):
             given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
             return count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
         frame = as_pandas(frame)
-        keys, ordinal, levels, bins = names(keys), names(ordinal), levels or {}, bins or {}
+        keys, ordinal = names(keys), names(ordinal)
+        levels, bins = per_key("levels", levels), per_key("bins", bins)
         _check_keys(keys, (*ordinal, *levels, *bins))
         records = _records(frame, count)
         coded = [
@@ -244,7 +245,8 @@ class Table(Displayed):
             return self
         if isinstance(patterns, pd.DataFrame):
             patterns = patterns.to_dict("records")
-        listed = [patterns] if isinstance(patterns, Mapping) else list(patterns)
+        several = isinstance(patterns, Iterable) and not isinstance(patterns, Mapping | str)
+        listed = list(patterns) if several else [patterns]
         regions = tuple(map(self._region, listed))
         for pattern, region in zip(listed, regions, strict=True):
             breach = cells.inside(region, self.codes) & (self.counts > 0)
@@ -345,6 +347,8 @@ def _check_keys(keys: Sequence[str], mentioned: Iterable[str]) -> None:
             f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep those that matter most."
         )
     for key in keys:
+        if not isinstance(key, Hashable):
+            raise InputError(f"A key is the name of one column, not {key!r}.")
         if keys.count(key) > 1:
             raise InputError(f"The key {key!r} is named twice. Name it once.")
     for name in mentioned:

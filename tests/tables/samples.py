@@ -28,6 +28,10 @@ def exact_fit(table, prior="trybula", draws=10):
     return rc.fit(model, draws=draws, chains=2, random_seed=1, progressbar=False)
 
 
+def stacked_fit(table, _=None):
+    return rc.fit(rc.Stack(table), draws=30, tune=30, chains=2, random_seed=1, progressbar=False)
+
+
 def dense_counts(table):
     counts = np.zeros(table.shape)
     counts[tuple(table.codes.T)] = table.counts

@@ -102,6 +102,8 @@ def test_equal_weights_are_a_population_size():
 def test_a_what_if_is_the_risk_of_the_changed_file(change, by_hand):
     result, expected = risk_of(orders()).what_if(**change), risk_of(by_hand, list(by_hand))
     assert result.after.k_anonymity == expected.k_anonymity
+    assert result.after.suda()["sample_count"].equals(expected.suda()["sample_count"])
+    assert result.before.fit.table.frame.equals(orders())
     before, after = result.to_frame().loc["population_uniques"]
     assert before > after == pytest.approx(expected.population_uniques.mean)
 
@@ -115,6 +117,18 @@ def test_bins_can_be_widened_but_not_moved():
         ({"bins": {"region": [4]}}, "not numeric"),
         ({"drop": KEYS}, "every key"),
         ({}, "at least one key"),
+        ({"recode": ["region"]}, "recode must be a dict"),
+        ({"drop": "size", "model": "stack"}, "as Stack does"),
     ]:
         with pytest.raises(rc.InputError, match=message):
             risk.what_if(**change)
+
+
+def test_a_loaded_fit_gives_the_same_what_if(tmp_path):
+    risk = risk_of(orders())
+    risk.fit.save(tmp_path / "fit.nc")
+    loaded = rc.disclosure_risk(rc.load(tmp_path / "fit.nc"), population_size=1500)
+    with pytest.raises(rc.InputError, match="model=Stack"):
+        loaded.what_if(drop="size")
+    change = loaded.what_if(drop="size", model=lambda table: rc.Dirichlet(table, prior=0.1))
+    pd.testing.assert_frame_equal(change.to_frame(), risk.what_if(drop="size").to_frame())

@@ -6,11 +6,7 @@ import pytest
 
 import rarecast as rc
 from rarecast.inference.tables import remainder
-from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders
-
-
-def stacked_fit(table, _):
-    return rc.fit(rc.Stack(table), draws=30, tune=30, chains=2, random_seed=1, progressbar=False)
+from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders, stacked_fit
 
 
 @pytest.fixture(params=[exact_fit, drawn_fit, stacked_fit])
@@ -71,3 +67,15 @@ def test_p_rare_rises_with_the_threshold(decided):
     assert (np.diff(p_rare, axis=0) >= -1e-12).all()
     assert not p_rare[0].any()
     np.testing.assert_allclose(p_rare[-1], 1)
+
+
+def test_all_cells_add_up_to_the_population(decided):
+    cells = decided(orders(120))
+    every, draws = cells.query({}), cells.fit._draw_count
+    empty = every[every["sample_count"] == 0]
+    # A stack draws each empty cell apart from the rest, so their errors add in squares.
+    allowed = 4 * np.sqrt((every["population_sd"] ** 2).sum() / draws)
+    assert every["population_mean"].sum() == pytest.approx(1200, abs=allowed)
+    assert cells.sampling_zeros()["population_mean"] == pytest.approx(
+        empty["population_mean"].sum(), abs=allowed
+    )

@@ -10,7 +10,15 @@ from scipy import stats
 
 import rarecast as rc
 from rarecast.decisions.tables.cells import rejection_cutoff
-from tests.tables.samples import KEYS, dense_counts, drawn_fit, exact_fit, fit_from, orders
+from tests.tables.samples import (
+    KEYS,
+    dense_counts,
+    drawn_fit,
+    exact_fit,
+    fit_from,
+    orders,
+    stacked_fit,
+)
 
 SCORES = ["p_rare", "p_unique", "match_risk", "surprise", "is_rare", "reason"]
 
@@ -87,18 +95,21 @@ def test_a_reason_is_a_smallest_set_that_isolates_the_row(table):
         assert records["reason"][i].count("=") == enough[0].count("=")
 
 
-def test_a_planted_mismatch_is_the_most_surprising_and_is_named():
+@pytest.mark.parametrize("fitted", [exact_fit, stacked_fit])
+def test_a_planted_mismatch_is_the_most_surprising_and_is_named(fitted):
     rows = orders(600).assign(product=lambda rows: "from " + rows["region"])
     rows.loc[0] = ["N", "from E", 1]
-    records = rc.rare_cells(exact_fit(rc.Table.from_frame(rows, KEYS))).records()
+    cells = rc.rare_cells(fitted(rc.Table.from_frame(rows, KEYS)))
+    records = cells.records()
     assert records["surprise"].idxmax() == 0
+    assert records["surprise"][0] > cells.records(rows[:1])["surprise"][0] + 1
     assert records["reason"][0] == "surprising: region=N, product=from E"
     assert (records["reason"][~records["is_rare"]] == "").all()
 
 
 def test_new_levels_are_scored_and_named(fit):
     new = pd.DataFrame(
-        {"region": ["N", "N", "Mars"], "product": ["p0", "p1", None], "size": [9, 9, 1]}
+        {"region": ["N", "N", "Mars"], "product": ["p0", "p1", None], "size": [9.0, 9, 1]}
     )
     records = rc.rare_cells(fit, population_size=3000).records(new)
     assert records["reason"].tolist() == [
@@ -109,6 +120,19 @@ def test_new_levels_are_scored_and_named(fit):
     assert records["surprise"][0] < 0 < records["surprise"][1]
     assert 0 < records["p_unique"][0] < records["p_unique"][1] < 1
     assert rc.rare_cells(fit).records(new)["is_rare"].all()
+
+
+def test_later_shipments_have_their_new_levels_named(shared):
+    keys = ["mode", "product_group", "country", "vendor"]
+    shipments = pd.read_parquet(shared / "data" / "shipments.parquet")
+    known, later = shipments.query("year <= 2013"), shipments.query("year > 2013")
+    records = rc.rare_cells(exact_fit(rc.Table.from_frame(known, keys))).records(later)
+    new = records["reason"].str.startswith("new level: ")
+    assert new.mean() == pytest.approx(0.14, abs=0.005)
+    assert np.isfinite(records["surprise"]).all()
+    for key in keys:
+        named = new & records["reason"].str.contains(f" {key}=")
+        assert named.equals(~records[key].isin(known[key]))
 
 
 def test_a_new_row_in_an_empty_cell_counts_itself(fit, table):

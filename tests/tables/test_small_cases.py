@@ -57,6 +57,12 @@ def test_a_constant_or_all_missing_key_changes_nothing(value):
     pd.testing.assert_frame_equal(padded.drop(columns="extra"), plain)
 
 
+def test_constant_and_all_missing_keys_change_no_count(fitted):
+    rows = orders(40).assign(constant="same", missing=None)
+    frame = sound_cells(fitted(rows, list(rows)), 400)
+    assert frame.set_index(KEYS)["sample_count"].to_dict() == orders(40).value_counts().to_dict()
+
+
 def test_a_table_with_an_empty_row(fitted):
     rows = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "n": [0, 0, 3, 4]})
     fit = fitted(rows, ["a", "b"], count="n")

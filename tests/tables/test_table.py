@@ -56,11 +56,39 @@ def test_every_spelling_of_missing_is_one_level_and_comes_last():
         ["5-9", "10-14", "100+"],
         ["under 18", "18-64", "65 and over"],
         ["2012-12", "2013-02", "2013-10"],
+        ["2012 Q4", "2013 Q1", "2013 Q2"],
+        ["8:30", "9:15", "10:00"],
+        ["$500-$999", "$1,000-$4,999", "$5,000+"],
+        ["(50,100]", "(100,900]", "(900,1000]"],
+        ["-10 to -5", "-5 to 3", "3%-10%"],
     ],
 )
 def test_an_ordinal_key_is_ordered_by_its_numbers(in_order):
     table = rc.Table.from_frame(pd.DataFrame({"a": in_order[::-1]}), "a", ordinal="a")
     assert list(table.levels["a"]) == in_order
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["Q4 2012", "Q1 2013", "Q2 2013"],
+        ["31/12/2012", "2/1/2013", "1/2/2013"],
+        ["100k-500k", "500k-1m", "1m-5m"],
+    ],
+)
+def test_numbers_that_would_sort_wrongly_are_no_order(values):
+    with pytest.raises(rc.InputError, match="State its levels"):
+        rc.Table.from_frame(pd.DataFrame({"a": values}), "a", ordinal="a")
+
+
+def test_binned_cells_can_be_named_as_the_results_name_them():
+    rows = orders().assign(size=lambda rows: rows["size"].where(rows.index % 9 > 0))
+    fit = exact_fit(rc.Table.from_frame(rows, KEYS, bins={"size": [2, 4]}))
+    cells = rc.rare_cells(fit, population_size=900)
+    frame = cells.to_frame()
+    pd.testing.assert_frame_equal(cells.query(frame), frame.loc[:, :"match_risk"])
+    alone = frame["sample_count"] == 1
+    assert cells.minimum(frame[alone]).equals(cells.minimum(alone))
 
 
 def test_a_stated_order_and_bins_are_saved(tmp_path):
@@ -141,6 +169,10 @@ def test_an_identifier_draws_a_warning():
         ({"structural_zeros": [{"region": "N"}]}, "Row .* lies in the structural zero"),
         ({"structural_zeros": [{"region": "Q"}]}, "Unknown level of 'region'"),
         ({"structural_zeros": ["N"]}, "dict from keys to levels"),
+        ({"structural_zeros": 3}, "dict from keys to levels"),
+        ({"keys": [KEYS]}, "name of one column"),
+        ({"levels": ["region"]}, "levels must be a dict"),
+        ({"bins": [2, 4]}, "bins must be a dict"),
     ],
 )
 def test_bad_input_is_named(options, message):
