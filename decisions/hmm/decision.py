@@ -1,6 +1,6 @@
 """The action of least expected cost, for each row of a belief."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -12,9 +12,11 @@ import xarray as xr
 from rarecast.decisions.hmm.capacity import within_capacity
 from rarecast.decisions.hmm.costs import Cost, CostMatrix, Costs
 from rarecast.decisions.hmm.rows import Rows, as_rows
+from rarecast.inference.hmm.partitioned_belief import PartitionedBelief
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
+from rarecast.models.frames import names
 
 # Expected costs this close, relative to their size, are a tie that rounding has broken.
 _TIE = 1e-14
@@ -26,6 +28,8 @@ def decide(
     *,
     data: Any = None,
     capacity: int | None = None,
+    entity: str | Iterable[str] | None = None,
+    time: str | None = None,
 ) -> "Decisions":
     """Choose for each row the action of least expected cost.
 
@@ -43,6 +47,9 @@ def decide(
     capacity
         The most interventions in one time step. Those of greatest expected gain are kept.
         Rows with no time all belong to one step.
+    entity, time
+        For another classifier's probabilities, the columns of `data` that say whose each row is,
+        and when. Each distinct time is a step.
 
     Examples
     --------
@@ -53,7 +60,13 @@ def decide(
     """
     if capacity is not None and (not isinstance(capacity, Integral) or capacity < 0):
         raise InputError(f"capacity must be a whole number of at least 0, not {capacity!r}.")
-    rows = as_rows(belief, data)
+    if isinstance(belief, PartitionedBelief):
+        from rarecast.decisions.hmm.partitioned import PartitionedDecisions
+
+        if data is not None or entity is not None or time is not None:
+            raise InputError("A belief in partitions has its own rows. Leave out data=.")
+        return PartitionedDecisions(belief, costs, capacity)  # type: ignore[return-value]
+    rows = as_rows(belief, data, names(entity), time)
     if costs is None:
         costs = {s: {other: 1.0 for other in rows.states if other != s} for s in rows.states}
     costs = costs if isinstance(costs, Costs) else Costs(costs)

@@ -15,6 +15,7 @@ from rarecast.decisions.hmm.decision import Decisions
 from rarecast.decisions.hmm.profit import Profit
 from rarecast.decisions.hmm.truth import Truth, frame_with
 from rarecast.decisions.hmm.what_if import under_prior, with_verdicts
+from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
@@ -57,6 +58,7 @@ def evaluate(
     if not isinstance(decisions, Decisions):
         raise InputError(f"Expected the result of decide, not {type(decisions).__name__}.")
     known = Truth(decisions, truth, event)
+    _warn_of_hindsight(decisions, known)
     profit = None
     if revenue is not None:
         earned = numbers(frame_with(decisions, revenue), revenue)
@@ -143,8 +145,8 @@ class Evaluation(Displayed):
     def sweep(self, priors: Iterable[float] = _PAPER_PRIORS) -> pd.DataFrame:
         """Decide again under each assumed share of events: one row for each `prior` and `rule`.
 
-        A fitted model is filtered again with that prevalence. Other probabilities are moved to
-        it by Bayes' rule, from the prior that their mean implies.
+        Where the event is its last state, a fitted model is filtered again with that prevalence.
+        Other probabilities are moved by Bayes' rule, from the prior that their mean implies.
         """
         tables = {}
         for prior in priors:
@@ -226,6 +228,21 @@ class Evaluation(Displayed):
             "calibration error": f"{self.calibration_error:.4f}",
         }
         return Card(title, facts, self.baselines.set_index("rule").drop(columns="description"))
+
+
+def _warn_of_hindsight(decisions: Decisions, truth: Truth) -> None:
+    """A belief that has seen the answer scores better than it could have at the time."""
+    belief = decisions._rows.belief
+    if belief is None or belief.sequences._verdicts is None:
+        return
+    verdicts, arrival = belief.sequences._verdicts
+    told = int((truth.known & verdicts.notna() & (arrival <= belief.sequences.step)).sum())
+    if told:
+        log.warning(
+            "The belief was told the state of %s of the rows that it is scored on, which flatters "
+            "it. Give `known_at`, the time at which each verdict came.",
+            f"{told:,}",
+        )
 
 
 def _share(part: float, whole: float | np.integer) -> float:

@@ -1,7 +1,7 @@
 """A belief from any source, laid out as rows beside its data."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import xarray as xr
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_pandas, refuse
+from rarecast.models.frames import as_pandas, column, names, numbers, refuse
+from rarecast.models.hmm.clock import read_times
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.belief import Belief
@@ -23,7 +24,8 @@ _SUM_TOLERANCE = 5e-3
 class Rows:
     """What a decision needs to know of each row.
 
-    `labels` holds the columns that identify a row to the user. `entity` and `step` are codes.
+    `labels` holds the columns that identify a row to the user, among them `entity_columns` and
+    `time_column`, of which `entity` and `step` are the codes.
     `per_draw` gives the probabilities under each posterior draw, where there are draws.
     """
 
@@ -33,23 +35,46 @@ class Rows:
     labels: pd.DataFrame
     entity: Ints
     step: Ints
+    entity_columns: tuple[str, ...] = ()
+    time_column: str | None = None
     per_draw: Callable[[], Iterable[Floats]] | None = None
     belief: "Belief | None" = None
 
 
-def as_rows(belief: Any, data: Any) -> Rows:
+def as_rows(belief: Any, data: Any, entity: tuple[str, ...], time: str | None) -> Rows:
     """Lay out a `Belief`, a DataArray with a `state` dimension, or a frame of states."""
     frame = None if data is None else as_pandas(data)
-    if isinstance(belief, pd.DataFrame):
-        belief = xr.DataArray(belief.to_numpy(), {"state": list(belief)}, ("row", "state"))
+    if hasattr(belief, "columns") and not isinstance(belief, xr.DataArray):
+        table = as_pandas(belief)
+        values = pd.DataFrame({state: numbers(table, state) for state in table}).to_numpy()
+        belief = xr.DataArray(values, {"state": list(table)}, ("row", "state"))
     if isinstance(belief, xr.DataArray):
-        return _from_array(belief, frame)
+        return _placed(_from_array(belief, frame), entity, time)
     if not hasattr(belief, "sequences") or not hasattr(belief, "probabilities"):
         raise InputError(
-            "Expected a belief, such as fit.filter(sequences), or a DataArray with a 'state' "
-            f"dimension, not {type(belief).__name__}."
+            "Expected a belief, such as fit.filter(sequences), a data frame with one column a "
+            f"state, or a DataArray with a 'state' dimension, not {type(belief).__name__}."
         )
+    if entity or time is not None:
+        raise InputError("This belief has the entity and time of its sequences. Leave them out.")
     return _from_belief(belief, frame)
+
+
+def _placed(rows: Rows, entity: tuple[str, ...], time: str | None) -> Rows:
+    """The rows, with whose they are and when read from columns of their data."""
+    keys = pd.DataFrame({name: column(rows.data, name) for name in (*entity, *names(time))})
+    if keys.columns.empty:
+        return rows
+    rows = replace(rows, labels=keys.join(rows.labels.drop(columns=list(keys), errors="ignore")))
+    for name in entity:
+        refuse(name, keys[name].isna().to_numpy(), lambda _: "the entity is missing. Fill it in.")
+    if entity:
+        codes = keys.groupby(list(entity), observed=True).ngroup().to_numpy()
+        rows = replace(rows, entity=codes, entity_columns=entity)
+    if time is not None:
+        codes = pd.factorize(read_times(keys, time), sort=True)[0]
+        rows = replace(rows, step=codes, time_column=time)
+    return rows
 
 
 def _from_belief(belief: "Belief", data: pd.DataFrame | None) -> Rows:
@@ -66,6 +91,8 @@ def _from_belief(belief: "Belief", data: pd.DataFrame | None) -> Rows:
         labels=own[list(dict.fromkeys([*keys, *columns.value]))],
         entity=sequences.entity_index,
         step=sequences.step,
+        entity_columns=columns.entity,
+        time_column=columns.time,
         per_draw=belief.per_draw,
         belief=belief,
     )
@@ -106,6 +133,8 @@ def _from_array(array: xr.DataArray, data: pd.DataFrame | None) -> Rows:
         labels=labels,
         entity=_codes(labels, ["entity"], otherwise=np.arange(count)),
         step=_codes(labels, ["step", "time"], otherwise=np.zeros(count, np.int64)),
+        entity_columns=("entity",) if "entity" in labels else (),
+        time_column=next((name for name in ("time", "step") if name in labels), None),
         per_draw=(lambda: draws) if sampled else None,
     )
 
@@ -119,8 +148,8 @@ def _states(array: xr.DataArray) -> tuple[str, ...]:
     return states
 
 
-def _codes(labels: pd.DataFrame, names: list[str], otherwise: Ints) -> Ints:
-    for name in names:
+def _codes(labels: pd.DataFrame, candidates: list[str], otherwise: Ints) -> Ints:
+    for name in candidates:
         if name in labels:
             codes = np.asarray(pd.factorize(labels[name], sort=True)[0], np.int64)
             refuse(name, codes < 0, lambda _: "the belief's coordinate is missing. Fill it in.")

@@ -23,7 +23,9 @@ def under_prior(decisions: Decisions, event_states: Bools, prior: float) -> Deci
     if not 0 < prior < 1:
         raise InputError(f"A prior must lie strictly between 0 and 1, not {prior!r}.")
     belief = decisions._rows.belief
-    if belief is not None and belief.fit is not None:
+    # A model's prevalence is that of its last state.
+    only_the_last = event_states[-1] and not event_states[:-1].any()
+    if belief is not None and belief._again is not None and only_the_last:
         return _on_belief(decisions, belief._refilter(prevalence=prior))
     # With no model to run again, Bayes' rule swaps the prior that the probabilities imply.
     probabilities = decisions._rows.probabilities
@@ -37,7 +39,7 @@ def with_verdicts(decisions: Decisions, truth: Truth, delay: int) -> Decisions:
     if not isinstance(delay, Integral) or delay < 1:
         raise InputError(f"delay must be a whole number of steps, at least 1, not {delay!r}.")
     belief = decisions._rows.belief
-    if belief is None or belief.fit is None:
+    if belief is None or belief._again is None:
         raise InputError("A replay filters the rows again. Decide on the result of fit.filter.")
     verdicts = np.array(decisions.states, dtype=object)[truth.state]
     # A decision hangs on earlier ones only, so each pass over the whole period settles at least
