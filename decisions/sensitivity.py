@@ -67,6 +67,7 @@ def prior_sensitivity(
                 method=fit.method if supported else "auto",
                 draws=draws,
                 tune=tune,
+                chains=fit.to_xarray().sizes["chain"],
                 random_seed=rng,
                 progressbar=False,
             )
@@ -78,12 +79,22 @@ def _alternatives(model: Any, priors: Mapping[str, Any] | list[Any] | None) -> d
     if priors is None:
         priors = model._alternative_priors()
     elif isinstance(priors, list | tuple):
-        priors = {str(alternative): alternative for alternative in priors}
+        priors = {_label(number, each): each for number, each in enumerate(priors, 1)}
     if not isinstance(priors, Mapping) or not priors:
         raise InputError("Give the other priors as a list, or as a dict from labels to priors.")
     for label in {_AS_FITTED, _RESEEDED} & set(priors):
         raise InputError(f"The label {label!r} is taken. Choose another.")
+    if model._job == "hmm" and not all(isinstance(each, Mapping) for each in priors.values()):
+        raise InputError(
+            "Each alternative is a dict by parameter, as in [{'mean': pm.Gamma.dist(2, 0.1)}]."
+        )
     return {str(label): model.with_priors(alternative) for label, alternative in priors.items()}
+
+
+def _label(number: int, alternative: Any) -> str:
+    if isinstance(alternative, Mapping):
+        return f"{number}: {', '.join(map(str, alternative))}"
+    return str(alternative)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

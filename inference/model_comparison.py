@@ -13,6 +13,7 @@ from rarecast.inference.fit import Fit
 from rarecast.inference.mixing import varies
 from rarecast.inference.progress import log, showing_progress
 from rarecast.inference.sampling import whole_seed
+from rarecast.inference.tables.remainder import Cells
 from rarecast.models.arrays import Floats, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
@@ -77,7 +78,8 @@ def compare_models(
     """Rank fits to the same data by how well they predict what they have not seen.
 
     Hidden Markov models leave out one entity at a time and tables one record, by `az.loo`.
-    A single series is forecast one step ahead from its past alone.
+    A single series is forecast one step ahead from its past alone. The emissions must be of one
+    kind: a probability of a count or of a zero cannot be set against a density.
 
     Parameters
     ----------
@@ -94,7 +96,7 @@ def compare_models(
     with showing_progress(progressbar):
         for name, fit in fits.items():
             log.info("Scoring %s", name)
-            scores[str(name)] = _forecast(fit, seed) if _is_one_series(fit) else _leave_one_out(fit)
+            scores[str(name)] = _score(fit, seed)
     unit = next(iter(scores.values())).unit
     pointwise = xr.DataArray(
         np.array([score.elpd for score in scores.values()]),
@@ -119,6 +121,12 @@ def _check(fits: Mapping[Any, Any]) -> None:
                 f"{name!r} and {first!r} were fitted to different data, so their scores cannot be "
                 "compared. Fit both to the same sequences or table."
             )
+        if _atoms(fits[name]) != _atoms(fits[first]):
+            raise InputError(
+                f"One of {name!r} and {first!r} gives some values a probability where the other "
+                "gives a density, so the winner would hang on the units. Compare emissions for "
+                "counts with each other, and hurdles with each other."
+            )
 
 
 def _data(name: object, fit: Any) -> pd.DataFrame:
@@ -129,18 +137,37 @@ def _data(name: object, fit: Any) -> pd.DataFrame:
         raise InputError(f"{name!r} holds no rows, since it was loaded or built. Fit it again.")
     sequences = fit.model.sequences
     values = sequences.frame[list(sequences.columns.value)]
-    rows = values.set_axis(range(values.shape[1]), axis=1).assign(entity=sequences.entity_index)
+    rows = values.set_axis(range(values.shape[1]), axis=1).assign(
+        entity=sequences.entity_index, has_verdict=fit.model._rows.known >= 0
+    )
     return rows.iloc[np.lexsort((sequences.step, sequences.entity_index))].reset_index(drop=True)
 
 
-def _is_one_series(fit: Any) -> bool:
-    return bool(fit._kind == "hmm" and len(fit.model.sequences.entities) == 1)
+def _atoms(fit: Any) -> list[bool]:
+    """For each value column, whether its zeros, and whether all its values, have a probability."""
+    if fit._kind == "tables":
+        return []
+    kinds = []
+    for emission, x in zip(fit._spec.emissions, fit.model._rows.values.T, strict=True):
+        hurdle = "idle" in emission.parameters and bool((x == 0).any())
+        kinds += [emission.discrete or hurdle, emission.discrete]
+    return kinds
+
+
+def _score(fit: Any, random_seed: int | None) -> _Scores:
+    if fit._kind == "hmm" and len(fit.model.sequences.entities) == 1:
+        return _Scores(_FORECAST, fit.rolling_forecast(random_seed=random_seed).values, 0)
+    if fit._kind == "tables" and fit._family == "dirichlet":
+        # Its closed form. Importance sampling cannot reach what a sample unique's absence does.
+        by_cell = fit._log_predictive(Cells.occupied(fit.table), leave_one_out=True)
+        return _Scores("record", np.repeat(by_cell, fit.table.counts), 0)
+    return _leave_one_out(fit)
 
 
 def _leave_one_out(fit: Any) -> _Scores:
     import arviz as az
 
-    tree = fit.log_likelihood_draws()
+    tree = fit.log_likelihood_draws().copy()
     (draws,) = tree["log_likelihood"].data_vars.values()
     draws = draws.transpose("chain", "draw", ...)
     unit = draws.dims[-1]
@@ -159,11 +186,6 @@ def _leave_one_out(fit: Any) -> _Scores:
     return _Scores(str(unit), np.repeat(elpd, copies), int(copies[unreliable].sum()))
 
 
-def _forecast(fit: Any, random_seed: int | None) -> _Scores:
-    seed = fit.random_seed if random_seed is None else random_seed
-    return _Scores(_FORECAST, fit.rolling_forecast(random_seed=seed).values, 0)
-
-
 def _ranked(pointwise: xr.DataArray) -> pd.DataFrame:
     """`az.compare`, on scores however they were made."""
     import arviz as az
@@ -174,7 +196,7 @@ def _ranked(pointwise: xr.DataArray) -> pd.DataFrame:
     estimates = {
         scores["model"].item(): ELPDData(
             elpd=float(scores.sum()),
-            se=float(np.sqrt(scores.size * scores.var())),
+            se=float(np.sqrt(scores.size * scores.var(ddof=1))),
             p=np.nan,
             n_samples=0,
             n_data_points=scores.size,

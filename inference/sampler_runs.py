@@ -124,11 +124,13 @@ def _as_idata(name: str, result: Any) -> xr.DataTree:
 
 
 def _declared_layout(model: Any) -> xr.Dataset:
-    """One draw from the prior, for its names, dims and coordinates."""
-    import pymc as pm
-
-    prior = pm.sample_prior_predictive(draws=1, model=model.pymc_model, random_seed=0)["prior"]
-    return xr.Dataset(prior.to_dataset())
+    """One draw of zeros, for the names, dims and coordinates of the model's variables."""
+    declared, zeros = model.pymc_model, {}
+    dims, coords = declared.named_vars_to_dims, declared.coords
+    for variable in (*declared.free_RVs, *declared.deterministics):
+        shape = [len(coords[dim]) for dim in dims.get(variable.name, ())] or variable.type.shape
+        zeros[variable.name] = np.zeros((1, 1, *shape))
+    return as_tree(zeros, dims=dims, coords=coords)["posterior"].to_dataset()
 
 
 def _labelled(name: str, run: Run, layout: xr.Dataset) -> Run:

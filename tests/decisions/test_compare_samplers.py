@@ -71,7 +71,7 @@ def test_a_planted_fault_is_caught(model, faulty):
 
 
 def test_the_share_of_decisions_that_change(model):
-    # The cell of one record has P(F < 20) near 0.65 under the right prior, and 0.48 under the wrong.
+    # The cell of one record has P(F < 20) near 0.65 under the right prior, 0.48 under the wrong.
     result = compare(
         model, "exact", conjugate, off_by_one, population_size=176, threshold=20, fdr=0.45
     )

@@ -16,7 +16,9 @@ def table_fit(prior, counts=COUNTS):
 
 def test_records_left_out_match_the_closed_form():
     priors = {"flat": 200.0, "light": 1.0, "heavier": 8.0}
-    fits = {name: table_fit(prior) for name, prior in priors.items()}
+    # As a user's own draws, which go through importance sampling.
+    exact = {name: table_fit(prior) for name, prior in priors.items()}
+    fits = {name: rc.TableFit.from_idata(fit.idata, fit.table) for name, fit in exact.items()}
     result = rc.compare_models(fits, progressbar=False)
     table = result.to_frame()
     scores = {
@@ -37,6 +39,15 @@ def test_records_left_out_match_the_closed_form():
     assert (result.best, result.unit) == ("light", "record")
     assert result.to_xarray()["pointwise"].sum("record").values == pytest.approx(table["elpd"])
     assert "leaving out one record" in repr(result)
+
+
+def test_a_dirichlet_gets_no_credit_for_having_seen_a_sample_unique():
+    counts = np.array([30, 1, 1, 1])
+    fits = {alpha: table_fit(alpha, counts) for alpha in (1e-6, 1.0)}
+    table = rc.compare_models(fits, progressbar=False).to_frame()
+    for alpha in fits:
+        expected = counts @ np.log((counts - 1 + alpha) / (32 + 4 * alpha))
+        assert table.loc[str(alpha), "elpd"] == pytest.approx(expected)
 
 
 def test_fits_to_different_data_are_refused():
