@@ -41,8 +41,12 @@ def write_tree(path: PathLike, tree: xr.DataTree, kind: str, description: dict[s
     header = {"format_version": FORMAT_VERSION, "kind": kind, **description}
     tree.attrs = {_ATTRIBUTE: json.dumps(header)}
     # Built in memory, since HDF5 can crash the process when a disk fills under it.
-    content = tree.to_netcdf(engine="h5netcdf")
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    # The view is released at once: Python 3.12.1 crashes on collecting one that a traceback holds.
+    with (
+        tree.to_netcdf(engine="h5netcdf") as content,
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+    ):
         file.write(content)
         file.write(_seal(content))
 
