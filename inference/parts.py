@@ -1,5 +1,6 @@
 """Partitioned Parquet: a folder of numbered files that all have one schema."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,17 +16,20 @@ from rarecast.inference.storage import PathLike, replacing
 from rarecast.models.errors import InputError
 from rarecast.models.partitions import Partitions
 
+_PART = re.compile(r"part-\d{5}\.parquet|part-\d{5}-\d{5}\.(?:nc|empty)")
+
 
 def is_parts(folder: Path) -> bool:
     """Whether a folder holds nothing but parts, so that new ones may take its place."""
-    return folder.is_dir() and all(file.match("part-*.*") for file in folder.iterdir())
+    names = [file.name for file in folder.iterdir()] if folder.is_dir() else []
+    return bool(names) and all(_PART.fullmatch(name) for name in names)
 
 
 @contextmanager
 def replacing_parts(path: PathLike) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of `path` only once it is written whole."""
     target = Path(path).absolute()
-    if target.exists() and not is_parts(target):
+    if target.is_file() or (any(target.glob("*")) and not is_parts(target)):
         raise InputError(f"{str(path)!r} exists, and is not a folder of parts. Name another.")
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -85,19 +86,17 @@ class PartitionedBelief(Displayed):
         cls,
         fit: "HMMFit",
         sequences: PartitionedSequences,
-        resume: Checkpoint | PathLike | None,
+        resume: Saved | Checkpoint | PathLike | None,
         prevalence: float | None,
         draws: int | None,
+        divided: Partitions[Checkpoint | None] | None = None,
     ) -> Self:
-        """Settle the clock and the draws, and divide the checkpoint as the rows are divided."""
-        kind: Any = type(sequences._events)
-        clock, saved = fit._spec.clock, kind.of([None] * len(sequences._slots))
-        if resume is not None:
-            earlier = Saved.of(resume)
-            example = next(iter(earlier))
+        """Settle the clock and the draws. The checkpoint is `divided` as the rows are."""
+        clock, earlier = fit._spec.clock, Saved([]) if resume is None else Saved.of(resume)
+        for example in islice(earlier, 1):
             check_resumable(example, fit._fingerprint, draws)
             clock, draws = example._clock, len(example._log_belief)
-            saved = earlier.divided(kind, sequences._slots)
+        saved = divided or earlier.divided(type(sequences._events), sequences._slots)
         columns, fitted = sequences.columns, fit._spec.columns
         if clock is None or columns.time is None or (fitted and fitted.time is None):
             clock = sequences._reader(None).read(sequences._sample)._clock

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,10 @@ class Saved:
     parts: Sequence[tuple[range, Path | Checkpoint]]
 
     @classmethod
-    def of(cls, resume: Checkpoint | PathLike) -> Self:
+    def of(cls, resume: "Saved | Checkpoint | PathLike") -> "Saved":
         """Find the parts, and refuse a folder that lacks any."""
+        if isinstance(resume, Saved):
+            return resume
         if not isinstance(resume, str | os.PathLike):
             return cls([(range(SLOTS), resume)])
         path = Path(resume).absolute()
@@ -41,11 +43,17 @@ class Saved:
             )
         return cls(parts)
 
+    @property
+    def size(self) -> int:
+        """The bytes that it takes on disk."""
+        paths = (part for _, part in self.parts if isinstance(part, Path) and part.exists())
+        return sum(path.stat().st_size for path in paths)
+
     def __iter__(self) -> Iterator[Checkpoint]:
         return (Checkpoint.load(part) if isinstance(part, Path) else part for _, part in self.parts)
 
     def divided(
-        self, kind: type[Partitions[object]], slots: Sequence[range]
+        self, kind: type[Partitions[Any]], slots: Sequence[range]
     ) -> Partitions[Checkpoint | None]:
         """For each range of slots, the checkpoint of its entities, or None if it has none."""
         return kind.of(map(self._around, slots)).map(_within, slots)

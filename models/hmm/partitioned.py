@@ -5,7 +5,7 @@ checkpoint that was written in any number of parts can be resumed in any other.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from itertools import pairwise
@@ -80,7 +80,7 @@ class PartitionedSequences(Displayed):
 
     @classmethod
     def of(cls, frame: Any, columns: Columns) -> Self:
-        """Bring each entity's rows of a Dask DataFrame together, keeping the number of partitions."""
+        """Bring each entity's rows of a Dask DataFrame together, in as many partitions."""
         others = columns.time, columns.trials, columns.exposure, columns.known_state
         for name in (*columns.entity, *columns.value, *others, columns.known_at):
             if name is not None:
@@ -156,18 +156,24 @@ class Reader:
 def settled_on_a_sample[**P](
     initialise: Callable[Concatenate[Any, Sequences, P], None],
 ) -> Callable[Concatenate[Any, Sequences, P], None]:
-    """Let a model take sequences in partitions, and settle what the user leaves open on a sample."""
+    """Let a model take sequences in partitions, and settle its defaults on a sample of them."""
 
     @wraps(initialise)
     def either(model: Any, sequences: Any, *positional: P.args, **options: P.kwargs) -> None:
         if not isinstance(sequences, PartitionedSequences):
             return initialise(model, sequences, *positional, **options)
-        model._partitioned, reader = sequences, sequences._reader(None)
-        sample = reader.read(sequences._sample)
-        with reader.naming(sequences._sample):
+        model._partitioned, sample = sequences, sequences._reader(None).read(sequences._sample)
+        with naming_sampled_rows(sequences):
             return initialise(model, sample, *positional, **options)
 
     return either
+
+
+def naming_sampled_rows(sequences: object) -> AbstractContextManager[None]:
+    """Name the input's rows in errors about a model's sequences, if those are a sample."""
+    if not isinstance(sequences, PartitionedSequences):
+        return nullcontext()
+    return sequences._reader(None).naming(sequences._sample)
 
 
 def _addressed(rows: pd.DataFrame, entity: list[str], partition_info: Any = None) -> pd.DataFrame:

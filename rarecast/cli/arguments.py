@@ -53,7 +53,9 @@ def _rarecast(
     """
 
 
-_FILE = typer.Argument(metavar="FILE", help="CSV or TSV (compressed or not), xlsx or Parquet.")
+_FILE = typer.Argument(
+    metavar="FILE", help="CSV or TSV (compressed or not), xlsx, Parquet, or a folder of Parquet."
+)
 _FIT = typer.Argument(metavar="FIT", help="The fit.nc that detect or rare wrote.")
 _OUT = _option("DIR", "The folder to write to.")
 
@@ -76,6 +78,9 @@ class Files:
     encoding: Annotated[str | None, _option("NAME", "If not Unicode or Windows-1252.")] = None
     delimiter: Annotated[str | None, _option("CHAR", "If not , ; | or a tab.")] = None
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
+    scheduler: Annotated[
+        str | None, _option("ADDRESS", "Run on this Dask cluster, such as tcp://head:8786.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,13 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 import rarecast as rc
 from rarecast.cli.arguments import Demo, Detect, Rare, Report, Score
 from rarecast.cli.folder import Folder, on_stop
 from rarecast.cli.outcome import Outcome
+from rarecast.cli.partitioned import cluster, is_in_pieces
 from rarecast.inference.progress import log, showing_progress
 from rarecast.models.display import printable
 
@@ -24,7 +26,8 @@ def run(request: object) -> int:
             _report(request)
         print(f"Wrote {printable(request.out)}")
         return 0
-    with _working():
+    assert isinstance(request, Detect | Rare | Score)
+    with _working(), cluster(request.scheduler):
         outcome = _analyse(request)
     outcome.show()
     return outcome.status
@@ -38,18 +41,27 @@ def _working() -> Iterator[None]:
         yield
 
 
-def _analyse(request: object) -> Outcome:
+def _analyse(request: Detect | Rare | Score) -> Outcome:
     from rarecast.cli import monitoring, rarity
+    from rarecast.cli.records import Records
 
+    watching: Any = monitoring
+    records: Any = Records
+    if is_in_pieces(request):
+        from rarecast.cli import partitioned_monitoring
+        from rarecast.cli.partitioned_records import RecordsInPieces
+
+        watching, records = partitioned_monitoring, RecordsInPieces
     if isinstance(request, Detect):
-        return monitoring.detect(request)
+        return cast("Outcome", watching.detect(request))
     if isinstance(request, Rare):
-        return rarity.rare(request)
-    assert isinstance(request, Score)
+        return rarity.rare(request, records(request))
     fit = rc.load(request.fit)
     for problem in fit.settings.get("problems", ()):
         log.warning("Warning: this fit failed a check. %s", problem)
-    return rarity.score(request, fit) if fit._kind == "tables" else monitoring.score(request, fit)
+    if fit._kind == "tables":
+        return rarity.score(request, fit, records(request))
+    return cast("Outcome", watching.score(request, fit))
 
 
 def _report(request: Report) -> None:

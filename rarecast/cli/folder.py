@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rarecast.inference.parts import is_parts
 from rarecast.models.errors import InputError
 
 _STAGING = ".rarecast-partial-"
@@ -21,6 +22,7 @@ class Folder:
     """The files that a command will write.
 
     Making one checks that they can be written and that none of them is among the `inputs`.
+    A name that ends in a slash is a folder of parts.
     """
 
     def __init__(self, path: Path, names: Sequence[str], inputs: Iterable[Path] = ()) -> None:
@@ -28,7 +30,7 @@ class Folder:
         sources = [source for source in inputs if os.path.exists(source)]  # noqa: PTH110
         with self._explaining_failure():
             for target in (path / name for name in names):
-                if target.is_dir():
+                if target.is_dir() and not is_parts(target):
                     raise InputError(f"{str(target)!r} is a folder. Move it, or change --out.")
                 if target.exists() and any(map(target.samefile, sources)):
                     raise InputError(
@@ -48,19 +50,34 @@ class Folder:
         They move in the order of `names`. A checkpoint is named last, so that not even a power
         cut can leave it ahead of the decisions that it stands for.
         """
-        with self._explaining_failure():
-            self.path.mkdir(parents=True, exist_ok=True)
+        with self._explaining_failure(), self._made():
             self._remove_abandoned()
             with tempfile.TemporaryDirectory(prefix=_STAGING, dir=self.path) as name:
                 staging = Path(name)
                 yield staging
                 for file in self.names:
-                    _flush(staging / file, os.O_RDWR)
+                    if not file.endswith("/"):  # each part was flushed as it was written
+                        _flush(staging / file, os.O_RDWR)
                 with on_stop(signal.SIG_IGN):
                     for file in self.names:
-                        (staging / file).replace(self.path / file)
+                        target = self.path / file
+                        if target.is_dir() or (file.endswith("/") and target.exists()):
+                            target.rename(staging / f"replaced-{target.name}")
+                        (staging / file).replace(target)
                         with suppress(OSError):  # not every system can flush a folder
                             _flush(self.path, os.O_RDONLY)
+
+    @contextmanager
+    def _made(self) -> Iterator[None]:
+        """Make the folder, and take it away again if it is new and nothing was put in it."""
+        is_new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    self.path.rmdir()
 
     def _remove_abandoned(self) -> None:
         """Clear what a killed run left, sparing what another run may be writing now."""

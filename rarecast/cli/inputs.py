@@ -52,20 +52,26 @@ def read_input(
     known: Mapping[str, Iterable[str]] | None = None,
 ) -> Reading:
     """Read a file. What `request` leaves open is done as the `saved` settings of a fit did it."""
-    earlier = (saved or {}).get("reading", {})
+    roles, options = as_saved(roles, request, saved or {})
+    log.info("Reading %s", path.name)
+    return read_file(path, roles, options, optional=set(optional), known=known, others=others)
+
+
+def as_saved(
+    roles: Mapping[str, Role], request: Files, saved: Mapping[str, Any]
+) -> tuple[dict[str, Role], Options]:
+    """The roles and the reading options, completed from the `saved` settings of a fit."""
+    earlier = saved.get("reading", {})
     options = {
         field.name: getattr(request, field.name) or earlier.get("options", {}).get(field.name)
         for field in fields(Options)
     }
     settled = earlier.get("roles", {})
-    roles = {
+    completed = {
         name: settled.get(name, role) if role in ("either", "ranked") else role
         for name, role in roles.items()
     }
-    log.info("Reading %s", path.name)
-    return read_file(
-        path, roles, Options(**options), optional=set(optional), known=known, others=others
-    )
+    return completed, Options(**options)
 
 
 def reading_settings(reading: Reading) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from rarecast.decisions.hmm.costs import Costs
 from rarecast.decisions.hmm.decision import Decisions, decide
 from rarecast.inference.progress import log
 from rarecast.models.hmm.columns import Columns
+from rarecast.models.hmm.partitioned import naming_sampled_rows
 from rarecast.models.hmm.sequences import Sequences
 from rarecast.reading.distinct import spelt_missing
 from rarecast.reading.labels import spell
@@ -70,10 +71,45 @@ class Policy:
         return decisions, rc.evaluate(decisions, truth=truth)
 
 
+@dataclass(frozen=True)
+class Acted:
+    """What a command says of some decisions."""
+
+    rows: int
+    entities: int
+    actions: dict[str, int]
+    interventions: int
+    expected_gain: float
+    leading: pd.DataFrame
+
+    @classmethod
+    def of(cls, decisions: Decisions, table: pd.DataFrame) -> "Acted":
+        """From the decisions and their frame."""
+        return cls(
+            len(table),
+            len(np.unique(decisions._rows.entity)),
+            decisions.counts,
+            int(decisions.intervened.sum()),
+            float(decisions.expected_gain.sum()),
+            _leading(decisions, table),
+        )
+
+
 def detect(request: Detect) -> Outcome:
     """Fit a model to a file, and decide on each of its rows."""
     policy = Policy.of(request, {})
     folder = _folder(request, request.out, [request.file], "fit.nc", "report.html")
+    columns, roles, optional = to_detect(request, policy)
+    reading = read_input(request.file, roles, request, others="drop", optional=optional)
+    verdicts = [columns.known_state, policy.truth]
+    frame = blank_unknown(reading.frame, verdicts, listed([request.states]))
+    sequences = Sequences.from_frame(frame, **vars(columns))
+    fit = fitted(request, sequences, policy, reading_settings(reading))
+    return _conclude(fit, _filter(fit, sequences), policy, folder, diagnose(fit))
+
+
+def to_detect(request: Detect, policy: Policy) -> tuple[Columns, dict[str, Role], set[str]]:
+    """The part that each column plays, how it is read, and those that may be absent."""
     covariates = listed(request.covariates)
     columns = Columns(
         entity=tuple(listed(request.entity)),
@@ -91,11 +127,12 @@ def detect(request: Detect) -> Outcome:
     if request.emission != "auto":
         value_role = "labels" if request.emission == "categorical" else "numbers"
     roles = _roles(columns, value_role, covariates, policy)
-    optional = _optional(columns, policy)
-    reading = read_input(request.file, roles, request, others="drop", optional=optional)
-    states = listed([request.states])
-    frame = _blank_unknown(reading.frame, [columns.known_state, policy.truth], states)
-    sequences = Sequences.from_frame(frame, **vars(columns))
+    return columns, roles, _optional(columns, policy)
+
+
+def fitted(request: Detect, sequences: Sequences, policy: Policy, settings: dict[str, Any]) -> Any:
+    """The fit that `request` asks for, with the policy and these `settings` saved in it."""
+    states, covariates = listed([request.states]), listed(request.covariates)
     model = rc.HMM(
         sequences,
         states=int(request.states) if request.states.isdecimal() else states,
@@ -107,8 +144,10 @@ def detect(request: Detect) -> Outcome:
         **({"entity_level": False} if request.pooled else {}),
     )
     # A rehearsal on even odds finds a bad cost or truth now, and not after the fit.
-    even = pd.DataFrame(1 / len(model.states), sequences.frame.index, list(model.states))
-    replace(policy, capacity=None).apply(even, sequences.frame)
+    frame = model.sequences.frame
+    even = pd.DataFrame(1 / len(model.states), frame.index, list(model.states))
+    with naming_sampled_rows(sequences):
+        replace(policy, capacity=None).apply(even, frame)
 
     fit = rc.fit(
         model,
@@ -118,8 +157,8 @@ def detect(request: Detect) -> Outcome:
         random_seed=request.seed,
         progressbar=False,
     )
-    fit.settings.update(reading_settings(reading) | policy.settings())
-    return _conclude(fit, _filter(fit, sequences), policy, folder, diagnose(fit))
+    fit.settings.update(settings | policy.settings())
+    return fit
 
 
 def score(request: Score, fit: "HMMFit") -> Outcome:
@@ -127,21 +166,30 @@ def score(request: Score, fit: "HMMFit") -> Outcome:
     policy = Policy.of(request, fit.settings)
     folder = _folder(request, request.out, [request.file, request.fit])
     checkpoint = request.resume and rc.Checkpoint.load(request.resume)
-    columns = fit.columns
-    roles = _roles(columns, "either", fit.covariates, policy)
-    optional = _optional(columns, policy, columns.known_state, columns.known_at)
-    known = checkpoint and {name: labels.unique() for name, labels in checkpoint.entities.items()}
+    roles, optional = to_score(fit, policy)
     reading = read_input(
         request.file,
         roles,
         request,
         saved=fit.settings,
-        known=known,
+        known=names_in(checkpoint),
         others="drop",
         optional=optional,
     )
-    frame = _blank_unknown(reading.frame, [columns.known_state, policy.truth], fit.states)
+    frame = blank_unknown(reading.frame, [fit.columns.known_state, policy.truth], fit.states)
     return _conclude(fit, _filter(fit, fit.sequences(frame), checkpoint), policy, folder, None)
+
+
+def to_score(fit: "HMMFit", policy: Policy) -> tuple[dict[str, Role], set[str]]:
+    """How each column that a fit needs is read, and those that may be absent."""
+    columns = fit.columns
+    roles = _roles(columns, "either", fit.covariates, policy)
+    return roles, _optional(columns, policy, columns.known_state, columns.known_at)
+
+
+def names_in(checkpoint: Any) -> Any:
+    """The entities' names in a checkpoint, if there is one. New rows are held to their spelling."""
+    return checkpoint and {name: labels.unique() for name, labels in checkpoint.entities.items()}
 
 
 def _folder(request: Files, out: Path, inputs: list[Path], *others: str) -> Folder:
@@ -171,7 +219,7 @@ def _optional(columns: Columns, policy: Policy, *others: str | None) -> set[str]
     } - needed
 
 
-def _blank_unknown(
+def blank_unknown(
     frame: pd.DataFrame, verdicts: list[str | None], states: Sequence[str]
 ) -> pd.DataFrame:
     """With NA and its like made missing in columns of verdicts, unless a state has that name."""
@@ -196,46 +244,59 @@ def _conclude(
     diagnostics: dict[str, Any] | None,
 ) -> Outcome:
     """Decide, and write the outputs. There are `diagnostics` if this command made the fit."""
-    sequences = belief.sequences
-    decisions, evaluation = policy.apply(belief, sequences.frame)
+    decisions, evaluation = policy.apply(belief, belief.sequences.frame)
     table = decisions.to_frame()
+    acted, results = Acted.of(decisions, table), {"result": decisions, "evaluation": evaluation}
+    log.info("Writing to %s", folder.path)
+    with folder.writing() as staging:
+        write_table(staging / folder.names[0], table)
+        belief.checkpoint.save(staging / "checkpoint.nc")
+        return summed_up(fit, acted, policy, folder, staging, diagnostics, **results)
+
+
+def summed_up(
+    fit: "HMMFit",
+    acted: Acted,
+    policy: Policy,
+    folder: Folder,
+    staging: Path,
+    diagnostics: dict[str, Any] | None,
+    **results: Any,
+) -> Outcome:
+    """Write the summary and, if this command made the fit, the fit and its report on `results`."""
+    evaluation = results.get("evaluation")
     summary = {
         "command": "score" if diagnostics is None else "detect",
         "outputs": folder.names,
-        "rows": len(table),
-        "entities": len(np.unique(sequences.entity_index)),
+        "rows": acted.rows,
+        "entities": acted.entities,
         "states": fit.states,
         "method": fit.method,
         "random_seed": fit.random_seed,
         **policy.settings(),
-        "actions": decisions.counts,
-        "interventions": decisions.intervened.sum(),
-        "expected_gain": decisions.expected_gain.sum(),
+        "actions": acted.actions,
+        "interventions": acted.interventions,
+        "expected_gain": acted.expected_gain,
         "evaluation": evaluation and evaluation.to_dict(),
         "diagnostics": diagnostics,
     }
-    log.info("Writing to %s", folder.path)
-    with folder.writing() as staging:
-        write_table(staging / folder.names[0], table)
-        write_summary(staging / "summary.json", summary)
-        belief.checkpoint.save(staging / "checkpoint.nc")
-        if diagnostics is not None:
-            fit.save(staging / "fit.nc")
-            rc.report(fit, staging / "report.html", result=decisions, evaluation=evaluation)
+    write_summary(staging / "summary.json", summary)
+    if diagnostics is not None:
+        fit.save(staging / "fit.nc")
+        rc.report(fit, staging / "report.html", **results)
 
     headline = (
-        f"Act on {summary['interventions']:,} of {counted(len(table), 'row')}, "
-        f"from {counted(summary['entities'], 'entity', 'entities')}"
+        f"Act on {acted.interventions:,} of {counted(acted.rows, 'row')}, "
+        f"from {counted(acted.entities, 'entity', 'entities')}"
     )
-    facts = _facts(decisions, evaluation)
-    leading = _leading(decisions, table)
-    return Outcome(headline, facts, "Greatest expected gain", leading, folder, diagnostics)
+    facts = _facts(acted, evaluation)
+    return Outcome(headline, facts, "Greatest expected gain", acted.leading, folder, diagnostics)
 
 
-def _facts(decisions: Decisions, evaluation: Any) -> dict[str, str]:
+def _facts(acted: Acted, evaluation: Any) -> dict[str, str]:
     facts = {
-        "Actions": ", ".join(f"{action} {count:,}" for action, count in decisions.counts.items()),
-        "Expected gain": figure(decisions.expected_gain.sum()),
+        "Actions": ", ".join(f"{action} {count:,}" for action, count in acted.actions.items()),
+        "Expected gain": figure(acted.expected_gain),
     }
     if evaluation is not None:
         facts["Against the truth"] = (

@@ -3,17 +3,15 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 import rarecast as rc
 from rarecast.cli.arguments import Rare, Score
 from rarecast.cli.export import write_summary, write_table
 from rarecast.cli.folder import Folder
-from rarecast.cli.inputs import by_column, in_role, listed, read_input, reading_settings
-from rarecast.cli.outcome import ROWS_SHOWN, Outcome, counted, diagnose, figure
+from rarecast.cli.inputs import by_column, in_role, listed, reading_settings
+from rarecast.cli.outcome import Outcome, counted, diagnose, figure
+from rarecast.cli.records import Records, Scored
 from rarecast.inference.progress import log
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables.table import Table
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.fit import TableFit
@@ -26,10 +24,10 @@ _MODELS = {
 }
 
 
-def rare(request: Rare) -> Outcome:
+def rare(request: Rare, records: Records) -> Outcome:
     """Fit a model to the counts of a file, and test each of its cells and records."""
     suffix = request.format or "csv"
-    names = [f"records.{suffix}", f"cells.{suffix}", "fit.nc", "report.html", "summary.json"]
+    names = [records.name, f"cells.{suffix}", "fit.nc", "report.html", "summary.json"]
     folder = Folder(request.out, names, [request.file])
     model, prior = _model(request)
     if not 0 <= request.fdr < 1:
@@ -44,9 +42,8 @@ def rare(request: Rare) -> Outcome:
         | in_role("ranked", *(key for key in ordinal if key not in levels))
         | in_role("numbers", *bins, request.count, request.weight)
     )
-    reading = read_input(request.file, roles, request, known=levels)
-    table = Table.from_frame(
-        reading.frame,
+    table, reading = records.count(
+        roles,
         keys,
         ordinal=ordinal,
         count=request.count,
@@ -67,32 +64,32 @@ def rare(request: Rare) -> Outcome:
     fit.settings.update(reading_settings(reading), test=test)
     diagnostics = diagnose(fit)
     cells, risk = rare_cells(fit), disclosure_risk(fit)
-    records, occupied = cells.records(), cells.to_frame()
-    summary = {
-        "command": "rare",
-        "model": model,
-        **_summary(fit, cells, records, folder),
-        "cells": len(occupied),
-        "rare_cells": occupied["is_rare"].sum(),
-        **risk.to_dict(),
-        "diagnostics": diagnostics,
-    }
+    occupied = cells.to_frame()
     log.info("Writing to %s", folder.path)
     with folder.writing() as staging:
-        write_table(staging / names[0], records)
+        scored = records.write(cells, staging / names[0])
+        summary = {
+            "command": "rare",
+            "model": model,
+            **_summary(fit, cells, scored, folder),
+            "cells": len(occupied),
+            "rare_cells": occupied["is_rare"].sum(),
+            **risk.to_dict(),
+            "diagnostics": diagnostics,
+        }
         write_table(staging / names[1], occupied)
         write_summary(staging / "summary.json", summary)
         fit.save(staging / "fit.nc")
         rc.report(fit, staging / "report.html", result=cells, risk=risk)
-    return _outcome(fit, summary, records, folder)
+    return _outcome(fit, summary, scored, folder)
 
 
-def score(request: Score, fit: "TableFit") -> Outcome:
+def score(request: Score, fit: "TableFit", records: Records) -> Outcome:
     """Test new records against the table that was fitted."""
     for option in ("resume", "cost", "capacity", "truth"):
         if getattr(request, option) is not None:
             raise InputError(f"--{option} is for a fit from detect, not of a table. Leave it out.")
-    names = [f"records.{request.format or 'csv'}", "summary.json"]
+    names = [records.name, "summary.json"]
     folder = Folder(request.out, names, [request.file, request.fit])
     table = fit.table
     binned = [key.name for key in table._keys if key.edges]
@@ -101,18 +98,13 @@ def score(request: Score, fit: "TableFit") -> Outcome:
         | in_role("ranked", *table.ordinal)
         | in_role("numbers", *binned)
     )
-    known = {
-        key: [level for level in levels if isinstance(level, str)]
-        for key, levels in table.levels.items()
-    }
-    reading = read_input(request.file, roles, request, saved=fit.settings, known=known)
+    records.open(roles, fit.settings, table)
     cells = rare_cells(fit)
-    records = cells.records(reading.frame)
-    summary = {"command": "score", **_summary(fit, cells, records, folder), "diagnostics": None}
     with folder.writing() as staging:
-        write_table(staging / names[0], records)
+        scored = records.write(cells, staging / names[0])
+        summary = {"command": "score", **_summary(fit, cells, scored, folder), "diagnostics": None}
         write_summary(staging / "summary.json", summary)
-    return _outcome(fit, summary, records, folder)
+    return _outcome(fit, summary, scored, folder)
 
 
 def rare_cells(fit: "TableFit") -> Any:
@@ -151,25 +143,23 @@ def _edges(name: str, edges: list[str]) -> list[float]:
         raise InputError(f"The bins of {name!r} must be numbers, such as 20,40,60.") from None
 
 
-def _summary(fit: "TableFit", cells: Any, records: pd.DataFrame, folder: Folder) -> dict[str, Any]:
+def _summary(fit: "TableFit", cells: Any, scored: Scored, folder: Folder) -> dict[str, Any]:
     return {
         "outputs": folder.names,
-        "rows": len(records),
+        "rows": scored.rows,
         "keys": fit.table.keys,
         "method": fit.method,
         "random_seed": fit.random_seed,
         "population_size": cells.population_size,
         "threshold": cells.threshold,
         "fdr": cells.fdr,
-        "rare_rows": records["is_rare"].sum(),
+        "rare_rows": scored.rare_rows,
     }
 
 
-def _outcome(
-    fit: "TableFit", summary: dict[str, Any], records: pd.DataFrame, folder: Folder
-) -> Outcome:
+def _outcome(fit: "TableFit", summary: dict[str, Any], scored: Scored, folder: Folder) -> Outcome:
     headline = (
-        f"Rare: {summary['rare_rows']:,} of {counted(len(records), 'row')}, each shared by fewer "
+        f"Rare: {summary['rare_rows']:,} of {counted(scored.rows, 'row')}, each shared by fewer "
         f"than {summary['threshold']:g} in a population of {summary['population_size']:,.0f}"
     )
     facts = {}
@@ -180,10 +170,8 @@ def _outcome(
     if "cells" in summary and is_sample:
         facts["Unique in the population"] = _interval(summary["population_uniques"])
         facts["Expected matches"] = _interval(summary["expected_matches"])
-    rank, caption = ("match_risk", "Most at risk") if is_sample else ("surprise", "Most surprising")
-    leading = records.nlargest(ROWS_SHOWN, rank)[[rank, "reason"]]
-    leading.insert(0, "row", leading.index + 1)
-    return Outcome(headline, facts, caption, leading, folder, summary["diagnostics"])
+    caption = "Most at risk" if is_sample else "Most surprising"
+    return Outcome(headline, facts, caption, scored.leading, folder, summary["diagnostics"])
 
 
 def _interval(estimate: dict[str, float]) -> str:

@@ -1,7 +1,7 @@
 """Parquet that is too large to read at once: a file or a folder, cut into pieces of rows."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,13 +59,17 @@ class Source:
         if not files:
             raise InputError(f"{str(path)!r} holds no rows of Parquet. Check the path.")
         stored = _one_schema(files, roles, optional)
-        if others == "drop":
-            names = layout.column_names(stored.names, roles, optional)
-            stored = pa.schema(f for f, name in zip(stored, names, strict=True) if name in roles)
-        size = min(PIECE_ROWS, _PIECE_VALUES // len(stored))
-        pieces = [piece for n, file in enumerate(files) for piece in file.pieces(n, size)]
         origins = Origins(tuple(file.name for file in files))
-        return cls(stored, roles, optional, totals, origins), pieces
+        source = cls(stored, roles, optional, totals, origins)
+        source = source.named_only() if others == "drop" else source
+        size = min(PIECE_ROWS, _PIECE_VALUES // len(source.stored))
+        return source, [piece for n, file in enumerate(files) for piece in file.pieces(n, size)]
+
+    def named_only(self) -> Self:
+        """Without the columns that have no role."""
+        names = layout.column_names(self.stored.names, self.roles, self.optional)
+        fields = (f for f, name in zip(self.stored, names, strict=True) if name in self.roles)
+        return replace(self, stored=pa.schema(fields))
 
     def table(self, piece: Piece) -> tuple[pa.Table, pd.Index]:
         """A piece's rows as they are stored, less any totals, and their origins."""
@@ -165,7 +169,7 @@ def _hive_keys(below: Path) -> dict[str, Any]:
 def _one_schema(
     files: list[_File], wanted: Collection[str], optional: Collection[str]
 ) -> pa.Schema:
-    """Every file's columns, in types wide enough for all. One that no option names may be absent."""
+    """Every file's columns, in types wide enough for all. Only a named one must be in each."""
     schema, spelling = files[0].schema, {}
     for file in files:
         try:
@@ -181,6 +185,6 @@ def _one_schema(
         for name, saved in zip(names, file.schema.names, strict=True):
             if name in wanted and spelling.setdefault(name, saved) != saved:
                 raise InputError(
-                    f"{file.name} spells the column {spelling[name]!r} as {saved!r}. Use one spelling."
+                    f"{file.name} spells the column {spelling[name]!r} as {saved!r}. Use one."
                 )
     return schema

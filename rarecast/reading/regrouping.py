@@ -4,6 +4,7 @@ Each piece is sorted by its entities' slots and written once. A partition is the
 from every such file. Memory holds a piece or a partition, and a lost worker loses nothing.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -30,15 +31,16 @@ def regrouped(
     pieces: Partitions[Piece],
     entity: Sequence[str],
     scratch: Path,
-    most_entities: int | None = None,
+    most_entities: int,
+    fewest_partitions: int,
 ) -> tuple[Partitions[tuple[pa.Table, pd.Index]], list[range]]:
     """Partitions, each a table in the order of the input with its origins, and their slots."""
     paths = [scratch / f"{number}.arrow" for number in range(len(pieces))]
     rows, some_entities = pieces.map(partial(_spill, source, entity), paths).fold(_census)
-    count = max(
-        rows / PARTITION_ROWS, len(some_entities) * _THINNING / (most_entities or np.inf), 1
-    )
-    slots = slot_ranges(int(np.ceil(count)) if entity else 1)
+    entities = len(some_entities) * _THINNING
+    wanted = max(rows / PARTITION_ROWS, entities / most_entities, fewest_partitions, 1)
+    # A power of two, so that tomorrow's partitions are likely to be today's, or to nest in them.
+    slots = slot_ranges(2 ** math.ceil(math.log2(wanted)) if entity else 1)
     return pieces.of(slots).map(partial(_collect, paths)), slots
 
 
