@@ -1,5 +1,6 @@
 """The file format of fits and checkpoints: netCDF with a versioned JSON description."""
 
+import io
 import json
 import os
 import secrets
@@ -40,18 +41,29 @@ def write_tree(path: PathLike, tree: xr.DataTree, kind: str, description: dict[s
     tree = tree.copy()
     header = {"format_version": FORMAT_VERSION, "kind": kind, **description}
     tree.attrs = {_ATTRIBUTE: json.dumps(header)}
-    # Built in memory, since HDF5 can crash the process when a disk fills under it.
-    # The view is released at once: Python 3.12.1 crashes on collecting one that a traceback holds.
-    with (
-        tree.to_netcdf(engine="h5netcdf") as content,
-        replacing(path) as scratch,
-        scratch.open("wb") as file,
-    ):
+    content = _netcdf(tree)
+    with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(content)
         file.write(_seal(content))
 
 
-def _seal(content: bytes | memoryview) -> bytes:
+def _netcdf(tree: xr.DataTree) -> bytes:
+    """Built in memory, since HDF5 can crash the process when a disk fills under it.
+
+    `to_netcdf` would import Dask wherever it is installed, which takes longer than scoring.
+    """
+    import h5netcdf
+
+    content = io.BytesIO()
+    with h5netcdf.File(content, "w") as root:
+        for node in tree.subtree:
+            group = root if node.is_root else root.create_group(node.path)
+            store = xr.backends.H5NetCDFStore(group, mode="w", lock=False)
+            node.to_dataset(inherit=False).dump_to_store(store)
+    return content.getvalue()
+
+
+def _seal(content: bytes) -> bytes:
     return b"%s%08x" % (_SEAL, zlib.crc32(content))
 
 

@@ -1,5 +1,7 @@
 """The command line. Nothing heavy is imported until the arguments have been parsed."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -12,12 +14,17 @@ __all__ = ["main"]
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_ALLOCATIONS_A_COLLECTION = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 0 done, 2 bad input, 3 diagnostics failed."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        # The process is ours. Searching imported modules for garbage took a quarter of a `score`.
+        gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         request = parse(arguments)

@@ -1,7 +1,7 @@
 """`detect`, and `score` with the fit of a hidden Markov model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,16 +59,18 @@ class Policy:
     def apply(self, belief: Any, frame: pd.DataFrame) -> tuple[Decisions, Any]:
         """The decisions on a belief about `frame`, and their evaluation where there is truth."""
         decisions = decide(belief, self.costs, data=frame, capacity=self.capacity)
-        if self.truth is None:
-            return decisions, None
-        truth = frame[self.truth]
-        if (
-            truth.dtype.kind in "if"
-            and len(decisions.states) == 2
-            and truth.name not in decisions.states
-        ):
-            truth = truth.clip(upper=1)  # merged rows have added up their flags
-        return decisions, rc.evaluate(decisions, truth=truth)
+        return decisions, None if self.truth is None else rc.evaluate(decisions, truth=self.truth)
+
+    def rehearse(self, sequences: Sequences, states: Sequence[str]) -> None:
+        """Decide on even odds, to find a bad cost or truth before a fit and not after it."""
+        frame = sequences.frame
+        decisions = decide(
+            pd.DataFrame(1 / len(states), frame.index, list(states)), self.costs, data=frame
+        )
+        if self.truth is not None:
+            merged = sequences.columns.aggregate and frame[self.truth].dtype.kind in "if"
+            flags = merged and len(states) == 2  # merging has summed or averaged ones and zeros
+            rc.evaluate(decisions, truth=np.sign(frame[self.truth]) if flags else self.truth)
 
 
 @dataclass(frozen=True)
@@ -143,11 +145,8 @@ def fitted(request: Detect, sequences: Sequences, policy: Policy, settings: dict
         duration=request.duration,
         **({"entity_level": False} if request.pooled else {}),
     )
-    # A rehearsal on even odds finds a bad cost or truth now, and not after the fit.
-    frame = model.sequences.frame
-    even = pd.DataFrame(1 / len(model.states), frame.index, list(model.states))
     with naming_sampled_rows(sequences):
-        replace(policy, capacity=None).apply(even, frame)
+        policy.rehearse(model.sequences, model.states)
 
     fit = rc.fit(
         model,

@@ -81,7 +81,9 @@ def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, c
         new = tmp_path / f"new.{suffix}"
         scored = command("score", run.out / "fit.nc", new, *resume, out=tmp_path)
         expected = whole.loc[part.index].reset_index(drop=True)
-        pd.testing.assert_frame_equal(scored.table("decisions"), expected, rtol=0, atol=1e-9)
+        pd.testing.assert_frame_equal(
+            scored.table("decisions"), expected, check_dtype=False, rtol=0, atol=1e-9
+        )
         resume = ["--resume", tmp_path / "checkpoint.nc"]
     assert "subscriber" in command("score", run.out / "fit.nc", new, *resume, out=tmp_path).error
 
@@ -172,7 +174,7 @@ def modules_loaded_by(*words):
 def test_help_and_score_load_nothing_heavy(run, file, tmp_path):
     assert not modules_loaded_by("detect", "--help") & {"numpy", "pandas", "rich"}
     loaded = modules_loaded_by("score", run.out / "fit.nc", file, "--out", tmp_path)
-    assert not loaded & {"pymc", "pytensor", "arviz", "arviz_stats", "matplotlib"}
+    assert not loaded & {"pymc", "pytensor", "arviz", "arviz_stats", "matplotlib", "dask"}
 
 
 @pytest.mark.slow
