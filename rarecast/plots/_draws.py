@@ -18,7 +18,7 @@ from rarecast.models.errors import InputError
 from rarecast.plots._canvas import WIDE, expect, legend, plain, strokes, styled, tiles
 
 _PANELS, _MOST_PANELS = 6, 24
-_MOST_CHAINS, _MOST_TRACED = 8, 250
+_MOST_CHAINS, _MOST_TRACED = 6, 200
 _GRID = 160
 
 
@@ -43,13 +43,13 @@ def posterior(
     for panel, label, chains in zip(panels, labels, draws[:, :_MOST_CHAINS], strict=True):
         grid, densities = _densities(list(chains))
         for number, (chain, stroke) in enumerate(zip(chains, strokes(), strict=False)):
-            panel.plot(traced, chain[traced], lw=0.4, alpha=0.6, c=stroke["color"], rasterized=True)
+            panel.plot(traced, chain[traced], lw=0.4, alpha=0.6, c=stroke["color"])
             beside = length * (1.04 + 0.3 * densities[number] / densities.max())
             panel.plot(beside, grid, linewidth=1, label=f"chain {number}", **stroke)
         panel.set(title=plain(label, 2.6), xticks=[0, length], xlim=(0, 1.36 * length))
         panel.set_ylim(grid[0], grid[-1])
         panel.spines["bottom"].set_bounds(0, length)
-        panel.yaxis.set_major_locator(MaxNLocator(3))
+        panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     legend(figure, panels)
     return figure
 
@@ -90,9 +90,9 @@ def samplers(
         grid, densities = _densities([draws[name][label].ravel() for name in having])
         for name, density in zip(having, densities, strict=True):
             panel.plot(grid, density, label=plain(name, 2), **look[name])
-        panel.set(title=f"{plain(label, 2.2)}   z = {z:,.1f}", yticks=[], ylim=(0, None))
+        panel.set(title=f"{plain(label, 2.2)}, z = {z:,.1f}", yticks=[], ylim=(0, None))
         panel.spines["left"].set_visible(False)
-        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     legend(figure, panels)
     return figure
 
@@ -131,14 +131,17 @@ def _rank(variable: xr.DataArray) -> tuple[bool, bool, bool, int]:
 
 
 def _densities(samples: list[Floats]) -> tuple[Floats, Floats]:
-    """Kernel estimates on one grid. All take one bandwidth, so only the draws make them differ."""
+    """Kernel estimates on one grid, reflected at its ends since a parameter may be bounded there.
+
+    All take one bandwidth, so that only the draws make them differ.
+    """
     ends = np.array([np.quantile(sample, [0.001, 0.25, 0.75, 0.999]) for sample in samples])
     low, high = ends.min(), ends.max()
-    margin = 0.05 * ((high - low) or abs(high) or 1)
+    margin = 0 if high - low > 1e-9 * abs(high) else 0.05 * (abs(high) or 1)
     edges = np.linspace(low - margin, high + margin, _GRID + 1)
     shares = np.array([np.histogram(sample, edges)[0] / len(sample) for sample in samples])
     # Silverman's rule, from the interquartile range.
     bandwidth = 0.79 * np.median(ends[:, 2] - ends[:, 1]) * min(map(len, samples)) ** -0.2
     step = edges[1] - edges[0]
-    smooth = gaussian_filter1d(shares, max(bandwidth / step, 1), mode="constant")
+    smooth = gaussian_filter1d(shares, max(bandwidth / step, 1), mode="reflect")
     return edges[1:] - step / 2, smooth / step

@@ -26,6 +26,8 @@ class History:
 
     Attributes
     ----------
+    entity
+        A code for each row. Rows that name no entity are all of one.
     event, probability
         The name of the states that call for intervening, and their probability on each row.
     """
@@ -37,6 +39,8 @@ class History:
         if not len(decisions):
             raise InputError("These decisions cover no rows, so there is nothing to show.")
         self.rows, self.flagged = decisions._rows, decisions.intervened
+        self.entity_columns, self.time_column = self.rows.entity_columns, self.rows.time_column
+        self.entity = self.rows.entity if self.entity_columns else np.zeros_like(self.rows.entity)
         self.true_event: Bools | None = None if truth is None else truth.event
         if truth is not None:
             self.event_states = truth.event_states
@@ -54,25 +58,18 @@ class History:
 
     @cached_property
     def entities(self) -> pd.DataFrame:
-        """By entity, those of most gain first: its `flags`, their `gain`, its `peak` probability."""
+        """By entity, best gain first: `flags`, `gain`, `peak` probability, and one `row`."""
         columns = {"flags": self.flagged, "gain": self.decisions.expected_gain}
         rows = pd.DataFrame(columns | {"peak": self.probability, "row": range(len(self.flagged))})
-        totals = rows.groupby(self.rows.entity).agg(
+        totals = rows.groupby(self.entity).agg(
             {"flags": "sum", "gain": "sum", "peak": "max", "row": "first"}
         )
         return totals.sort_values(["gain", "flags", "peak"], ascending=False)
 
-    @cached_property
-    def entity_columns(self) -> list[str]:
-        """The columns that name an entity."""
-        if self.rows.belief is not None:
-            return list(self.rows.belief.sequences.columns.entity)
-        return ["entity"] if "entity" in self.rows.labels else []
-
     @property
     def has_entities(self) -> bool:
         """Whether the rows belong to several named entities."""
-        return bool(self.entity_columns) and len(self.entities) > 1
+        return len(self.entities) > 1
 
     def names(self, rows: Any) -> list[str]:
         """Whose rows these are."""
@@ -103,13 +100,6 @@ class History:
         """Whether times are dates, as against numbers."""
         return bool(self.steps["when"].dtype.kind == "M")
 
-    @cached_property
-    def time_column(self) -> str | None:
-        """The column that says when, if there is one."""
-        if self.rows.belief is not None:
-            return self.rows.belief.sequences.columns.time
-        return next((name for name in ("time", "step") if name in self.rows.labels), None)
-
     def x(self, steps: Any) -> Floats:
         """The places of any steps on an axis, those with no row and fractions included."""
         known, places = self.steps.index.to_numpy(), self.steps["x"].to_numpy()
@@ -129,7 +119,11 @@ class History:
     def _starts(self, step: Ints, first: Ints) -> pd.Series:
         belief, name = self.rows.belief, self.time_column
         if name is None:
-            return pd.Series(step + 1)
+            return pd.Series(step)
         if belief is None:
-            return self.rows.labels[name].iloc[first]
+            labels = self.rows.labels.iloc[first]
+            try:
+                return read_times(labels, name)
+            except InputError:  # a DataArray's coordinate may be any text
+                return labels[name]
         return belief.sequences._clock.starts(step, read_times(self.rows.labels.iloc[:1], name))

@@ -35,10 +35,11 @@ from rarecast.plots._canvas import (
 from rarecast.plots._history import History
 
 _MOST_BARS, _MOST_STRIPS, _MOST_TIMELINES = 400, 20, 50
-_MOST_POINTS = 1500
+_MOST_POINTS, _LARGEST = 1500, 100
 _LEAST_PROBABILITY = 1e-4
 _BOUNDARY_BINS = 80
 _MARKS = (("^", RED), ("s", "#8a4fa0"), ("D", "#0b8468"), ("v", INK), ("P", "#a87400"))
+_SHADE = "#f8d29b"
 # It darkens steadily, so it reads in grey too.
 _HEAT = LinearSegmentedColormap.from_list("heat", ["#eef1f5", AMBER, RED, "#6b1606"])
 
@@ -48,27 +49,28 @@ def flags(decisions: Decisions | Evaluation, *, width: float = WIDE) -> Figure:
     """Interventions in each time step, over a map of the entities of most expected gain.
 
     An event that many entities share shows as a spike above a vertical stripe. Past 400 steps,
-    neighbours are merged, and a bar or a patch shows the highest among them.
+    neighbours are merged: a bar shows their sum, and a patch their highest probability.
     """
     history = History(decisions)
     steps = history.steps
     first, span = steps.index[0], np.ptp(steps.index) + 1
     stride = -(-span // _MOST_BARS)
     edges = history.x(first - 0.5 + stride * np.arange(-(-span // stride) + 1))
-    heights = np.zeros(len(edges) - 1)
-    np.maximum.at(heights, (steps.index - first) // stride, steps["flags"])
+    bar = (steps.index - first) // stride
+    heights = np.bincount(bar, steps["flags"])
 
     leading = history.entities.head(_MOST_STRIPS if history.has_entities else 0)
     sizes = [1.15, 0.125 * len(leading) + 0.1] if len(leading) else [1.6]
     figure, panels = canvas(width, sum(sizes) + 0.6, len(sizes), sharex=True, height_ratios=sizes)
     bars = panels[0]
     bars.stairs(heights, edges, fill=True, color=RED, linewidth=0.4, edgecolor=RED)
-    bars.set(xlim=edges[[0, -1]], ylim=(0, 1.25 * max(heights.max(), 1)), ylabel="flagged")
+    bars.set(xlim=edges[[0, -1]], ylim=(0, 1.25 * max(heights.max(), 1)))
+    bars.set_ylabel("flagged" if stride == 1 else f"flagged in\n{stride:,} steps")
     bars.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    _date_the_spikes(bars, history, width)
+    _date_the_spikes(bars, history, heights[bar], width)
     _time_axis(panels[-1], history, width)
     if len(leading):
-        strip = leading.index.get_indexer(history.rows.entity)
+        strip = leading.index.get_indexer(history.entity)
         shown, peaks = strip >= 0, np.full((len(leading), len(heights)), np.nan)
         place = strip[shown], (history.rows.step[shown] - first) // stride
         np.fmax.at(peaks, place, history.probability[shown])
@@ -91,6 +93,8 @@ def timelines(
         columns name is a tuple, such as ``("UA", "EWR")``.
     """
     history = History(decisions)
+    if len(history.steps) < 2:
+        raise InputError("These decisions cover one time step, so they have no timeline.")
     chosen = _chosen(history, entities)
     each = 1.0 if len(chosen) > 1 else 1.9
     figure, panels = canvas(width, each * len(chosen) + 0.7, len(chosen), sharex=True)
@@ -98,9 +102,11 @@ def timelines(
     for panel, entity, title in zip(
         panels, chosen.index, history.names(chosen["row"]), strict=True
     ):
-        rows = np.flatnonzero(history.rows.entity == entity)
+        rows = np.flatnonzero(history.entity == entity)
         _timeline(panel, history, rows[np.argsort(history.rows.step[rows])], values, width)
-        panel.set_title(plain(title, 0.7 * width))
+        panel.set_title(
+            plain(f"{', '.join(history.entity_columns)}: {title}" if title else "", 0.6 * width)
+        )
     figure.supylabel(plain(name, 0.8 * figure.get_figheight()), size=8.5)
     _time_axis(panels[-1], history, width)
     legend(figure, panels)
@@ -114,7 +120,7 @@ def boundary(
     """Rows by value and probability, and the probability above which intervening pays.
 
     Where that break-even depends on more than the value, the line is its median among rows of
-    like value. At most 1,500 rows of each action are drawn.
+    like value. At most 1,500 rows of each action are drawn, the 100 largest among them.
 
     Parameters
     ----------
@@ -139,7 +145,8 @@ def boundary(
         idle = position == made._default
         marker, colour = (".", GREY) if idle else next(marks)
         rows = known[made._chosen[known] == position]
-        rows = rows[np.argsort(height[rows], kind="stable")][evenly(len(rows), _MOST_POINTS)]
+        rows = rows[np.argsort(values[rows], kind="stable")]
+        rows = np.union1d(rows[evenly(len(rows), _MOST_POINTS - _LARGEST)], rows[-_LARGEST:])
         look: dict[str, Any] = {"ms": 3.5, "mew": 0, "alpha": 0.6, "rasterized": True}
         panel.plot(values[rows], height[rows], marker, c=colour, label=plain(action, 2), **look)
     _stretch_if_skewed(panel, values[known])
@@ -161,9 +168,9 @@ def _time_axis(panel: Axes, history: History, width: float) -> None:
         panel.set_xlabel(plain(history.time_column or "step", 0.7 * width))
 
 
-def _date_the_spikes(panel: Axes, history: History, width: float) -> None:
+def _date_the_spikes(panel: Axes, history: History, heights: Floats, width: float) -> None:
     """Name the highest of the shared steps, as many as have room."""
-    shared = history.steps.query("shared").nlargest(100, "flags")
+    shared = history.steps.assign(height=heights).query("shared").nlargest(100, "flags")
     (left, right), taken = panel.get_xlim(), list[float]()
     in_one_year = history.is_dated and history.steps["when"].dt.year.nunique() == 1
     for step, text in zip(shared.itertuples(), history.when(shared.index), strict=True):
@@ -173,7 +180,7 @@ def _date_the_spikes(panel: Axes, history: History, width: float) -> None:
         if all(abs(step.x - other) > room for other in taken):
             taken.append(step.x)
             centre = np.clip(step.x, left + room / 2, right - room / 2)
-            panel.text(centre, step.flags, plain(text, 2), ha="center", va="bottom", size=7.5)
+            panel.text(centre, step.height, plain(text, 2), ha="center", va="bottom", size=7.5)
 
 
 def _heat_map(
@@ -218,7 +225,7 @@ def _timeline(panel: Axes, history: History, rows: Ints, values: Floats, width: 
     sides = history.x((step[drawn, None] + [-0.5, -0.5, 0.5, 0.5]).ravel())
     tops = (probability[drawn, None] * [0, 1, 1, 0]).ravel()
     label, across = f"P({plain(history.event, 1)}), 0 to 1", panel.get_xaxis_transform()
-    look: dict[str, Any] = {"color": AMBER, "linewidth": 0.3, "zorder": 0, "rasterized": True}
+    look: dict[str, Any] = {"color": _SHADE, "linewidth": 0.3, "zorder": 0, "rasterized": True}
     panel.fill_between(sides, tops, transform=across, label=label, **look)
 
     # A flagged row whose value is missing is marked at the foot of the panel.

@@ -104,7 +104,9 @@ def _of_sequences(subject: Any, decisions: Any, evaluation: Any) -> str:
             raise InputError("The evaluation is of other decisions. Give the evaluation alone.")
         decisions = judged
     fit: Any = subject if isinstance(subject, Fit) else getattr(subject, "fit", None)
-    if decisions is None and (isinstance(subject, Belief) or fit.model is not None):
+    # A model of partitioned data holds only a sample, and decisions on that would mislead.
+    has_rows = fit is not None and fit.model is not None and fit.model._partitioned is None
+    if decisions is None and (isinstance(subject, Belief) or has_rows):
         belief = subject if isinstance(subject, Belief) else fit.filter(fit.model.sequences)
         saved = {} if fit is None else fit.settings
         decisions = decide(belief, saved.get("costs"), capacity=saved.get("capacity"))

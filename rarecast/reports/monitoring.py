@@ -10,19 +10,14 @@ from rarecast.decisions.hmm.decision import Decisions
 from rarecast.decisions.hmm.evaluation import Evaluation
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.parameters import parameter_draws, stationary
-from rarecast.inference.hmm.residuals import Residuals
 from rarecast.models.arrays import Bools
 from rarecast.plots._history import History
+from rarecast.reports import cautions
 from rarecast.reports.grounds import parameters, sampling_facts, stated
-from rarecast.reports.page import number, render, share
+from rarecast.reports.page import render
 
 _LISTED = 10
 _DRAWS = 1000
-# With many rows any misfit is significant, so a caution needs one that is large as well.
-_SIGNIFICANT = 4.0
-_LARGE_MISFIT = {"sd": 0.15, "share in the top 1%": 0.01, "autocorrelation": 0.1, "mean": 0.2}
-_LARGE_RATIO = 1.5
-_WORTH_MENTION = 0.02  # of the cost of never intervening
 
 
 def monitoring_page(
@@ -30,10 +25,9 @@ def monitoring_page(
 ) -> str:
     """The page for a fit, some decisions, or both."""
     history = None if decisions is None else History(evaluation or decisions)
-    belief = None if history is None else history.rows.belief
     residuals = None
-    if fit is not None and belief is not None:
-        residuals = fit.predictive_check(belief.sequences, random_seed=fit.random_seed or 0)
+    if fit is not None and (source := (history and history.rows.belief) or fit.model):
+        residuals = fit.predictive_check(source.sequences, random_seed=fit.random_seed or 0)
     return render(
         "monitoring.html",
         fit=fit,
@@ -42,7 +36,8 @@ def monitoring_page(
         history=history,
         found=history and _findings(history),
         diagnosis=fit and fit.diagnose(),
-        cautions=[*_misfits(residuals), *_disappointments(evaluation)],
+        misfits=cautions.of_residuals(residuals) if residuals else [],
+        disappointments=cautions.of_evaluation(evaluation) if evaluation else [],
         states=fit and _states(fit),
         parameters=fit and parameters(fit),
         residuals=residuals,
@@ -54,20 +49,19 @@ def _findings(history: History) -> dict[str, Any]:
     decisions, steps, flagged = history.decisions, history.steps, history.flagged
     acted_on = history.entities.query("flags > 0")
     leading = acted_on.head(_LISTED)
-    last_flag = pd.Series(history.rows.step[flagged]).groupby(history.rows.entity[flagged]).max()
+    last_flag = pd.Series(history.rows.step[flagged]).groupby(history.entity[flagged]).max()
     shared = steps.query("shared").nlargest(5, "flags")
     in_latest = flagged & (history.rows.step == steps.index[-1])
     first, latest = history.when(steps.index[[0, -1]])
-    states = decisions.states
     return {
-        "has_costs": decisions.costs
-        != Costs({s: {o: 1 for o in states if o != s} for s in states}),
+        "has_costs": _has_costs(decisions),
         "flags": int(flagged.sum()),
         "gain": decisions.expected_gain.sum(),
         "true_flags": history.probability[flagged].sum(),
         "missed": history.probability[~flagged].sum(),
         "acted_on": len(acted_on),
         "is_timed": len(steps) > 1,
+        "is_crowded": steps["rows"].max() > 1,
         "first": first,
         "latest": latest,
         "latest_flags": int(in_latest.sum()),
@@ -85,7 +79,9 @@ def _findings(history: History) -> dict[str, Any]:
 def _leading_rows(history: History, among: Bools) -> pd.DataFrame:
     decisions = history.decisions
     rows = np.flatnonzero(among)
-    rows = rows[np.argsort(-decisions.expected_gain[rows], kind="stable")[:_LISTED]]
+    # Where probabilities round to 1 and gains tie, what is left for the other states still ranks.
+    doubt = history.rows.probabilities[rows] @ ~history.event_states
+    rows = rows[np.lexsort([doubt, -decisions.expected_gain[rows]])[:_LISTED]]
     usual = getattr(history.rows.belief, "usual_level", None)
     return pd.DataFrame(
         {
@@ -120,66 +116,26 @@ def _states(fit: HMMFit) -> list[dict[str, Any]]:
     ]
 
 
-def _misfits(residuals: Residuals | None) -> list[str]:
-    """The worst way, if it is a large one, in which each column departs from its forecasts."""
-    if residuals is None:
-        return []
-    table = residuals.to_frame()
-    kind = table["statistic"].str.replace(r" at lag \d+", "", regex=True)
-    table["size"] = (table["observed"] - table["expected"]).abs() / kind.map(_LARGE_MISFIT)
-    large = table[(table["size"] > 1) & (table["z"].abs() > _SIGNIFICANT)]
-    return [
-        f"The model does not capture all of “{row.column}”: its forecast errors have "
-        f"{row.statistic} {number(row.observed)}, where {number(row.expected)} is expected. The "
-        "probabilities may be too sure. "
-        + (
-            "Try covariates, entity levels or one more state."
-            if "lag" in row.statistic
-            else "Try another emission, entity levels or one more state."
-        )
-        for row in large.sort_values("size").groupby("column").tail(1).itertuples()
-    ]
-
-
-def _disappointments(evaluation: Evaluation | None) -> list[str]:
-    """What the truth says against the decisions."""
-    if evaluation is None:
-        return []
-    cautions, rules = [], evaluation.baselines.iloc[1:].dropna(subset="savings")
-    if evaluation.savings < 0:
-        cautions.append("Against the truth, these decisions cost more than never acting.")
-    elif len(rules) and rules["savings"].max() > evaluation.savings + _WORTH_MENTION:
-        best = rules.loc[rules["savings"].idxmax()]
-        cautions.append(
-            f"A simpler rule ({best['description']}) saves {share(best['savings'])}, against "
-            f"{share(evaluation.savings)} for these decisions."
-        )
-    bins = evaluation.calibration
-    expected, events = (float(bins["rows"] @ bins[name]) for name in ("predicted", "observed"))
-    least, most = sorted([expected, events])
-    if most > _LARGE_RATIO * least and most - least > _SIGNIFICANT * most**0.5:
-        cautions.append(
-            f"The probabilities add up to {number(expected)} events, and there were "
-            f"{number(events)}, so the expected gain is unreliable. Try pinning the prevalence."
-        )
-    return cautions
-
-
 def _run(fit: HMMFit | None, decisions: Decisions | None) -> dict[str, dict[str, object]]:
-    run, saved = {}, {} if fit is None else fit.settings
+    run, policy = {}, {} if fit is None else fit.settings
     if fit is not None:
-        spec = fit._spec
-        priors = (
-            "given for " + ", ".join(own)
-            if (own := getattr(fit.model, "_given_priors", ()))
-            else None
-        )
+        spec, own_priors = fit._spec, list(getattr(fit.model, "_given_priors", ()))
         run["Columns"] = stated(vars(spec.columns)) if spec.columns else {}
-        run["Model"] = spec.facts() | stated({"order": spec.order, "priors": priors})
+        run["Model"] = spec.facts() | stated({"order": spec.order, "own priors on": own_priors})
         run["Sampling"] = sampling_facts(fit)
+    costs = policy.get("costs") and Costs(policy["costs"])
+    capacity = policy.get("capacity")
     if decisions is not None:
-        run["Costs"] = {**decisions.costs._card().facts, **stated({"capacity": decisions.capacity})}
-    elif saved.get("costs"):
-        costs = Costs(saved["costs"])._card().facts
-        run["Costs"] = {**costs, **stated({"capacity": saved.get("capacity")})}
+        costs, capacity = _has_costs(decisions) and decisions.costs, decisions.capacity
+    run["Costs"] = dict(costs._card().facts) if costs else {"costs": "none: the likeliest state"}
+    if capacity is not None:
+        run["Costs"]["capacity"] = capacity
     return run
+
+
+def _has_costs(decisions: Decisions) -> bool:
+    """Whether the costs are other than the default, under which every mistake costs 1."""
+    states = decisions.states
+    return decisions.costs != Costs(
+        {s: {other: 1 for other in states if other != s} for s in states}
+    )

@@ -48,8 +48,12 @@ def share(value: float) -> str:
         return "<0.01%"
     if 0.999 < value < 1:
         return ">99.9%"
-    digits = 2 if 0 < value < 0.01 else 0 if value in (0, 1) else 1
-    return f"{value:,.{digits}%}"
+    return f"{value:,.{2 if 0 < value < 0.01 else 1}%}".replace(".0%", "%")
+
+
+def chance(probability: float) -> str:
+    """A model's probability, which is never certain however it rounds."""
+    return share(min(max(probability, 1e-9), 1 - 1e-9))
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
@@ -67,7 +71,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "share": share, "counted": counted}
+    environment.filters |= {"number": number, "share": share, "chance": chance, "counted": counted}
     environment.globals |= {"plots": plots, "drawn": _drawn, "versions": _versions()}
     return environment
 

@@ -6,14 +6,14 @@ import pandas as pd
 from rarecast.decisions.tables.cells import RareCells
 from rarecast.decisions.tables.reasons import reasons
 from rarecast.decisions.tables.risk import DisclosureRisk
-from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.predictive import PredictiveCheck
+from rarecast.decisions.tables.surprise import log_level_shares
 from rarecast.models.arrays import Ints
+from rarecast.models.tables.table import Table
+from rarecast.reports import cautions
 from rarecast.reports.grounds import parameters, sampling_facts, stated
-from rarecast.reports.page import number, render
+from rarecast.reports.page import render
 
 _LISTED = 15
-_LARGE_MISFIT = 0.1
 
 
 def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
@@ -22,8 +22,9 @@ def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
     table = fit.table
     is_sample = cells.population_size > table.sample_size
     is_rare = columns["p_rare"] >= cells._cutoff
-    # Surprise breaks ties in risk, and ranks alone where the file is the population.
-    ranks = (columns["surprise"], columns["match_risk"]) if is_sample else (columns["surprise"],)
+    # Among equals, the cell of the rarest levels comes first.
+    commonness = log_level_shares(table, table.codes, 0).sum(axis=1)
+    order = np.lexsort([commonness, -columns["match_risk" if is_sample else "surprise"]])
     check = fit.predictive_check()
     is_closed_form = fit.method == "exact"
     return render(
@@ -35,10 +36,10 @@ def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
         is_sample=is_sample,
         rare_cells=int(is_rare.sum()),
         rare_records=int(table.counts[is_rare].sum()),
-        leading=_described(cells, np.lexsort([-rank for rank in ranks])[:_LISTED]),
+        leading=_described(cells, order[:_LISTED]),
         keys=risk.by_key(),
         diagnosis=fit.diagnose(),
-        cautions=_cautions(fit, check, is_sample=is_sample),
+        cautions=cautions.of_table(fit, check, is_sample=is_sample),
         parameters=None if is_closed_form else parameters(fit),
         is_closed_form=is_closed_form,
         check=check,
@@ -47,17 +48,10 @@ def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
 
 
 def _described(cells: RareCells, chosen: Ints) -> pd.DataFrame:
-    """Some occupied cells: their scores, `levels`, `reason`, and first `row` if rows are held."""
+    """Some occupied cells: their scores, `reason`, `others` keys, and first `row` if known."""
     table = cells.fit.table
     frame = pd.DataFrame({name: values[chosen] for name, values in cells._columns.items()})
-    codes, levels = table.codes[chosen], list(table.levels.values())
-    frame["levels"] = [
-        [
-            "(missing)" if own[code] is None else own[code]
-            for own, code in zip(levels, cell, strict=True)
-        ]
-        for cell in codes
-    ]
+    codes = table.codes[chosen]
     frame["reason"] = reasons(
         table,
         codes,
@@ -67,35 +61,18 @@ def _described(cells: RareCells, chosen: Ints) -> pd.DataFrame:
         threshold=cells.threshold,
         population=cells.population_size,
     )
-    if table.frame is not None:
+    frame["others"] = [_others(table, *pair) for pair in zip(codes, frame["reason"], strict=True)]
+    if isinstance(table.frame, pd.DataFrame):
         cell_of_row = table._find(table._encode(table.frame))
         frame["row"] = [np.argmax(cell_of_row == cell) + 1 for cell in chosen]
     return frame
 
 
-def _cautions(fit: TableFit, check: PredictiveCheck, *, is_sample: bool) -> list[str]:
-    cautions = []
-    if fit._family == "dirichlet" and (fit.table.counts == 1).any():
-        cautions.append(
-            "The Dirichlet model treats all combinations of equal count alike, however common "
-            "their levels. "
-            + (
-                "Its risk figures hang on its flattening constant, and can be far off. "
-                if is_sample
-                else "Its surprise says little about which levels go together. "
-            )
-            + "The default model, Stack, learns from the levels."
-        )
-    uniques = check.to_frame().iloc[0]
-    is_outside = not uniques["lower"] <= uniques["observed"] <= uniques["upper"]
-    gap = abs(uniques["observed"] - uniques["mean"])
-    if is_sample and is_outside and gap > _LARGE_MISFIT * uniques["observed"]:
-        cautions.append(
-            f"Files simulated from the model have {number(uniques['lower'])} to "
-            f"{number(uniques['upper'])} unique records, and this one has "
-            f"{number(uniques['observed'])}. The model does not describe the rare cells well."
-        )
-    return cautions
+def _others(table: Table, cell: Ints, reason: str) -> dict[str, object]:
+    """A cell's level of each key that its reason does not name."""
+    levels = {key: own[code] for (key, own), code in zip(table.levels.items(), cell, strict=True)}
+    shown = {key: "(missing)" if level is None else level for key, level in levels.items()}
+    return {key: level for key, level in shown.items() if f" {key}={level}," not in f"{reason},"}
 
 
 def _run(cells: RareCells) -> dict[str, dict[str, object]]:
