@@ -107,6 +107,8 @@ def _pinned_chain(spec: Specification, model: pm.Model) -> tuple[Tensor, Tensor]
     entry = learned.get("entry", leaving * prevalence / (1 - prevalence))
     common = learned.get("common_transition", one[None])
     entering = pt.concatenate([common * (1 - entry), pt.ones_like(common[:, :1]) * entry], axis=1)
-    rare = pt.append(learned.get("exit_shares", one) * leaving, 1 - leaving)
-    initial = pt.append(learned.get("common_initial", one) * (1 - prevalence), prevalence)
+    rare = pt.concatenate([learned.get("exit_shares", one) * leaving, one - leaving])
+    initial = pt.concatenate(
+        [learned.get("common_initial", one) * (1 - prevalence), one * prevalence]
+    )
     return initial, pt.concatenate([entering, rare[None]])

@@ -147,7 +147,7 @@ class AnyEmission:
             layout = evidence.layout
         else:
             layout = Layout.of(entity_index, elapsed, np.full(n_entities, n_steps))
-            chain = _tabulated(layout, emission, value, shape)._replace(
+            chain = _tabulated(layout, emission, value, shape, initial.shape[0])._replace(
                 start=pt.log(initial)[None, None]
             )
         matrices, matrix = _per_step(transition, shape, len(shape))
@@ -164,16 +164,17 @@ def _per_step(transition: Tensor, shape: Any, ndim: int) -> tuple[Tensor, Tensor
     return matrices, pt.broadcast_to(position, [shape[axis] for axis in range(ndim)])
 
 
-def _tabulated(layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...]) -> Chain:
+def _tabulated(
+    layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...], n_states: Tensor
+) -> Chain:
     missing = pt.isnan(value)
     # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
     stand_in = pt.where(missing, -np.inf, value).max()
     filled = pt.where(missing, stand_in, value).astype(emission.dtype)
     density = pm.logp(emission, filled[..., None], warn_rvs=False)
-    n_states = emission.shape[-1]
     table = pt.broadcast_to(density, (*shape, n_states)).reshape((-1, 1, n_states))
     rows = np.arange(int(np.prod(shape)))
-    index = pt.append(pt.where(missing.ravel(), -1, rows), -1)[layout.pack(rows, -1)]
+    index = pt.concatenate([pt.where(missing.ravel(), -1, rows), [-1]])[layout.pack(rows, -1)]
     return layout.bare_chain()._replace(
         natural=pt.zeros((1, n_states, 0)), table=table, table_index=index
     )
@@ -189,7 +190,7 @@ _FUSABLE: dict[type, tuple[str, Any]] = {
 
 def _state_parameters(emission: Tensor) -> list[Tensor]:
     vectors = (p.ravel() for p in emission.owner.op.dist_params(emission.owner))
-    return [pt.broadcast_to(vector, (emission.shape[-1],)) for vector in vectors]
+    return [pt.broadcast_to(vector, emission.type.shape[-1:]) for vector in vectors]
 
 
 def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Evidence | None:

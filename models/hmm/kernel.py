@@ -232,7 +232,7 @@ def filtered(
     """
     scratch, in_logs = _scratch(chain), _in_logs(chain)
     n_levels, n_states, _ = chain.natural.shape
-    stepwise = n_levels > 1 or len(rewind) > 0
+    stepwise = n_levels > 1 or len(chain.known) > 0
     so_far = np.zeros((chain.bounds[1] if stepwise else 1, len(lanes)))
     mass = np.empty_like(so_far)  # the log probability of the levels taken so far
     for block in range(len(chain.entity)):

@@ -1,0 +1,105 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import rarecast as rc
+
+from_frame = rc.Sequences.from_frame
+EVENTS = pd.DataFrame(
+    {
+        "shop": ["a", "a", "a", "b"],
+        "at": pd.to_datetime(["2024-01-01", "2024-01-03", "2024-01-17", "2024-01-09"]),
+        "spent": [2.0, 4.0, 5.0, 1.0],
+    }
+)
+WEEKLY = {"entity": "shop", "time": "at", "value": "spent", "every": "1W"}
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "absent", "expected"),
+    [
+        ("sum", "missing", [6, 5, 1]),
+        ("mean", "missing", [3, 5, 1]),
+        ("count", "missing", [2, 1, 1]),
+        ("sum", "zero", [6, 0, 5, 1, 0]),
+    ],
+)
+def test_events_become_steps(aggregate, absent, expected):
+    sequences = from_frame(EVENTS, **WEEKLY, aggregate=aggregate, absent=absent)
+    assert sequences.frame["spent"].tolist() == expected
+    assert (sequences.frame["at"].dt.day_name() == "Monday").all()
+
+
+def test_without_a_value_the_rows_are_counted():
+    counted = from_frame(EVENTS, entity="shop", time="at", every="1M")
+    assert counted.frame["count"].tolist() == [3, 1]
+
+
+def test_two_rows_in_one_step_are_refused_unless_aggregated():
+    with pytest.raises(rc.InputError, match=r"row 2: shop 'a' already has row 1.*aggregate"):
+        from_frame(EVENTS, **WEEKLY)
+
+
+def test_timestamps_keep_their_own_zones_days():
+    times = pd.to_datetime(["2024-03-09 23:30", "2024-03-10 00:30", "2024-03-10 23:30"])
+    frame = pd.DataFrame({"at": times.tz_localize("America/New_York"), "n": [1, 2, 4]})
+    daily = from_frame(frame, time="at", value="n", every="1D", aggregate="sum")
+    assert daily.frame["n"].tolist() == [1, 6]
+
+
+def test_no_hour_repeats_when_the_clocks_go_back():
+    times = pd.date_range("2024-11-03", periods=5, freq="h", tz="America/New_York")
+    hourly = from_frame(pd.DataFrame({"at": times, "n": 1}), time="at", value="n")
+    assert np.diff(hourly.step).tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("times", "steps"),
+    [
+        (["2024-01-31", "2024-02-29", "2024-04-30"], [0, 1, 3]),
+        (["2024-01-01", "2024-01-08", "2024-01-29"], [0, 1, 4]),
+        ([19971231, 19980101, 19980104], [0, 1, 4]),
+        ([0.1, 0.2, 0.5], [0, 1, 4]),
+    ],
+)
+def test_the_step_is_the_rhythm_of_the_times(times, steps):
+    found = from_frame(pd.DataFrame({"at": times, "n": 1}), time="at", value="n").step
+    assert (found - found[0]).tolist() == steps
+
+
+def test_an_entity_may_have_several_columns():
+    frame = pd.DataFrame({"a": [1, 1, 11], "b": [11, 1, 1], "n": 1})
+    assert len(from_frame(frame, entity=["a", "b"], value="n").entities) == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (lambda rng: rng.poisson(4, 400), "poisson"),
+        (lambda rng: rng.negative_binomial(1, 0.1, 400), "negative_binomial"),
+        (lambda rng: rng.gamma(2, 3, 400), "gamma"),
+        (lambda rng: rng.gamma(2, 3, 400) * rng.integers(0, 2, 400), "hurdle_gamma"),
+        (lambda rng: np.ceil(rng.gamma(2, 900, 400)) * rng.integers(0, 2, 400), "hurdle_gamma"),
+        (lambda rng: rng.normal(size=400), "normal"),
+        (lambda rng: rng.standard_t(1.5, 400), "student_t"),
+        (lambda rng: rng.choice(["web", "shop", "phone"], 400), "categorical"),
+    ],
+)
+def test_the_emission_is_chosen_from_the_data(values, expected):
+    frame = pd.DataFrame({"x": values(np.random.default_rng(0))})
+    assert rc.HMM(from_frame(frame, value="x")).emission == expected
+
+
+@pytest.mark.parametrize(
+    ("emission", "values", "message"),
+    [
+        ("gamma", [1, 0, 9], "Column 'x', row 2: 0 cannot .* 'hurdle_gamma'"),
+        ("poisson", [1, 2, 2.5], "row 3: 2.5 cannot come from the poisson"),
+        ("normal", [1, np.inf, 2], "row 2: 'inf' is not a finite number"),
+        ("auto", [4, 4, 4], "never varies"),
+        ("gama", [1, 2, 3], "Did you mean 'gamma'"),
+    ],
+)
+def test_bad_values_are_named(emission, values, message):
+    with pytest.raises(rc.InputError, match=message):
+        rc.HMM(from_frame(pd.DataFrame({"x": values}), value="x"), emission=emission)
