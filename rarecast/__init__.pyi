@@ -1,0 +1,30 @@
+from . import datasets as datasets
+from . import plots as plots
+from .decisions.hmm.costs import Costs as Costs
+from .decisions.hmm.decision import decide as decide
+from .decisions.hmm.evaluation import evaluate as evaluate
+from .decisions.sampler_comparison import compare_samplers as compare_samplers
+from .decisions.sensitivity import prior_sensitivity as prior_sensitivity
+from .decisions.tables.cells import rare_cells as rare_cells
+from .decisions.tables.risk import disclosure_risk as disclosure_risk
+from .inference.hmm.belief import Belief as Belief
+from .inference.hmm.checkpoint import Checkpoint as Checkpoint
+from .inference.hmm.fit import HMMFit as HMMFit
+from .inference.hmm.own_model import state_probabilities as state_probabilities
+from .inference.loading import load as load
+from .inference.model_comparison import compare_models as compare_models
+from .inference.sampling import fit as fit
+from .inference.tables.fit import TableFit as TableFit
+from .models.errors import InputError as InputError
+from .models.hmm.distribution import HiddenMarkov as HiddenMarkov
+from .models.hmm.model import HMM as HMM
+from .models.hmm.sequences import Sequences as Sequences
+from .models.tables.dirichlet import Dirichlet as Dirichlet
+from .models.tables.loglinear import LogLinear as LogLinear
+from .models.tables.network import Network as Network
+from .models.tables.stack import Stack as Stack
+from .models.tables.table import Table as Table
+from .reading import read as read
+from .reports import report as report
+
+__version__: str
