@@ -61,6 +61,7 @@ def test_decisions_follow_the_costs_and_are_judged_by_the_truth(run, calls):
         *["expected_cost_pass", "expected_cost_flag", "action", "expected_gain"],
     ]
     np.testing.assert_allclose(decisions["expected_cost_flag"], 21 * decisions["p_normal"])
+    np.testing.assert_allclose(decisions["p_normal"] + decisions["p_fraud"], 1)
     flagged, fraud = decisions["action"] == "flag", calls["state"] == "fraud"
     assert flagged.groupby(decisions["day"]).sum().max() == 2
     cost = 21 * (flagged & ~fraud).sum() + calls["minutes"][fraud & ~flagged].sum()
@@ -86,6 +87,45 @@ def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, c
         )
         resume = ["--resume", tmp_path / "checkpoint.nc"]
     assert "subscriber" in command("score", run.out / "fit.nc", new, *resume, out=tmp_path).error
+
+
+def test_the_recorded_seed_repeats_a_run_byte_for_byte(command, calls, tmp_path):
+    calls.to_csv(tmp_path / "calls.csv", index=False)
+
+    def outputs(options, name):
+        options = f"{CALLS.removesuffix(' --seed 1')} --draws 50 --chains 2 {options}"
+        run = command("detect", tmp_path / "calls.csv", options=options, out=tmp_path / name)
+        return run.summary, {path.name: path.read_bytes() for path in run.out.iterdir()}
+
+    summary, first = outputs("", "first")
+    assert outputs(f"--seed {summary['random_seed']}", "again")[1] == first
+    assert outputs("", "other")[1]["decisions.csv"] != first["decisions.csv"]
+
+
+@pytest.mark.parametrize("aggregate", ["sum", "mean"])
+def test_a_merged_step_is_an_event_if_any_of_its_rows_is(command, calls, tmp_path, aggregate):
+    calls.assign(flag=(calls["state"] == "fraud") * 1).to_csv(tmp_path / "a.csv", index=False)
+    options = f"{CALLS} --every 2D --aggregate {aggregate} --truth flag --draws 20 --chains 1"
+    run = command("detect", tmp_path / "a.csv", options=options, out=tmp_path)
+    steps = calls.groupby(["subscriber", calls["day"].dt.floor("2D")])["state"]
+    event = (steps.min() == "fraud").to_numpy()
+    decisions = run.table("decisions", dtype={"subscriber": int})
+    flagged = decisions.sort_values(["subscriber", "day"])["action"].to_numpy() == "fraud"
+    assert run.summary["evaluation"]["recall"] == pytest.approx(flagged[event].mean())
+
+
+def test_names_stay_text_in_every_output(command, calls, tmp_path):
+    names = {0: "=1+1", 3: "<script>x</script>", 6: r"$\frac{$", 9: "\x1b[2J[/red]"}
+    odd = calls[calls["subscriber"].isin(names)].replace({"subscriber": names})
+    odd.rename(columns={"minutes": "<i>$m$"}).to_csv(tmp_path / "a.csv", index=False)
+    options = f"{CALLS} --states '<u>ok,@bad' --draws 20 --chains 2".replace("minutes", "<i>$m$")
+    run = command("detect", tmp_path / "a.csv", options=options, out=tmp_path, report=True)
+    decisions, page = run.table("decisions"), (tmp_path / "report.html").read_text("utf-8")
+    assert decisions["subscriber"].unique().tolist() == ["'=1+1", *list(names.values())[1:]]
+    assert set(decisions["action"]) == {"<u>ok", "'@bad"}
+    assert "&lt;script&gt;x" in page
+    assert not [tag for tag in ["<script>x", "<i>$m", "<u>ok"] if tag in page]
+    assert "\x1b" not in run.stdout + run.stderr
 
 
 def test_score_takes_other_costs(command, run, file, tmp_path):
@@ -162,6 +202,21 @@ def test_the_shipments_as_published(command, shared, tmp_path):
     assert (decisions["expected_cost_pass"] / decisions["p_busy"]).sum() == pytest.approx(
         value / 100
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options", "value"),
+    [
+        ("cdnow", "--entity customer_id --time date --every 1W --absent zero", "number_of_cds"),
+        ("nab_tweets", "--entity entity --time timestamp --every 1h --truth anomaly", "value"),
+    ],
+)
+def test_raw_events_keep_their_total(command, shared, tmp_path, name, options, value):
+    file = shared / f"data/{name}.csv.gz"
+    options += f" --value {value} --aggregate sum --pooled --draws 50 --chains 2 --seed 1"
+    run = command("detect", file, options=options, out=tmp_path)
+    assert run.table("decisions")[value].sum() == pd.read_csv(file)[value].sum()
 
 
 def modules_loaded_by(*words):

@@ -81,6 +81,13 @@ def test_score_reads_as_the_fit_did_and_names_a_new_level(command, tmp_path):
     assert "Rail" in records["reason"][1]
 
 
+def test_one_seed_repeats_a_run_byte_for_byte(command, file, tmp_path):
+    options = "--keys sex,race,marital --population-size 9000 --draws 20 --chains 2 --seed 7"
+    runs = [command("rare", file, options=options, out=tmp_path / o, report=True) for o in "ab"]
+    for name in runs[0].summary["outputs"]:
+        assert (runs[0].out / name).read_bytes() == (runs[1].out / name).read_bytes(), name
+
+
 def test_report_draws_a_saved_fit(command, run, tmp_path):
     assert (
         command("report", run.out / "fit.nc", out=tmp_path / "page.html", report=True).status == 0
