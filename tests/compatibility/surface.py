@@ -1,0 +1,80 @@
+"""The public surface, one promise a line: names, signatures and flags.
+
+After adding to it on purpose, `python -m tests.compatibility.surface` rewrites surface.txt.
+"""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+import rarecast as rc
+from rarecast.cli.arguments import app
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+# Users meet these as results, and never import them.
+RESULTS = {
+    "Decisions": "decisions.hmm.decision",
+    "Diagnosis": "inference.diagnosis",
+    "DisclosureRisk": "decisions.tables.risk",
+    "Evaluation": "decisions.hmm.evaluation",
+    "ModelComparison": "inference.model_comparison",
+    "PredictiveCheck": "inference.tables.predictive",
+    "PriorSensitivity": "decisions.sensitivity",
+    "RareCells": "decisions.tables.cells",
+    "Residuals": "inference.hmm.residuals",
+    "SamplerComparison": "decisions.sampler_comparison",
+    "WhatIf": "decisions.tables.risk",
+}
+
+
+def surface():
+    named = {name: getattr(rc, name) for name in rc.__all__}
+    named |= {n: getattr(import_module(f"rarecast.{home}"), n) for n, home in RESULTS.items()}
+    lines = [line for name in sorted(named) for line in _described(name, named[name])]
+    return [*lines, *flags()]
+
+
+def _described(name, thing):
+    if inspect.ismodule(thing):
+        for member in sorted(thing.__all__):
+            yield from _described(f"{name}.{member}", getattr(thing, member))
+    elif inspect.isclass(thing):
+        own = [base for base in thing.__mro__ if base.__module__.startswith("rarecast")]
+        # A dataclass is built by rarecast alone, so its constructor is no promise.
+        built_by_users = not hasattr(thing, "__dataclass_fields__") and any(
+            "__init__" in vars(base) for base in own
+        )
+        yield name + (_signature(thing.__init__) if built_by_users else "")
+        members = {m for base in own for m in (*vars(base), *inspect.get_annotations(base))}
+        for member in sorted(m for m in members if not m.startswith(("_", "rv_"))):
+            found = getattr(thing, member, None)
+            is_method = inspect.isfunction(found) or inspect.ismethod(found)
+            yield f"{name}.{member}{_signature(found) if is_method else ''}"
+    else:
+        yield name + _signature(thing)
+
+
+def _signature(function):
+    """Without annotations, which may be refined."""
+    parameters = inspect.signature(function).parameters.values()
+    kept = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(kept))
+
+
+def flags():
+    for name, command in typer.main.get_command(app).commands.items():
+        for parameter in command.params:
+            is_option = parameter.opts[0].startswith("-")
+            words = ["rarecast", name, "/".join(parameter.opts) if is_option else parameter.metavar]
+            if parameter.required:
+                words.append("(required)")
+            elif parameter.default not in (None, False):
+                words.append(f"= {parameter.default}")
+            yield " ".join(words)
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(surface()) + "\n", "utf-8")
