@@ -48,7 +48,9 @@ class History:
             self.event_states = _event_states(decisions, ())
         else:
             self.event_states = np.array(decisions.states) == decisions.states[-1]
-        self.event = " or ".join(np.array(decisions.states)[self.event_states])
+        events, others = (np.array(decisions.states)[self.event_states == b] for b in (True, False))
+        is_brief = len(events) <= max(2, len(others)) or not len(others)
+        self.event = " or ".join(events) if is_brief else f"not {' or '.join(others)}"
         self.probability: Floats = (self.rows.probabilities @ self.event_states).clip(0, 1)
 
     @cached_property

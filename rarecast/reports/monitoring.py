@@ -28,6 +28,7 @@ def monitoring_page(
     residuals = None
     if fit is not None and (source := (history and history.rows.belief) or fit.model):
         residuals = fit.predictive_check(source.sequences, random_seed=fit.random_seed or 0)
+        residuals = residuals if residuals.residuals.count("row").all() else None
     return render(
         "monitoring.html",
         fit=fit,
