@@ -59,24 +59,21 @@ def risk_sets(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
     }
 
 
-def skewness_table(cells: pd.DataFrame, *, by_ipf: bool = True) -> pd.DataFrame:
+def skewness_table(cells: pd.DataFrame, drawn: dict[str, Any]) -> pd.DataFrame:
     """The paper's Table 1: the skewness of N p under two constants, for each cell of each set."""
     chosen = pd.concat(risk_sets(cells), names=["set", "cell"])
     table = chosen[["population", "sample"]].copy()
-    for prior in ("lidstone", "trybula"):
+    for prior, result in drawn.items():
         table[f"{prior}, exact"] = posterior(cells, prior).query(chosen)["skewness"].to_numpy()
-        if by_ipf:
-            drawn = posterior(cells, prior, by_ipf=True)
-            table[f"{prior}, IPF"] = [
-                stats.skew(drawn.minimum(chosen[i : i + 1], expected=True, draws=ITERATIONS))
-                for i in range(len(chosen))
-            ]
+        table[f"{prior}, IPF"] = [
+            stats.skew(result.minimum(chosen[i : i + 1], expected=True, draws=ITERATIONS))
+            for i in range(len(chosen))
+        ]
     return table.reset_index()
 
 
-def minimum_counts(cells: pd.DataFrame, *, by_ipf: bool = True) -> pd.DataFrame:
-    """Step 4: draws of min(N p) under Trybula's constant, one column a set of cells."""
-    result = posterior(cells, "trybula", by_ipf=by_ipf)
+def minimum_counts(cells: pd.DataFrame, result: Any) -> pd.DataFrame:
+    """Step 4: draws of min(N p), one column a set of cells."""
     return pd.DataFrame(
         {
             name: result.minimum(chosen, expected=True, draws=ITERATIONS).to_numpy()
@@ -95,6 +92,16 @@ def describe_minima(cells: pd.DataFrame, minima: pd.DataFrame) -> pd.DataFrame:
         f"P(min < {THRESHOLD})": (minima < THRESHOLD).mean(),
     }
     return pd.DataFrame(summary).rename_axis("set").reset_index()
+
+
+def minimum_by_set_size(cells: pd.DataFrame) -> pd.DataFrame:
+    """The 5% quantile of min(N p) over ever more sample uniques, under Trybula's constant."""
+    result, uniques = posterior(cells, "trybula"), cells[cells["sample"] == 1]
+    quantiles = {
+        size: float(result.minimum(uniques[:size], expected=True, draws=200_000).quantile(0.05))
+        for size in (1, 2, 4, 8, 16)
+    }
+    return pd.DataFrame({"cells in the set": list(quantiles), "5% quantile": quantiles.values()})
 
 
 def minimum_count_figure(cells: pd.DataFrame, minima: pd.DataFrame) -> Figure:
@@ -145,9 +152,11 @@ def main() -> None:
     path = parser.parse_args().figure
     for sample_size in SAMPLE_SIZES:
         cells = simulate(sample_size)
-        minima = minimum_counts(cells)
-        show(f"Skewness of N p, n = {sample_size:,}", skewness_table(cells))
+        drawn = {prior: posterior(cells, prior, by_ipf=True) for prior in ("lidstone", "trybula")}
+        minima = minimum_counts(cells, drawn["trybula"])
+        show(f"Skewness of N p, n = {sample_size:,}", skewness_table(cells, drawn))
         show(f"The minimum of N p, n = {sample_size:,}", describe_minima(cells, minima))
+        show(f"The minimum by size of set, n = {sample_size:,}", minimum_by_set_size(cells))
     if path:
         minimum_count_figure(cells, minima).savefig(path, dpi=110)
     show("The test by flattening constant", pd.concat(map(flattening_sensitivity, SAMPLE_SIZES)))

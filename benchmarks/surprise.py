@@ -17,12 +17,12 @@ SHARE_CHANGED = 0.05
 
 
 def with_planted_errors(rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """The rows, some with one key changed to another row's different value, and `changed`."""
-    planted = rows.reset_index(drop=True).assign(changed=False)
+    """The rows, some with one key changed to another row's different value. `changed` names it."""
+    planted = rows.reset_index(drop=True).assign(changed="")
     for row in rng.choice(len(rows), round(SHARE_CHANGED * len(rows)), replace=False):
         key = rng.choice(KEYS)
         others = rows[key][rows[key] != rows[key].iloc[row]]
-        planted.loc[row, [key, "changed"]] = others.iloc[rng.integers(len(others))], True
+        planted.loc[row, [key, "changed"]] = others.iloc[rng.integers(len(others))], key
     return planted
 
 
@@ -33,17 +33,28 @@ def average_precision(score: pd.Series, truth: pd.Series) -> float:
     return float(precision @ by_score["sum"] / truth.sum())
 
 
-def one_split(shipments: pd.DataFrame, seed: int) -> dict[str, object]:
+def one_split(shipments: pd.DataFrame, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     shuffled = shipments.iloc[rng.permutation(len(shipments))]
     table = rc.Table.from_frame(shuffled[:FITTED_ROWS], KEYS, ordinal="year")
     new = with_planted_errors(shuffled[FITTED_ROWS:], rng)
     counts = new.astype(object).merge(table.to_frame().astype(object), how="left")["sample_count"]
-    scores = {"raw counts": -counts.astype(float).fillna(0)}
+    changed = new["changed"] != ""
+    figures = {"AP, raw counts": average_precision(-counts.astype(float).fillna(0), changed)}
     for model in (rc.Dirichlet, rc.Stack):
-        fit = rc.fit(model(table), random_seed=seed, progressbar=False)
-        scores[model.__name__] = rc.rare_cells(fit).records(new)["surprise"]
-    return {name: average_precision(score, new["changed"]) for name, score in scores.items()}
+        cells = rc.rare_cells(rc.fit(model(table), random_seed=seed, progressbar=False))
+        scored = cells.records(new)
+        figures[f"AP, {model.__name__}"] = average_precision(scored["surprise"], changed)
+    explained = scored[changed & scored["reason"].str.startswith("surprising")]
+    return figures | {
+        "reason has the key": np.mean(
+            [f"{r.changed}=" in r.reason for r in explained.itertuples()]
+        ),
+        # If leaving a row out works, fitted rows are as often surprising as sound new ones.
+        "surprising: new": (scored["surprise"][~changed] >= 1).mean(),
+        "fitted, left out": (cells.records()["surprise"] >= 1).mean(),
+        "fitted, left in": (cells.records(table.frame)["surprise"] >= 1).mean(),
+    }
 
 
 def main() -> None:
@@ -52,7 +63,10 @@ def main() -> None:
     shipments = pd.read_parquet(SHARED / "data" / "shipments.parquet")[KEYS]
     results = pd.DataFrame(one_split(shipments, s) for s in range(parser.parse_args().splits))
     results.loc["mean"] = results.mean()
-    show("Average precision for changed rows", results.rename_axis("split").reset_index())
+    show(
+        "Average precision (AP) for changed rows, and the share of surprising rows",
+        results.reset_index(names="split"),
+    )
 
 
 if __name__ == "__main__":
