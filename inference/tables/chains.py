@@ -23,6 +23,7 @@ MAX_RECKONED_SECONDS = 180
 
 _TUNE, _SWEEPS, _FEWEST_SWEEPS = 300, 500, 100
 _SECONDS_OF_FIRST_ROUND = 45
+_TOO_FEW_TO_PASS = 400
 _VALUES_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2_500_000, 10, 1000
 _WATCHED_SWEEPS, _WATCHED_CELLS, _WATCHED_UNIQUES = 1000, 6, 2000
 # The monitor of tau1 is that of a 10% sample.
@@ -181,6 +182,10 @@ def sample_until_converged(
             Run(model, rng.spawn(1)[0], chains=chains, draws=kept, sweeps=sweeps, tune=tuning)
         )
 
+    most_sweeps = MAX_SWEEPS
+    if draws:
+        # Thinning cannot make too few draws enough.
+        most_sweeps = min(MAX_SWEEPS, 16 * draws) if chains * draws > _TOO_FEW_TO_PASS else 0
     chooser = rng.spawn(1)[0]
     while True:
         for run in runs:
@@ -191,7 +196,7 @@ def sample_until_converged(
         values = np.take_along_axis(np.stack([run.monitors(length) for run in runs]), member, 0)[0]
         monitors = _labelled(values, models[0])
         if (
-            2 * longest > (min(MAX_SWEEPS, 16 * draws) if draws else MAX_SWEEPS)
+            2 * longest > most_sweeps
             or 2 * sum(run.cost * run.sweeps for run in runs) > MAX_RECKONED_SECONDS
             or all(check.status != "failed" for check in convergence_checks(monitors))
         ):

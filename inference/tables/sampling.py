@@ -7,7 +7,7 @@ import xarray as xr
 
 from rarecast.inference import nuts
 from rarecast.inference.diagnosis import Check
-from rarecast.inference.progress import log
+from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.sampler import Sampler
 from rarecast.inference.tables import dirichlet
 from rarecast.inference.tables.chains import sample, sample_until_converged
@@ -104,7 +104,7 @@ def _stack(
     model: Stack, rng: np.random.Generator, *, draws: int | None, tune: int | None, chains: int
 ) -> tuple[xr.DataTree, Check]:
     if model._note:
-        log.warning(model._note)
+        log.log(NOTICE, model._note)
     log.info("Weighing %d models on half of the records", len(model._members))
     half = HalfSample(list(model._members.values()), rng)
     weights = half.stacking_weights()

@@ -78,7 +78,7 @@ class _ScaledLog(Transform):  # type: ignore[misc]
     This leaves the model as it is, and spares NUTS the funnel between a factor and its shape.
     """
 
-    name = "scaled_log"
+    name = "scaledlog"
 
     def __init__(self, counts: Floats) -> None:
         self._counts = counts

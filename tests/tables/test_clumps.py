@@ -1,0 +1,147 @@
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import rarecast as rc
+from rarecast.inference.tables.clump_intensity import draw_intensities
+from rarecast.inference.tables.clump_steps import split_counts
+from rarecast.models.tables import clumps, clumps_graph
+from rarecast.models.tables.clumps import LOWER, MAX_EXACT_COUNT, PARAMETERS, UPPER
+from tests.tables.posteriors import (
+    FALSE_ALARMS,
+    UNCOMPILED,
+    assert_means,
+    quick_fit,
+    sampled,
+    table_of,
+)
+
+LAWS = [np.array(p) for p in ([0.5, -0.3, -2.0], [-2.0, 0.6, -5.0], [2.0, 0.0, -0.8])]
+
+
+def twins_and_weights(log_twins, log_spread, log_solitary):
+    """The law of y, written from the model's description. The nodes are on the last axis."""
+    nodes = np.linspace(-4, 4, 65)
+    c, s, solitary = (np.exp(x)[..., None] for x in (log_twins, log_spread, log_solitary))
+    weights = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()
+    return c * np.exp(s * nodes - s**2 / 2), (1 - solitary) * weights
+
+
+def simulate_cells(parameters, rate, cells, rng):
+    """Each cell's intensity, count and number of seen clumps, by simulating every clump."""
+    twins, weights = twins_and_weights(*parameters)
+    each = rng.poisson(rate * weights / twins, (cells, len(twins)))
+    cell, node = (np.repeat(index, each[each > 0]) for index in np.nonzero(each))
+    rows, lone_rate = rng.poisson(twins[node]), rate * np.exp(parameters[2])
+    lone = rng.poisson(lone_rate, cells)
+    sums = (np.bincount(cell, values, cells) for values in (twins[node], rows, rows > 0))
+    return lone_rate + next(sums), lone + next(sums).astype(int), lone + next(sums).astype(int)
+
+
+def probabilities(parameters, rate, largest):
+    law = clumps.clump_law(parameters, largest)
+    q = np.array([clumps.q(law.bell, f, rate) for f in range(largest + 1)])
+    return np.exp(-law.rho * rate) * q
+
+
+def assert_frequencies(values, chances):
+    """Whole numbers follow these chances of 0, 1, ..., with the rare values pooled."""
+    observed = np.bincount(values, minlength=len(chances))[: len(chances)]
+    expected = len(values) * chances
+    common = expected > 10
+    observed, expected = (
+        np.append(x[common], len(values) - x[common].sum()) for x in (observed, expected)
+    )
+    statistic = ((observed - expected) ** 2 / expected.clip(1)).sum()
+    assert stats.chi2.sf(statistic, common.sum()) > FALSE_ALARMS
+
+
+@pytest.mark.parametrize("parameters", [LAWS[0], LAWS[2]])
+def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
+    rng, rate = np.random.default_rng(0), 2.0
+    intensity, counts, seen = simulate_cells(parameters, rate, 40_000, rng)
+    chances, law = probabilities(parameters, rate, 60), clumps.clump_law(parameters, 60)
+    assert_frequencies(counts, chances)
+    assert_frequencies(
+        clumps.rows_in(rng.poisson(law.rho * rate, 40_000), parameters, rng), chances
+    )
+
+    for count in (0, 1, 2, 5):
+        same, rates = np.full(20_000, count), np.full(20_000, rate)
+        drawn = draw_intensities(law, same, rates, rng)
+        # The chance of no further row in a population of 2 and of 10 samples, and the mean.
+        for statistic in (lambda x: np.exp(-x), lambda x: np.exp(-9 * x), lambda x: x):
+            ours, theirs = statistic(drawn), statistic(intensity[counts == count])
+            error = ours.std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
+            assert abs(ours.mean() - theirs.mean()) < 4 * error
+        joining = clumps.next_row_rates(law, same[:1], rates[:1])
+        assert_means(drawn.reshape(4, -1), joining)
+        if count > 1:
+            split = split_counts(law, same, rates, 1.0, rng)
+            assert stats.ttest_ind(split, seen[counts == count]).pvalue > FALSE_ALARMS
+
+
+def test_with_no_twins_the_counts_are_poisson():
+    chances = probabilities(np.array([LOWER[0], -1.0, -3.0]), 3.0, 15)
+    np.testing.assert_allclose(chances, stats.poisson.pmf(np.arange(16), 3.0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("parameters", LAWS)
+def test_pymc_and_the_kernel_have_one_likelihood(parameters):
+    counts = np.array([0, 1, 2, 7, 40, MAX_EXACT_COUNT, MAX_EXACT_COUNT + 1, 5000])
+    rates = np.array([0.5, 1e-4, 3.0, 2.0, 30.0, 150.0, 150.0, 4000.0])
+    with pm.Model(coords={"cell": range(len(counts))}) as model:
+        clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
+    given = pm.do(model, dict(zip(PARAMETERS, parameters, strict=True)))
+    law = clumps.clump_law(parameters, MAX_EXACT_COUNT)
+    kernel = [clumps.sum_log_q(law, counts[[i]], rates[[i]], 1.0) for i in range(len(counts))]
+    (declared,) = given.compile_logp(sum=False, **UNCOMPILED)({})
+    np.testing.assert_allclose(declared, kernel - law.rho * rates, rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_the_clump_parameters_match_quadrature(method):
+    counts, alpha = np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 5, 7, 9]), 4.0
+    posterior = sampled(rc.LogLinear(table_of(counts), prior=alpha, clumps=True), method)
+
+    def midpoints(low, high, size):
+        return low + (high - low) * (np.arange(size) + 0.5) / size
+
+    grid = np.meshgrid(*map(midpoints, [LOWER[0], -2.2, LOWER[2]], UPPER, [60, 14, 12]))
+    grid = [axis.ravel() for axis in grid]
+    twins, weights = twins_and_weights(*grid)
+    solitary, reach = np.exp(grid[2]), counts.max() + 1
+    # Per unit of rate, the clumps with 1, 2, ... rows in the sample, and with any.
+    sized = np.array([(weights / twins * stats.poisson.pmf(j, twins)).sum(1) for j in range(reach)])
+    sized[0], sized[1] = 0, sized[1] + solitary
+    rho = solitary - (weights / twins * np.expm1(-twins)).sum(1)
+    # The rates are independent gammas, so a cell's number of clumps is negative binomial.
+    chances, rows = np.zeros_like(sized), np.eye(reach, 1) * np.ones_like(rho)
+    for t in range(reach):
+        chances += rows * stats.nbinom.pmf(t, alpha, alpha / (alpha + counts.mean() * rho))
+        rows = np.array([(rows[: f + 1] * sized[f::-1]).sum(0) / rho for f in range(reach)])
+    weight = chances[counts].prod(0) * stats.norm.pdf(grid[1], 0, 0.5)
+
+    for name, values in zip(PARAMETERS, grid, strict=True):
+        assert_means(posterior["posterior"][name].to_numpy(), np.average(values, weights=weight))
+
+
+def test_clumps_keep_repeated_orders_from_passing_as_population_uniques():
+    rng = np.random.default_rng(0)
+    orders = rng.poisson(0.25, (12, 12, 12))
+    population = rng.poisson(rng.gamma(2.0 * orders, 8.0))
+    sample = rng.binomial(population, 0.1)
+
+    table, found = table_of(sample), {}
+    for clumped in (True, False):
+        fit = quick_fit(rc.LogLinear(table, 1, clumps=clumped), tune=200)
+        risk = rc.disclosure_risk(fit, population_size=population.sum())
+        found[clumped] = risk.expected_matches, fit.diagnose().to_frame().set_index("name")
+    truth = (1 / population[sample == 1]).sum()
+    assert found[True][0].lower < truth < found[True][0].upper
+    assert found[False][0].lower > 2 * truth
+    assert found[True][1].loc["half_sample", "status"] == "passed"
+    assert found[False][1].loc["half_sample", "status"] == "failed"
+    assert "overstates" in found[False][1].loc["half_sample", "advice"]
