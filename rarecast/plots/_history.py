@@ -19,6 +19,8 @@ from rarecast.plots._canvas import expect
 
 # How often entities that are flagged independently would show any step as shared.
 _FALSE_ALARMS = 0.001
+# Among thousands of entities even a weekly rhythm is beyond chance, so size counts too.
+_LEAST_EXCESS = 1.5
 
 
 class History:
@@ -83,7 +85,7 @@ class History:
     def steps(self) -> pd.DataFrame:
         """By time step: its `rows` and `flags`, `when` it begins, and its place `x` on an axis.
 
-        A step is `shared` if it has more flags than chance explains, at the overall rate.
+        A step is `shared` if it has far more flags than the overall rate and chance explain.
         """
         step, first, rows = np.unique(self.rows.step, return_index=True, return_counts=True)
         flags = np.bincount(np.searchsorted(step, self.rows.step[self.flagged]), None, len(step))
@@ -93,9 +95,11 @@ class History:
             x = date2num(when.to_numpy())
         else:
             x = when.to_numpy(float) if when.dtype.kind in "iuf" else step.astype(float)
-        shared = bdtrc(flags - 1, rows, self.flagged.mean()) * len(step) < _FALSE_ALARMS
+        rate = self.flagged.mean()
+        shared = bdtrc(flags - 1, rows, rate) * len(step) < _FALSE_ALARMS
+        shared &= (flags > 1) & (flags > _LEAST_EXCESS * rate * rows)
         columns = {"rows": rows, "flags": flags, "when": when.array, "x": x}
-        return pd.DataFrame(columns | {"shared": shared & (flags > 1)}, step)
+        return pd.DataFrame(columns | {"shared": shared}, step)
 
     @property
     def is_dated(self) -> bool:

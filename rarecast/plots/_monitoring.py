@@ -176,7 +176,7 @@ def _date_the_spikes(panel: Axes, history: History, heights: Floats, width: floa
     for step, text in zip(shared.itertuples(), history.when(shared.index), strict=True):
         if in_one_year and step.when == step.when.normalize():
             text = f"{step.when.day} {step.when:%b}"
-        room = (len(text) + 2) / 14 / (0.7 * width) * (right - left)
+        room = (len(text) + 1) / 14 / max(width - 1.5, 1) * (right - left)
         if all(abs(step.x - other) > room for other in taken):
             taken.append(step.x)
             centre = np.clip(step.x, left + room / 2, right - room / 2)

@@ -121,7 +121,9 @@ def _run(fit: HMMFit | None, decisions: Decisions | None) -> dict[str, dict[str,
     run, policy = {}, {} if fit is None else fit.settings
     if fit is not None:
         spec, own_priors = fit._spec, list(getattr(fit.model, "_given_priors", ()))
-        run["Columns"] = stated(vars(spec.columns)) if spec.columns else {}
+        belief = None if decisions is None else decisions._rows.belief
+        columns = spec.columns if belief is None else belief.sequences.columns
+        run["Columns"] = stated(vars(columns)) if columns else {}
         run["Model"] = spec.facts() | stated({"order": spec.order, "own priors on": own_priors})
         run["Sampling"] = sampling_facts(fit)
     costs = policy.get("costs") and Costs(policy["costs"])

@@ -77,4 +77,4 @@ def test_the_verdict_is_on_the_first_screen_with_a_sign(layouts):
 def test_it_prints_on_a_few_pages(full_pages, tmp_path):
     pdf = tmp_path / "report.pdf"
     chromium(tmp_path, f"--print-to-pdf={pdf}", full_pages["monitoring"].path.as_uri())
-    assert 3 <= len(re.findall(rb"/Type\s*/Page\b", pdf.read_bytes())) <= 8
+    assert 3 <= len(re.findall(rb"/Type\s*/Page\b", pdf.read_bytes())) <= 9

@@ -52,6 +52,7 @@ def test_a_shared_event_is_named_only_where_there_is_one(full_pages, page, calls
     assert "no sign of a shared event" in full_pages["monitoring"].text("#when")
     outage = calls.assign(minutes=calls["minutes"].mask(calls["day"] == "2024-02-03", 80))
     assert "2024-02-03 (60 of 60)" in page(decided(outage)).text("#when")
+    assert "can hide a shared event" in page(decided(outage, capacity=2)).text("#when")
 
 
 def test_a_fit_alone_describes_its_states(page, sampled):
@@ -133,6 +134,12 @@ def test_the_smallest_inputs(page, known, frame, columns, headline):
     made = page(known.filter(sequences))
     assert made.text("h1") == headline
     assert "nan" not in made.text().lower().split()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_rows_with_no_value_skip_the_forecast_check(page, known):
+    sequences = rc.Sequences.from_frame(pd.DataFrame({"x": [np.nan] * 3}), value="x")
+    assert "This check was skipped" in page(known.filter(sequences)).text("#checks")
 
 
 def test_bare_probabilities(page):
