@@ -4,16 +4,16 @@ Everything that runs past memory or past one machine is a function of one partit
 `Partitions.map`. Such a function may be run again after a worker is lost, so it must be repeatable.
 """
 
+import pickle
 import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import batched
-from operator import call
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
 
@@ -124,7 +124,9 @@ class OnDask[T](Partitions[T]):
     @classmethod
     def of[V](cls, values: Iterable[V]) -> Partitions[V]:
         """Values that are sent along with the tasks."""
-        return OnDask(map(_opaque, values))
+        from dask import delayed
+
+        return OnDask(delayed(pickle.loads, pure=False)(_pickled(value)) for value in values)
 
     def __iter__(self) -> Iterator[T]:
         import dask
@@ -146,20 +148,22 @@ class OnDask[T](Partitions[T]):
     def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
         from dask import delayed
 
-        shared = _opaque(work)  # a node of its own reaches each worker once, not once a task
+        # A node of its own reaches each worker once, and not once a task.
+        shared = delayed(bytes, pure=False)(_pickled(work))
         name = getattr(getattr(work, "func", work), "__name__", "work").strip("_")
-        return [delayed(call, name=name, pure=False)(shared, *row) for row in rows]
+        run = delayed(_run_pickled, pure=False)
+        return [run(shared, *row, dask_key_name=f"{name}-{uuid4().hex}") for row in rows]
 
 
-def _opaque(value: object) -> Any:
-    """A task that gives `value`, into which Dask does not look for tasks or for a hash."""
-    from dask import delayed
+def _pickled(value: object) -> bytes:
+    """Bytes, which Dask does not search for tasks, and whose arrays do not arrive misaligned."""
+    import cloudpickle
 
-    return delayed(partial(_same, value), name="given", pure=False)()
+    return bytes(cloudpickle.dumps(value))
 
 
-def _same[V](value: V) -> V:
-    return value
+def _run_pickled(work: bytes, *arguments: Any) -> Any:
+    return pickle.loads(work)(*arguments)
 
 
 @dataclass(frozen=True)

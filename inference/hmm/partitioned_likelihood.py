@@ -36,7 +36,9 @@ class PartitionedLikelihood:
 
     def gradients(self, batch: Sequence[Parameters]) -> list[tuple[float, Parameters]]:
         """That, with its gradient by parameter name."""
-        return self._parts.map(partial(_gradients, batch)).fold(_added)
+        totals = self._parts.map(partial(_gradients, batch)).fold(_added)
+        # Copied, since PyTensor refuses the misaligned arrays that come off the network.
+        return [(value, {k: np.array(v) for k, v in slopes.items()}) for value, slopes in totals]
 
 
 class _Packed:
