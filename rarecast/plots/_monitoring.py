@@ -246,7 +246,7 @@ def _extremes(rows: Ints, *scores: Floats) -> Ints:
         return rows
     run = np.arange(len(rows)) * (_MOST_POINTS // 2) // len(rows)
     kept = [pd.Series(score[rows]).fillna(-np.inf).groupby(run).idxmax() for score in scores]
-    return rows[np.unique(kept)]
+    return rows.take(np.unique(kept))
 
 
 def _break_even(history: History) -> Floats:

@@ -25,14 +25,15 @@ def of_residuals(residuals: Residuals) -> list[str]:
     table = residuals.to_frame()
     kind = table["statistic"].str.partition(" ")[0]
     table["size"] = (table["observed"] - table["expected"]).abs() / kind.map(_LARGE_DEPARTURE)
+    table["is_rhythm"] = kind == "autocorrelation"  # it points to a mend, so it is named first
     large = table[(table["size"] > 1) & (table["z"].abs() > _SIGNIFICANT_Z)]
-    worst = {row.column: row for row in large.sort_values("size").itertuples()}
+    worst = {row.column: row for row in large.sort_values(["is_rhythm", "size"]).itertuples()}
     cautions = []
     for name in residuals.residuals["column"].to_numpy():
         scores = residuals.residuals.sel(column=name).dropna("row").to_numpy()
         extreme, due = np.sum(np.abs(scores) > -ndtri(_EXTREME / 2)), _EXTREME * len(scores)
         row, mend = worst.get(name), "another emission, entity levels or one more state"
-        if row is not None and "lag" in row.statistic:
+        if row is not None and row.is_rhythm:
             finding = f"has a rhythm that the model misses ({row.statistic}: {row.observed:.2f})"
             mend = "covariates, entity levels or one more state"
         elif extreme > _LARGE_EXCESS * due and pdtrc(extreme - 1, due) < _SIGNIFICANT_P:

@@ -26,7 +26,8 @@ def monitoring_page(
     """The page for a fit, some decisions, or both."""
     history = None if decisions is None else History(evaluation or decisions)
     residuals = None
-    if fit is not None and (source := (history and history.rows.belief) or fit.model):
+    source = fit and ((history and history.rows.belief) or fit.model)
+    if fit and source and len(source.sequences) > 1:
         residuals = fit.predictive_check(source.sequences, random_seed=fit.random_seed or 0)
         residuals = residuals if residuals.residuals.count("row").all() else None
     return render(

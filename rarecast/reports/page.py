@@ -72,6 +72,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "share": share, "chance": chance, "counted": counted}
+    environment.filters["whole"] = lambda text: Markup.escape(printable(text))
     environment.globals |= {"plots": plots, "drawn": _drawn, "versions": _versions()}
     return environment
 
