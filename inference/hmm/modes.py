@@ -51,7 +51,8 @@ def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> li
     """The modes that carry weight, the heaviest first."""
     evidence = sample_of_entities(model._evidence, _SEARCH_WORK, rng)
     whole = evidence.work == posterior.likelihood.work
-    search = posterior if whole else Posterior(posterior.prior, LocalLikelihood(evidence))
+    at_hand = whole and model._partitioned is None  # a climb would make hundreds of round trips
+    search = posterior if at_hand else Posterior(posterior.prior, LocalLikelihood(evidence))
     count = 1 if len(model.states) == 1 else min(3 * len(model.states), 16)
     guesses = starting_values(evidence.spec, evidence.rows, count, rng)
     starts = _possible(search, np.array([posterior.prior.locate(guess) for guess in guesses]))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.modes import posterior_of
+from rarecast.inference.hmm.modes import find_modes, posterior_of
 from rarecast.inference.sampler import cores
 from rarecast.models.hmm import partitioned
 from tests.scale import samples
@@ -133,6 +133,13 @@ def test_the_density_and_its_gradient_sum_over_all_the_rows_not_the_sample(monke
     np.testing.assert_allclose(found.log_density(points), expected.log_density(points), rtol=1e-12)
     for ours, theirs in zip(found.gradients(points), expected.gradients(points), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+    ours, theirs = (
+        find_modes(model, posterior, np.random.default_rng(0))[0]
+        for model, posterior in ((parts, found), (whole, expected))
+    )
+    assert ours.log_density == pytest.approx(theirs.log_density, abs=0.01)
+    np.testing.assert_allclose(np.diag(ours.covariance), np.diag(theirs.covariance), rtol=0.05)
 
 
 def test_partitions_stay_on_the_workers_and_a_batch_is_one_task_for_each(client):
