@@ -98,7 +98,9 @@ def _smallest(
 
 
 def _terms(key: str, levels: Iterable[Level]) -> Texts:
-    return np.array([f"{key}={'(missing)' if x is None else x}" for x in levels], dtype=object)
+    texts = ("(missing)" if level is None else str(level) for level in levels)
+    terms = [f"{key} {x}" if x.startswith(("< ", ">= ")) else f"{key}={x}" for x in texts]
+    return np.array(terms, dtype=object)
 
 
 def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:

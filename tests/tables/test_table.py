@@ -111,6 +111,10 @@ def test_a_stated_order_and_bins_are_saved(tmp_path):
     new = pd.DataFrame({"grade": ["low", "low", "low"], "age": [29, 31, 40]})
     assert rc.rare_cells(loaded).query(new[:2])["sample_count"].tolist() == [1, 0]
     assert rc.rare_cells(loaded).records(new)["reason"][2] == "new level: age=40"
+    assert (
+        rc.rare_cells(loaded, threshold=2).records(rows.assign(grade="low"))["reason"][0]
+        == "rare: age < 20"
+    )
 
 
 def test_an_ordered_categorical_states_its_order():
