@@ -50,8 +50,9 @@ def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ())
     """
     texts = _without_point_zero(normalised(column.texts, "NFC"))
     if letter_case != "keep":
-        texts = _one_spelling(column, texts, pa.array(known, texts.type), letter_case == "merge")
-        _warn_of_stray_stops(column.name, texts)
+        earlier = pa.array(known, texts.type)
+        texts = _one_spelling(column, texts, earlier, letter_case == "merge")
+        _warn_of_stray_stops(column.name, pa.concat_arrays([earlier, texts]))
     return pc.if_else(pc.equal(texts, ""), None, texts).take(column.codes).to_pandas()
 
 

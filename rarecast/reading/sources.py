@@ -67,16 +67,9 @@ def opening(path: Path, *faults: type[Exception]) -> Iterator[None]:
 
 def text_grid(path: Path, options: Options) -> Grid:
     """The rows of a delimited file, compressed or not."""
-    from bs4.dammit import UnicodeDammit
     from clevercsv import Detector
 
-    given = [options.encoding] if options.encoding else []
-    decoded = UnicodeDammit(_content(path), given, user_encodings=["utf-8", "windows-1252"])
-    encoding = decoded.original_encoding or "an unknown encoding"
-    if not encoding.startswith("utf") and not given:
-        log.warning("Read %s as %s. If its text looks wrong, give --encoding.", path.name, encoding)
-    content = (decoded.unicode_markup or "").encode(errors="replace")
-    del decoded
+    content = _text(path, options.encoding).encode(errors="replace")
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
     head = list(islice(lines, HEAD_ROWS))
     if head and "\0" in head[0].rstrip("\0\n"):
@@ -101,6 +94,24 @@ def text_grid(path: Path, options: Options) -> Grid:
             "closed. Close it or remove it."
         )
     return Grid(rows, "." if delimiter == "," else None)
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    """A file's text, in the encoding that was named or else in one of the usual ones."""
+    if encoding:
+        try:
+            return _content(path).decode(encoding)
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{path.name!r} is not {encoding} text. Correct {settle('encoding', 'NAME')}."
+            ) from error
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(_content(path), user_encodings=["utf-8", "windows-1252"])
+    found = decoded.original_encoding or "an unknown encoding"
+    if not found.startswith("utf"):
+        log.warning("Read %s as %s. If its text looks wrong, give --encoding.", path.name, found)
+    return decoded.unicode_markup or ""
 
 
 def sheet_grids(path: Path, options: Options) -> dict[str, Grid]:

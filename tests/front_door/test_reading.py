@@ -290,6 +290,9 @@ def test_another_encoding_is_announced_and_can_be_named(save, caplog):
     assert not caplog.text
     rc.read(path)
     assert "--encoding" in caplog.text
+    for wrong in ["utf-8", "hex"]:
+        with pytest.raises(rc.InputError, match=f"not {wrong} text"):
+            rc.read(path, encoding=wrong)
 
 
 @pytest.mark.parametrize(
@@ -299,6 +302,11 @@ def test_another_encoding_is_announced_and_can_be_named(save, caplog):
 def test_what_may_be_a_slip_is_announced(save, caplog, text, notice):
     assert len(rc.read(save(text), labels="k", times="t")) == 2
     assert notice in caplog.text
+
+
+def test_a_slip_from_an_earlier_files_label_is_announced(save, caplog):
+    read_file(save("k\nLtd."), {"k": "labels"}, Options(), known={"k": ["Ltd"]})
+    assert "both 'Ltd' and 'Ltd.'" in caplog.text
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
