@@ -56,7 +56,7 @@ def _analyse(request: Detect | Rare | Score) -> Outcome:
         return cast("Outcome", watching.detect(request))
     if isinstance(request, Rare):
         return rarity.rare(request, records(request))
-    fit = rc.load(request.fit)
+    fit: Any = rc.load(request.fit)
     for problem in fit.settings.get("problems", ()):
         log.warning("Warning: this fit failed a check. %s", problem)
     if fit._kind == "tables":
@@ -68,7 +68,7 @@ def _report(request: Report) -> None:
     from rarecast.cli import rarity
 
     folder = Folder(request.out.parent, [request.out.name], [request.fit])
-    fit = rc.load(request.fit)
+    fit: Any = rc.load(request.fit)
     results = {}
     if fit._kind == "tables":
         results = {"result": rarity.rare_cells(fit), "risk": rarity.disclosure_risk(fit)}

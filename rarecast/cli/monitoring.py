@@ -143,7 +143,7 @@ def fitted(request: Detect, sequences: Sequences, policy: Policy, settings: dict
         covariates=covariates or None,
         prevalence=request.prevalence,
         duration=request.duration,
-        **({"entity_level": False} if request.pooled else {}),
+        entity_level=False if request.pooled else None,
     )
     with naming_sampled_rows(sequences):
         policy.rehearse(model.sequences, model.states)
@@ -246,6 +246,7 @@ def _conclude(
     decisions, evaluation = policy.apply(belief, belief.sequences.frame)
     table = decisions.to_frame()
     acted, results = Acted.of(decisions, table), {"result": decisions, "evaluation": evaluation}
+    assert belief.checkpoint is not None  # a filtered belief has one
     log.info("Writing to %s", folder.path)
     with folder.writing() as staging:
         write_table(staging / folder.names[0], table)

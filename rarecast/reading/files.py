@@ -22,10 +22,7 @@ def read_file(
 ) -> Reading:
     """Read a whole file, which may lack the `optional` columns. `convert` explains the rest."""
     if path.suffix.lower() in sources.PARQUET_SUFFIXES:
-        from pyarrow import parquet
-
-        with sources.opening(path, UnicodeError), path.open("rb") as file:
-            table, decimal = plain_table(parquet.ParquetFile(file).read(), roles, optional), None
+        table, decimal = _parquet(path, roles, optional, whole=others != "drop"), None
         others = "keep" if others == "infer" else others  # Parquet states its types
     else:
         grid = _grid(path, roles, options)
@@ -49,6 +46,20 @@ def plain_table(table: pa.Table, wanted: Collection[str], optional: Collection[s
         for column in table.columns
     ]
     return pa.table(columns, names=layout.column_names(table.column_names, wanted, optional))
+
+
+def _parquet(
+    path: Path, wanted: Collection[str], optional: Collection[str], *, whole: bool
+) -> pa.Table:
+    """A Parquet file: all its columns if `whole`, else only the `wanted` ones."""
+    from pyarrow import parquet
+
+    with sources.opening(path, UnicodeError), path.open("rb") as file:
+        reader = parquet.ParquetFile(file)
+        saved = reader.schema_arrow.names
+        names = layout.column_names(saved, wanted, optional)
+        named = [old for old, new in zip(saved, names, strict=True) if new in wanted]
+        return plain_table(reader.read(None if whole else named), wanted, optional)
 
 
 def _grid(path: Path, wanted: Collection[str], options: Options) -> sources.Grid:

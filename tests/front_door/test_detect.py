@@ -128,6 +128,18 @@ def test_names_stay_text_in_every_output(command, calls, tmp_path):
     assert "\x1b" not in run.stdout + run.stderr
 
 
+def test_a_checkpoint_passes_between_python_and_the_command(command, run, calls, tmp_path):
+    """In Python the subscribers are integers, and in a file they are text."""
+    fit, day = rc.load(run.out / "fit.nc"), calls["day"].dt.day_of_year
+    fit.filter(fit.sequences(calls[day <= 10])).checkpoint.save(tmp_path / "checkpoint.nc")
+    calls[day == 11].to_csv(tmp_path / "new.csv", index=False)
+    resume = "--resume", tmp_path / "checkpoint.nc"
+    command("score", run.out / "fit.nc", tmp_path / "new.csv", *resume, out=tmp_path)
+    belief = fit.filter(fit.sequences(calls[day == 12]), resume=tmp_path / "checkpoint.nc")
+    at_once = run.table("decisions")["p_fraud"][day == 12]
+    np.testing.assert_allclose(belief.to_frame()["p_fraud"], at_once, rtol=0, atol=1e-9)
+
+
 def test_score_takes_other_costs(command, run, file, tmp_path):
     options = "--cost pass:fraud=1 --cost block:normal=1 --capacity 30 --format parquet"
     command("score", run.out / "fit.nc", file, options=options, out=tmp_path)

@@ -88,6 +88,26 @@ def test_one_seed_repeats_a_run_byte_for_byte(command, file, tmp_path):
         assert (runs[0].out / name).read_bytes() == (runs[1].out / name).read_bytes(), name
 
 
+def test_score_takes_a_fit_saved_from_python_with_keys_of_any_type(command, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "floor": [1, 1, 2, 10],
+            "size": [0.5, 2.0, 2.0, None],
+            "open": [True, True, False, False],
+            "day": pd.to_datetime(["2024-01-01"] * 3 + ["2024-01-02"]),
+            "grade": ["1", "2", "2", "3+"],
+        }
+    )
+    table = rc.Table.from_frame(frame, list(frame), ordinal=["grade"])
+    fit = rc.fit(rc.Dirichlet(table), random_seed=1, progressbar=False)
+    fit.save(tmp_path / "fit.nc")
+    frame[:3].to_csv(tmp_path / "new.csv", index=False)
+    scored = command("score", tmp_path / "fit.nc", tmp_path / "new.csv", out=tmp_path)
+    expected = rc.rare_cells(fit).records(frame[:3])
+    assert scored.table("records")["reason"].tolist() == expected["reason"].tolist()
+    np.testing.assert_allclose(scored.table("records")["surprise"], expected["surprise"])
+
+
 def test_report_draws_a_saved_fit(command, run, tmp_path):
     assert (
         command("report", run.out / "fit.nc", out=tmp_path / "page.html", report=True).status == 0

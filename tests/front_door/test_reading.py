@@ -165,6 +165,15 @@ def test_labels_are_the_same_from_every_format(tmp_path):
         ]
 
 
+def test_only_the_named_columns_of_parquet_are_kept_when_the_rest_are_dropped(tmp_path):
+    pd.DataFrame({"a": [1], " A.b ": [2], "c": [3]}).to_parquet(tmp_path / "data.parquet")
+    roles = {"a.b": "numbers", "absent": "numbers"}
+    read = read_file(
+        tmp_path / "data.parquet", roles, Options(), optional={"absent"}, others="drop"
+    )
+    assert read.frame.to_dict("list") == {"a.b": [2]}
+
+
 def test_codes_that_differ_by_a_decimal_zero_stay_apart(save):
     codes = ["250", "250.0", "250.00"]
     assert rc.read(save("\n".join(["code", *codes])), labels="code")["code"].tolist() == codes
