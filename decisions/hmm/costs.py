@@ -152,13 +152,14 @@ class Costs(Displayed):
 
     def _card(self) -> Card:
         facts = {
-            action: "; ".join(
-                f"{getattr(cost, '__name__', cost)} if {state}" for state, cost in row.items()
-            )
-            or "0"
+            action: "; ".join(f"{_written(cost)} if {state}" for state, cost in row.items()) or "0"
             for action, row in self._costs.items()
         }
         return Card("Costs", facts)
+
+
+def _written(cost: Cost) -> str:
+    return f"{cost:.12g}" if isinstance(cost, float) else str(getattr(cost, "__name__", cost))
 
 
 def _checked(action: object, state: object, cost: Any) -> Cost:

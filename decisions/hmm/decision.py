@@ -20,6 +20,7 @@ from rarecast.models.frames import names
 
 # Expected costs this close, relative to their size, are a tie that rounding has broken.
 _TIE = 1e-14
+_ROWS_SHOWN = 5
 
 
 def decide(
@@ -194,8 +195,21 @@ class Decisions(Displayed):
             f"{action} (the default)" if action == self.default_action else action: f"{count:,}"
             for action, count in self.counts.items()
         }
-        facts["expected gain in all"] = f"{self.expected_gain.sum():,.6g}"
+        gain = self.expected_gain.sum()
+        facts["expected gain in all"] = f"{gain:,.0f}" if gain >= 1e4 else f"{gain:,.4g}"
         if self.capacity is not None:
             steps = len(np.unique(self._rows.step))
             facts["capacity"] = f"{self.capacity:,} in each of {steps:,} time steps"
-        return Card(f"Decisions on {len(self):,} rows", facts)
+        acted = np.flatnonzero(self.intervened)
+        best = acted[np.argsort(-self.expected_gain[acted], kind="stable")[:_ROWS_SHOWN]]
+        table = (
+            self._labels("action", "expected_gain")
+            .iloc[best]
+            .assign(
+                action=np.take(self.actions, self._chosen[best]),
+                expected_gain=self.expected_gain[best],
+            )
+        )
+        if len(best):
+            facts["shown"] = "the interventions of greatest gain"
+        return Card(f"Decisions on {len(self):,} rows", facts, table if len(best) else None)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rarecast.models.arrays import Floats
-from rarecast.models.errors import InputError, choose
+from rarecast.models.errors import InputError, unknown
 
 MOST_CHARACTERS = 2000
 MOST_DEPTH = 50
@@ -143,8 +143,11 @@ class _Parser:
                 self.steps.append(text)
             case "quoted":
                 self.steps.append(text[1:-1].replace(2 * text[0], text[0]))
+            case _ if text in _FUNCTIONS:
+                self.call(_FUNCTIONS[text], depth + 1)
             case _:
-                self.call(_FUNCTIONS[choose("function in a cost:", text, _FUNCTIONS)], depth + 1)
+                error = unknown("function in a cost:", text, _FUNCTIONS)
+                raise InputError(f"{error} If it begins a column's name, put that in `backticks`.")
 
     def call(self, function: _Operation, depth: int) -> None:
         self.expect("(")

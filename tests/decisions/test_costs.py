@@ -62,6 +62,7 @@ def test_a_cost_has_the_value_that_it_reads_as(cost, expected):
         ("x[0]", "at character 2"),
         ("x > 1", "at character 3"),
         ("print(x)", "Unknown function"),
+        ("Weight(kg)", "backticks"),
         ("max(x)", "needs ','"),
         ("line item value", "Did you mean 'Line Item Value'"),
         ("amount-due", "write `amount-due`"),

@@ -63,6 +63,7 @@ def test_capacity_keeps_the_greatest_gains_of_each_step(costs):
     assert result.expected_gain == pytest.approx([0, 47.5, 22.5, 8.5, 0])
     assert not rc.decide(belief, costs, data=data, capacity=0).intervened.any()
     assert "2 in each of 2 time steps" in repr(result)
+    assert [line.split()[-1] for line in repr(result).splitlines()[-3:]] == ["47.5", "22.5", "8.5"]
 
 
 def test_capacity_can_be_applied_in_parts():
