@@ -52,7 +52,10 @@ class Folder:
         """
         with self._explaining_failure(), self._made():
             self._remove_abandoned()
-            with tempfile.TemporaryDirectory(prefix=_STAGING, dir=self.path) as name:
+            # After an error, a cluster's workers may still be writing to it.
+            with tempfile.TemporaryDirectory(
+                prefix=_STAGING, dir=self.path, ignore_cleanup_errors=True
+            ) as name:
                 staging = Path(name)
                 yield staging
                 for file in self.names:

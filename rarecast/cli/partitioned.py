@@ -1,6 +1,7 @@
 """Input that is read in pieces: a folder of Parquet, a large file, or anything on a cluster."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,6 +63,8 @@ def cluster(address: str | None) -> Iterator[None]:
             raise InputError(
                 "Workers kept dying on one partition. Give each of their threads 2 GB of memory."
             ) from error
+        except CancelledError as error:
+            raise InputError(f"The cluster at {address!r} was lost. Start it again.") from error
 
 
 def open_pieces(

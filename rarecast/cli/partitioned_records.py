@@ -55,7 +55,7 @@ class RecordsInPieces:
             return readings[0].frame
 
         log.info("Counting")
-        frames = self._pieces.map(raw.frame)
+        frames = self._pieces.map(raw.as_stored)
         table = count_partitions(frames, whole.source.origins, keys, tidy=tidy, **how)
         reading = replace(readings[0], roles=numeric | readings[0].roles)
         self._reader = replace(whole, roles=reading.roles, options=reading.options)
@@ -93,6 +93,14 @@ class _Reader:
         with self.source.origins.naming(origins):
             reading = convert(table, self.roles, self.options, known=self.known)
         return reading.frame.set_axis(origins)
+
+    def as_stored(self, piece: Piece) -> pd.DataFrame:
+        """Columns with no role keep their Arrow types, since pandas would round long integers."""
+        table, origins = self.source.table(piece)
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+        with self.source.origins.naming(origins):
+            typed = convert(table, self.roles, self.options, others="drop").frame
+        return frame.assign(**typed).set_axis(origins)
 
 
 def _write_piece(

@@ -2,6 +2,7 @@ import pytest
 
 from rarecast.reading import pieces, regrouping
 from tests.front_door.conftest import command
+from tests.scale.samples import LOOPBACK
 
 __all__ = ["command"]
 
@@ -10,15 +11,7 @@ __all__ = ["command"]
 def cluster():
     """Two worker processes on loopback. One that is killed is started again."""
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        worker_dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as started:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as started:
         yield started
 
 

@@ -11,6 +11,12 @@ COSTS = {"pass": {"fraud": "minutes"}, "flag": {"normal": "3 + 0.01 * minutes"}}
 COST_OPTIONS = "--cost pass:fraud=minutes --cost flag:normal=3+0.01*minutes"
 CALLS = {"entity": "subscriber", "time": "day", "value": "minutes"}
 KEYS = ["age", "sex", "education", "race"]
+LOOPBACK = {
+    "processes": True,
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
 
 
 def calls(subscribers=90, days=30, seed=0):

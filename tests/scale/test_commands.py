@@ -6,10 +6,16 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import rarecast as rc
 from rarecast.cli import partitioned, partitioned_monitoring
@@ -188,6 +194,37 @@ def test_spellings_are_compared_across_files(january, command, tmp_path):
         assert list(scored["subscriber"]) == ["ann", "bo", "ann", "bo"]
 
 
+def test_keys_of_every_type_give_the_same_cells(command, tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = {
+        "card": pa.array([2**60 + 1, 2**60 + 2, None]),
+        "flag": pa.array([True, False, None]),
+        "share": pa.array([0.1, 2, None], pa.float32()),
+        "born": pa.array([date(2001, 2, 3), date(1999, 1, 1), None]),
+        "price": pa.array([Decimal("1.50"), Decimal("2.00"), None]),
+        "blank": pa.nulls(3),
+        "rooms": pa.array(["2", "10", "11+"]),
+    }
+    # The last value of each occurs only in the last file.
+    rows = pa.table(
+        {
+            k: v.take([*rng.integers(2, size=40), *rng.integers(3, size=20)])
+            for k, v in kinds.items()
+        }
+    )
+    parquet.write_table(rows, tmp_path / "one.parquet")
+    (tmp_path / "many").mkdir()
+    for start in (0, 20, 40):
+        parquet.write_table(rows[start : start + 20], tmp_path / "many" / f"{start:02}.parquet")
+    options = f"--keys {','.join(kinds)} --ordinal rooms,born --model dirichlet --seed 1{PARQUET}"
+    whole, run = (
+        command("rare", tmp_path / name, options=options, out=tmp_path / f"out-{name}")
+        for name in ("one.parquet", "many")
+    )
+    for name in ("cells", "records"):
+        assert_same(table(run, name), table(whole, name))
+
+
 def test_totals_are_dropped_and_rows_keep_their_numbers(command, tmp_path):
     frame = pd.DataFrame({"town": ["a", "b", "Total", "a", "b", "b"], "n": [1, 2, 3, 1, 1, -1]})
     options = "--keys town --model dirichlet --draws 20 --totals drop"
@@ -248,12 +285,30 @@ def test_what_cannot_be_done_in_pieces_is_refused(january, command, tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer(census, command, tmp_path):
+    pytest.importorskip("distributed")
     dask = pytest.importorskip("dask")
     with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         silent.bind(("127.0.0.1", 0))
         options = f"{RARE} --scheduler tcp://127.0.0.1:{silent.getsockname()[1]}"
         run = command("rare", census.out.parent / "many", options=options, out=tmp_path)
     assert "No Dask scheduler answers" in run.error
+
+
+def test_a_scheduler_that_goes_away(census, command, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, **samples.LOOPBACK) as idle:
+
+        def close_once_asked():
+            while idle.status.name == "running" and not idle.scheduler.tasks:
+                time.sleep(0.05)
+            idle.close()
+
+        threading.Thread(target=close_once_asked, daemon=True).start()
+        options = f"{RARE} --scheduler {idle.scheduler_address}"
+        with pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "2s"}):
+            run = command("rare", census.out.parent / "many", options=options, out=tmp_path)
+    assert "no workers yet" in run.stderr
+    assert "was lost" in run.error
 
 
 def test_streaming_needs_no_dask(january, tmp_path):
