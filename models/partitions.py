@@ -131,7 +131,7 @@ class OnDask[T](Partitions[T]):
     def __iter__(self) -> Iterator[T]:
         import dask
 
-        return iter(dask.compute(*self.tasks))
+        return iter(list(dask.compute(*self.tasks)))
 
     def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
         """One value from all, merged on the workers."""
@@ -157,7 +157,7 @@ class OnDask[T](Partitions[T]):
 
 def _pickled(value: object) -> bytes:
     """Bytes, which Dask does not search for tasks, and whose arrays do not arrive misaligned."""
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     return bytes(cloudpickle.dumps(value))
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from itertools import pairwise
-from typing import Any, Concatenate, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -153,20 +153,18 @@ class Reader:
         return self.origins.naming(events.index[:0] if self.columns.reshapes else events.index)
 
 
-def settled_on_a_sample[**P](
-    initialise: Callable[Concatenate[Any, Sequences, P], None],
-) -> Callable[Concatenate[Any, Sequences, P], None]:
+def settled_on_a_sample[F: Callable[..., None]](initialise: F) -> F:
     """Let a model take sequences in partitions, and settle its defaults on a sample of them."""
 
     @wraps(initialise)
-    def either(model: Any, sequences: Any, *positional: P.args, **options: P.kwargs) -> None:
+    def either(model: Any, sequences: Any, *positional: Any, **options: Any) -> None:
         if not isinstance(sequences, PartitionedSequences):
             return initialise(model, sequences, *positional, **options)
         model._partitioned, sample = sequences, sequences._reader(None).read(sequences._sample)
         with naming_sampled_rows(sequences):
             return initialise(model, sample, *positional, **options)
 
-    return either
+    return cast("F", either)
 
 
 def naming_sampled_rows(sequences: object) -> AbstractContextManager[None]:

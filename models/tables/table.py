@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -92,7 +92,8 @@ class Table(Displayed):
             from rarecast.models.tables.tally import count_dask
 
             given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
-            return count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
+            table = count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
+            return cast("Self", table)
         frame = as_pandas(frame)
         keys, ordinal = names(keys), names(ordinal)
         levels, bins = per_key("levels", levels), per_key("bins", bins)

@@ -17,7 +17,7 @@ from rarecast.models.tables.table import Table, _check_keys, _records, _weights
 _COUNT, _WEIGHT, _ORIGIN = "<count>", "<weight>", "<origin>"
 
 
-def count_dask(frame: Any, keys: str | Iterable[str], **options: Any) -> Any:
+def count_dask(frame: Any, keys: str | Iterable[str], **options: Any) -> Table:
     """`Table.from_frame` of a Dask DataFrame."""
     amounts = [options[name] for name in ("count", "weight") if options[name] is not None]
     used = [choose("column", name, frame.columns) for name in (*names(keys), *amounts)]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-import rarecast as rc
 from rarecast.cli import monitoring
 from rarecast.cli.arguments import Detect, Score
 from rarecast.cli.folder import Folder
@@ -17,7 +16,7 @@ from rarecast.cli.inputs import as_saved, listed, reading_settings
 from rarecast.cli.monitoring import Acted, Policy
 from rarecast.cli.outcome import ROWS_SHOWN, Outcome, diagnose
 from rarecast.cli.partitioned import open_pieces, output_name, parts_for
-from rarecast.decisions.hmm.partitioned import added
+from rarecast.decisions.hmm.partitioned import PartitionedDecisions, added
 from rarecast.inference.hmm.checkpoint import Checkpoint
 from rarecast.inference.hmm.partitioned_belief import PartitionedBelief
 from rarecast.inference.hmm.partitioned_checkpoint import Saved
@@ -59,7 +58,7 @@ def score(request: Score, fit: "HMMFit") -> Outcome:
     policy, spec = _policy(request, fit.settings), fit._spec
     folder = _folder(request, [request.file, request.fit])
     roles, optional = monitoring.to_score(fit, policy)
-    earlier = request.resume and Saved.of(request.resume)
+    earlier = None if request.resume is None else Saved.of(request.resume)
     entity_bytes = 8 * fit._belief_draws * spec.level_points * len(spec.states)
     with folder.writing() as staging:
         rows = _Rows(
@@ -164,7 +163,7 @@ def _conclude(
     diagnostics: dict[str, Any] | None,
 ) -> Outcome:
     log.info("Scoring %d partitions", len(belief.sequences._slots))
-    decisions = rc.decide(belief, policy.costs, capacity=policy.capacity)
+    decisions = PartitionedDecisions(belief, policy.costs, policy.capacity)
     with parts_for(staging / folder.names[0]) as path:
         parts = decisions._write(Acted.of, path, staging / "checkpoint.nc")
     acted = Acted(

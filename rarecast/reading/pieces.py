@@ -170,7 +170,8 @@ def _one_schema(
     files: list[_File], wanted: Collection[str], optional: Collection[str]
 ) -> pa.Schema:
     """Every file's columns, in types wide enough for all. Only a named one must be in each."""
-    schema, spelling = files[0].schema, {}
+    schema = files[0].schema
+    spelling: dict[str, str] = {}
     for file in files:
         try:
             names = layout.column_names(file.schema.names, wanted, optional)
