@@ -59,9 +59,9 @@ plugins:
             heading_level: 3
             inherited_members: true
             members_order: source
-            merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
