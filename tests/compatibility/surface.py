@@ -3,6 +3,7 @@
 After adding to it on purpose, `python -m tests.compatibility.surface` rewrites surface.txt.
 """
 
+import ast
 import inspect
 from importlib import import_module
 from pathlib import Path
@@ -28,6 +29,7 @@ RESULTS = {
     "SamplerComparison": "decisions.sampler_comparison",
     "WhatIf": "decisions.tables.risk",
 }
+BUILT_BY_USERS = {"Costs", "Dirichlet", "HMM", "LogLinear", "Network", "Stack"}
 
 
 def surface():
@@ -43,18 +45,25 @@ def _described(name, thing):
             yield from _described(f"{name}.{member}", getattr(thing, member))
     elif inspect.isclass(thing):
         own = [base for base in thing.__mro__ if base.__module__.startswith("rarecast")]
-        # A dataclass is built by rarecast alone, so its constructor is no promise.
-        built_by_users = not hasattr(thing, "__dataclass_fields__") and any(
-            "__init__" in vars(base) for base in own
-        )
-        yield name + (_signature(thing.__init__) if built_by_users else "")
-        members = {m for base in own for m in (*vars(base), *inspect.get_annotations(base))}
+        yield name + (_signature(thing.__init__) if name in BUILT_BY_USERS else "")
+        members = {member for base in own for member in _members(base)}
         for member in sorted(m for m in members if not m.startswith(("_", "rv_"))):
             found = getattr(thing, member, None)
             is_method = inspect.isfunction(found) or inspect.ismethod(found)
             yield f"{name}.{member}{_signature(found) if is_method else ''}"
     else:
         yield name + _signature(thing)
+
+
+def _members(kind):
+    """What a class defines, declares, or sets on its instances."""
+    assigned = (
+        node.attr
+        for node in ast.walk(ast.parse(inspect.getsource(kind)))
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
+        if isinstance(node.ctx, ast.Store)
+    )
+    return {*vars(kind), *inspect.get_annotations(kind), *assigned}
 
 
 def _signature(function):

@@ -1,0 +1,76 @@
+"""What programs and files that users already have rely on."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import rarecast as rc
+from rarecast.cli import main
+from rarecast.inference.storage import FORMAT_VERSION
+from rarecast.inference.tables.fit import _FAMILIES
+from tests.compatibility.make_saved import score
+from tests.compatibility.surface import PINNED, surface
+
+HERE = Path(__file__).parent
+SAVED = sorted(HERE.glob("v*/*.expected.csv"))
+
+EVERY_SUMMARY = (
+    "schema_version rarecast_version command outputs rows method random_seed diagnostics"
+)
+
+
+def fields(folder):
+    return set(json.loads((folder / "summary.json").read_text("utf-8")))
+
+
+def header(path):
+    return " ".join(pd.read_csv(path))
+
+
+def test_public_names_signatures_and_flags():
+    pinned, now = set(PINNED.read_text("utf-8").splitlines()), set(surface())
+    assert not pinned - now, "Users' code relies on these lines as they stand."
+    assert not now - pinned, "If these are to be kept for good, pin them: see surface.py."
+
+
+@pytest.mark.parametrize("expected", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_saved_fit_gives_the_decisions_that_it_gave(expected, tmp_path):
+    then = pd.read_csv(expected)
+    now = pd.read_csv(score(expected.parent, expected.name.partition(".")[0], tmp_path))
+    pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-6, atol=1e-9)
+    assert then["action" if "action" in then else "is_rare"].nunique() == 2
+
+
+def test_each_family_is_saved_in_the_current_format():
+    saved = {path.stem for path in (HERE / f"v{FORMAT_VERSION}").glob("*.nc")}
+    assert saved >= {*_FAMILIES, "hmm_pooled", "hmm_levels", "hmm_levels.checkpoint"}
+
+
+def test_the_outputs_of_monitoring(tmp_path):
+    assert header(score(HERE / "v1", "hmm_levels", tmp_path)) == (
+        "subscriber day minutes p_normal p_fraud expected_cost_pass expected_cost_flag action "
+        "expected_gain usual_level agreement"
+    )
+    own = "entities states costs capacity actions interventions expected_gain evaluation"
+    assert fields(tmp_path) == set(f"{EVERY_SUMMARY} {own}".split())
+
+
+def test_the_outputs_of_rare(tmp_path, monkeypatch):
+    monkeypatch.setitem(vars(rc), "report", lambda _, path, **__: path.touch())
+    words = ["rare", str(HERE / "v1/people.csv"), "--keys", "sex,race", "--model", "dirichlet"]
+    assert main([*words, "--out", str(tmp_path)]) == 0
+    assert header(tmp_path / "cells.csv") == (
+        "sex race sample_count population_mean population_sd population_mode population_q05 "
+        "population_median population_q95 skewness p_rare p_low_rate p_unique match_risk surprise "
+        "is_rare"
+    )
+    assert header(tmp_path / "records.csv") == (
+        "sex race age p_rare p_unique match_risk surprise is_rare reason"
+    )
+    own = (
+        "keys population_size threshold fdr rare_rows model cells rare_cells records "
+        "sample_uniques k_anonymity population_uniques expected_matches"
+    )
+    assert fields(tmp_path) == set(f"{EVERY_SUMMARY} {own}".split())
