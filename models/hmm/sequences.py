@@ -139,10 +139,10 @@ class Sequences(Displayed):
         return len(self.frame)
 
     def _covariate(self, name: str) -> pd.Series:
-        """A column for each row: its mean over merged events, and missing on rows added as zeros."""
+        """A column by row: its mean over merged events, and missing on rows added as zeros."""
         time = self.columns.time
         if name == "weekend" and name not in self.frame and self._clock.kind == "time" and time:
-            return (read_times(self.frame, time).dt.dayofweek >= 5).astype(float)
+            return (read_times(self.frame, time).dt.day_of_week >= 5).astype(float)
         raw = column(self._events, name)
         refuse(name, raw.isna().to_numpy(), lambda _: "a covariate is missing. Fill it in.")
         numeric = raw.dtype.kind in "biuf"
@@ -272,7 +272,8 @@ def _reshaped(
     added = np.bincount(event_row, minlength=len(step)) == 0
     for name in frame.select_dtypes("number").columns.difference([columns.known_state or ""]):
         frame[name] = frame[name].mask(added, 0)
-        if events[name].dtype.kind in "iu" and (frame[name] % 1 == 0).all():
+        whole = frame[name].to_numpy(float, na_value=np.nan) % 1 == 0
+        if events[name].dtype.kind in "iu" and whole.all():
             frame[name] = frame[name].astype("int64")
     for name in columns.entity:
         frame[name] = raw.entities[name].iloc[entity_index].reset_index(drop=True)
