@@ -93,10 +93,10 @@ def run(name: str, out: Path, *paths: Path, options: str = "") -> dict[str, obje
 
 
 def small_fit(folder: Path, model: str) -> Path:
-    """A fit to a million rows, which is enough for beliefs to take their fewest draws."""
+    """A fit to just enough rows for the 20 draws, and the 25 levels, of any larger one."""
     out = folder / f"fit {model}"
     if not out.exists():
-        file = write(folder / "small.parquet", calls(10_000, DAYS))
+        file = write(folder / "small.parquet", calls(10_000 if MODELS[model] else 3_200, DAYS))
         run("detect", out, file, options=f"{DETECT} {MODELS[model]} --draws 50 --chains 2")
     return out / "fit.nc"
 
