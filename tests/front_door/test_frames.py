@@ -1,4 +1,4 @@
-"""`from_frame` gives the same from each library's frame, and from each way of typing its columns."""
+"""`from_frame` gives the same from each library, and from each way of typing the columns."""
 
 from datetime import date
 
