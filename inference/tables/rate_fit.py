@@ -91,14 +91,19 @@ class RateFit(TableFit):
         return np.asarray(logsumexp(logs, axis=0, b=self._weights[:, None]))
 
     def _record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
-        """Of a record given all the others, since records in one clump are not independent."""
-        chance = np.zeros((len(draws), len(self.table.counts)))
+        """Of a record given all the others, since records in one clump are not independent.
+
+        Importance sampling leaves a record out by a harmonic mean, and that of a mixture is above
+        the mixture of its members'. Each cell's draws are scaled to make the two equal.
+        """
+        chance, left_out = np.zeros((len(draws), len(self.table.counts))), 0.0
         for member, weight in zip(self._members, self._weights, strict=True):
             own, again = np.unique(draws * member.count // self._draw_count, return_inverse=True)
             chunks = Cells.occupied(self.table).chunks(len(own))
-            each = np.hstack([member.next_row(c, own, leave_one_out=True) for c in chunks])
-            chance += weight * each[again]
-        return np.log(chance).T
+            each = np.hstack([member.next_row(c, own, leave_one_out=True) for c in chunks])[again]
+            chance += weight * each
+            left_out += weight / np.mean(1 / each, axis=0)
+        return np.log(chance * np.mean(1 / chance, axis=0) * left_out).T
 
     def _replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         member, _, own = next(self._sources(np.array([draw])))

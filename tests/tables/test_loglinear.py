@@ -1,6 +1,9 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import rarecast as rc
@@ -107,7 +110,7 @@ def test_learned_shrinkage_of_one_key_matches_quadrature():
 @pytest.mark.parametrize(
     ("prior", "clumps"),
     [
-        ("learned", True),
+        pytest.param("learned", True, marks=slow),
         pytest.param("learned", False, marks=slow),
         pytest.param(0.5, True, marks=slow),
         (0.5, False),
@@ -136,8 +139,6 @@ def test_the_pymc_model_has_the_density_in_the_docstring():
         both = named.get(f"a={a}, b={b}") or named[f"b={b}, a={a}"]
         rate = counts.mean() * named["baseline"] * named[f"a={a}"] * named[f"b={b}"] * both
         expected += stats.poisson.logpmf(count, rate)
-
-    from pymc.model.transform.conditioning import remove_value_transforms
 
     logp = remove_value_transforms(model.pymc_model).compile_logp(**UNCOMPILED)
     assert logp({"log_shrinkage": log_k, "factor": factor}) == pytest.approx(expected)
@@ -184,8 +185,6 @@ def wide_table(keys, levels):
     [(12, 40, 2, "cells"), (2, 2000, 2, "factors"), (25, 2, 12, "terms"), (22, 2, 22, "terms")],
 )
 def test_a_model_past_a_limit_is_refused_before_it_is_laid_out(keys, levels, terms, what):
-    import tracemalloc
-
     table = wide_table(keys, levels)
     tracemalloc.start()
     try:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import rarecast as rc
@@ -9,6 +10,7 @@ from rarecast.inference.tables.sampling import from_draws
 from rarecast.models.tables import network_tree
 from tests.tables.posteriors import (
     SPARSE,
+    UNCOMPILED,
     all_cells,
     assert_means,
     assert_same_posterior,
@@ -60,11 +62,30 @@ def test_two_keys_match_quadrature(method):
     assert_means(shares(fit)[..., ~occupied], (p_a[:, None] * p_b).ravel()[~occupied])
 
 
-@pytest.mark.parametrize("clumps", [True, pytest.param(False, marks=slow)])
+@slow
+@pytest.mark.parametrize("clumps", [True, False])
 def test_gibbs_agrees_with_nuts(clumps):
     table = table_of(SPARSE[:, :2], ordinal="c")
     model = rc.Network(table, parents={"c": [], "b": ["a", "c"]}, clumps=clumps)
     assert_same_posterior(model, sampled(model, "nuts"), sampled(model, "gibbs"))
+
+
+def test_the_pymc_model_has_the_density_in_the_docstring():
+    counts, rng = SPARSE[0], np.random.default_rng(0)
+    model = rc.Network(table_of(counts), parents={"b": "a"}, clumps=False)
+    log_a, total = rng.normal(size=3), 20.0
+    p_a, p_b, given_a = (rng.dirichlet(np.ones(k), rows) for k, rows in ((3, 1), (4, 1), (4, 3)))
+
+    expected = stats.norm.logpdf(log_a, 1, 2).sum() + stats.expon.logpdf(total, scale=counts.sum())
+    means = np.full(3, 1 / 3), np.full(4, 1 / 4), p_b[0]
+    for rows, a, mean in zip((p_a, p_b, given_a), np.exp(log_a), means, strict=True):
+        # The product of the probabilities is the Jacobian of stick-breaking logits.
+        expected += stats.dirichlet.logpdf(rows.T, a * mean).sum() + np.log(rows).sum()
+    expected += stats.poisson.logpmf(counts, total * p_a.T * given_a).sum()
+
+    point = {"log_p_0_0": np.log(p_a), "log_p_1_0": np.log(p_b), "log_p_1_1": np.log(given_a)}
+    logp = remove_value_transforms(model.pymc_model).compile_logp(**UNCOMPILED)
+    assert logp(point | {"log_concentration": log_a, "total": total}) == pytest.approx(expected)
 
 
 def test_a_fit_that_keeps_customers_is_the_fit_that_keeps_probabilities(monkeypatch):
@@ -111,7 +132,7 @@ def test_the_search_finds_a_planted_structure():
 def test_a_table_too_large_to_list_is_fitted_by_gibbs_alone():
     frame = pd.DataFrame(np.random.default_rng(0).integers(30, size=(200, 12))).add_prefix("k")
     model = rc.Network(rc.Table.from_frame(frame, list(frame)))
-    with pytest.raises(rc.InputError, match="the limit is 1,000,000. Fit with method='gibbs'"):
+    with pytest.raises(rc.InputError, match=r"the limit is 1,000,000\. Fit with method='gibbs'"):
         quick_fit(model, method="nuts")
     risk = rc.disclosure_risk(quick_fit(model), population_size=2000)
     assert risk.population_uniques.mean == pytest.approx(200, rel=0.05)

@@ -14,6 +14,7 @@ from scipy import stats
 
 import rarecast as rc
 from rarecast.inference.tables import chains
+from rarecast.inference.tables.remainder import Cells
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -87,6 +88,19 @@ def test_arviz_takes_the_fit(family, fits):
     assert loo.n_data_points == fit.table.sample_size
     own = cells.counts @ fit._log_predictive(cells, leave_one_out=True)
     assert loo.elpd == pytest.approx(own, abs=loo.se)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_leaves_a_record_out_of_every_member_of_a_stack():
+    keys = ["sex", "race", "marital", "workclass", "education"]
+    table = rc.Table.from_frame(rc.datasets.adult()[:600], keys)
+    stack, single = (quick_fit(f(table), draws=200, tune=100) for f in (rc.Stack, rc.LogLinear))
+    ours, theirs = (
+        fit._log_predictive(Cells.occupied(table), leave_one_out=True) for fit in (stack, single)
+    )
+    gain = (ours - theirs).repeat(table.counts)
+    estimate = az.loo(stack.idata).elpd - az.loo(single.idata).elpd
+    assert estimate == pytest.approx(gain.sum(), abs=2 * np.sqrt(len(gain)) * gain.std())
 
 
 @pytest.mark.parametrize("family", [rc.LogLinear, rc.Network])
