@@ -70,6 +70,15 @@ def test_a_replay_is_what_deciding_each_morning_gives(frame, delay, capacity):
     np.testing.assert_array_equal(grid(frame, replayed.decisions.intervened), fed)
 
 
+def test_raw_events_are_replayed_as_their_days_are(frame):
+    halves = pd.concat([frame, frame]).assign(minutes=lambda rows: rows["minutes"] / 2)
+    halves["fraud"] = (halves["state"] == "fraud").astype(int)
+    days = sequences(halves, aggregate="sum")
+    replayed = rc.evaluate(rc.decide(known().filter(days), COSTS), "fraud").replay()
+    flags = grid(days.frame, replayed.decisions.intervened)
+    np.testing.assert_array_equal(flags, day_by_day(frame, delay=1))
+
+
 def test_a_sweep_filters_again_under_each_prior(frame):
     evaluation = rc.evaluate(rc.decide(known().filter(sequences(frame)), COSTS), "state")
     swept = evaluation.sweep([0.001, 0.4]).query("rule == 'decisions'")

@@ -135,7 +135,6 @@ def test_the_earthquakes_want_about_three_states(shared):
     models = {n: rc.HMM(series, states=n, emission="poisson") for n in (1, 2, 3, 4)}
     fits = {n: rc.fit(model, random_seed=1, progressbar=False) for n, model in models.items()}
     result = rc.compare_models(fits, progressbar=False)
-    print(result)
     verdict = result.to_frame()["verdict"]
     assert verdict["3"] != "worse"
     assert verdict["1"] == "worse"
