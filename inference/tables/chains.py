@@ -13,7 +13,7 @@ from rarecast.inference.tables.clump_steps import ClumpSteps
 from rarecast.inference.tables.loglinear_member import LogLinearMember
 from rarecast.inference.tables.network_member import NetworkMember
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.tables.clumps import PARAMETERS
+from rarecast.models.tables.clumps import MAX_EXACT_COUNT, PARAMETERS, largest_exact
 from rarecast.models.tables.loglinear import LogLinear
 from rarecast.models.tables.network import Network
 
@@ -207,7 +207,10 @@ def sample_until_converged(
 def sweep_cost(model: LogLinear | Network) -> float:
     """Roughly the seconds that one chain's sweep takes."""
     counts = model.table.counts
-    clumps = 1e-4 + 2e-7 * np.count_nonzero(counts > 1) if model.clumps else 0.0
+    clumps = 0.0
+    if model.clumps:
+        splitting = 2e-7 * np.count_nonzero(counts > 1) + 2e-6 * np.sum(counts > MAX_EXACT_COUNT)
+        clumps = 1e-4 + splitting + 1e-10 * largest_exact(counts) ** 3
     return float(1e-4 + clumps + member_class(model).sweep_cost(model))
 
 

@@ -51,9 +51,9 @@ class ClumpSteps:
         uniques = len(self._counts) - len(self._shared)
         self.law, scale, shared_clumps = _step(
             self.parameters,
+            self.law,
             self._past,
             self._proposals,
-            self._largest,
             (uniques, self._shared_counts, rates[self._shared]),
             scale_prior,
             self._rng,
@@ -69,9 +69,9 @@ class ClumpSteps:
 @kernel()
 def _step(
     parameters: Floats,
+    law: ClumpLaw,
     past: Floats,
     proposals: int,
-    largest: int,
     cells: tuple[int, Ints, Floats],
     scale_prior: tuple[float, float],
     rng: np.random.Generator,
@@ -82,8 +82,7 @@ def _step(
     scaled along with each proposal to hold it still, and exp(-rho * sum of rates) drops out.
     """
     uniques, counts, rates = cells
-    law = clump_law(parameters, largest)
-    rho, current = law.rho, -np.inf
+    rho, largest, current = law.rho, len(law.v) - 1, -np.inf
     for attempt in range(proposals + 1):
         proposed = _propose(parameters, past, rng) if attempt else parameters
         if not _allowed(proposed):

@@ -40,7 +40,6 @@ class NetworkGibbs:
         self._concentration = np.exp(rng.normal(model._log_concentration[0], 1, layers))
         self._steps = np.full(layers, 0.5)
         self._customers = model._tree.rows
-        self._shared = np.flatnonzero(model._tree.rows > 1)
         self._probability = draw_down(self._pairs, self._customers, self._concentration, rng)
         self.total = float(model.table.sample_size)
         self.rates = cell_rates(self._pairs.leaf, self._probability, self.total)
@@ -67,7 +66,7 @@ class NetworkGibbs:
 
         The probabilities can be drawn again from these, which are far fewer.
         """
-        customers = self._customers[self._shared]
+        customers = self._customers[self._model._tree.shared]
         return {
             "log_concentration": np.log(self._concentration),
             "customers": customers.astype(np.min_scalar_type(self._model.table.sample_size)),

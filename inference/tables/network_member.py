@@ -2,7 +2,7 @@
 
 A network has a probability for every branch of every context, far too many to keep. But given the
 customers of each pair they are plain Dirichlet draws, so a large fit keeps the customers and draws
-the probabilities when asked. A small one keeps the probabilities and seats the customers when asked.
+the probabilities when asked. A small one keeps the probabilities, and seats customers when asked.
 """
 
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ class NetworkMember(Member):
         """The numbers that a draw keeps. Customers are small, and count for half."""
         if whole and drawn_whole(model.table):
             return 3 * int(np.prod(model.table.shape))
-        return int((model._tree.rows > 1).sum()) // 2
+        return len(model._tree.shared) // 2
 
     @staticmethod
     def gather(
@@ -80,7 +80,7 @@ class NetworkMember(Member):
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
         """The chain rule, on probabilities that were kept or are drawn now."""
         pairs = self.model._tree.pairs
-        if "seating" in self.idata:
+        if self._keeps_customers:
             customers = self._customers(draw)
             probability = network_gibbs.draw_down(pairs, customers, self._concentration[draw], rng)
         else:
@@ -117,9 +117,13 @@ class NetworkMember(Member):
         return codes[possible], counts[possible]
 
     def _customers(self, draw: int) -> Ints:
-        if "seating" in self.idata:
+        if self._keeps_customers:
             return _with_lone_rows(self.model, self._kept_customers[draw])
         return np.asarray(self._seated[draw])
+
+    @cached_property
+    def _keeps_customers(self) -> bool:
+        return "seating" in self.idata
 
     @cached_property
     def _concentration(self) -> Floats:
@@ -163,9 +167,8 @@ class NetworkMember(Member):
 
 def _with_lone_rows(model: Network, shared: Floats | Ints) -> Ints:
     """The customers of all pairs, from those of the pairs with more than one row."""
-    rows = model._tree.rows
-    customers = np.ones((*shared.shape[:-1], len(rows)), dtype=np.int64)
-    customers[..., rows > 1] = shared
+    customers = np.ones((*shared.shape[:-1], len(model._tree.rows)), dtype=np.int64)
+    customers[..., model._tree.shared] = shared
     return customers
 
 

@@ -8,6 +8,9 @@ from rarecast.models.arrays import kernel
 
 _WANTED_ACCEPTANCE = 0.44
 _ONE_BY_ONE = 64
+# Past this variance a number of tables is drawn from its first three cumulants, which is off by
+# about 1e-4 in total variation and takes the same time for any number of customers.
+_LARGEST_EXACT_VARIANCE = 1000
 
 
 @kernel()
@@ -31,6 +34,12 @@ def count_tables(customers: int, concentration: float, rng: np.random.Generator)
     a, tables = concentration, min(customers, 1)
     for seated in range(1, min(customers, _ONE_BY_ONE)):
         tables += rng.random() * (a + seated) < a
+    if customers > 4 * _LARGEST_EXACT_VARIANCE:
+        mean, variance, third = _cumulants_of_the_rest(customers, a)
+        if variance > _LARGEST_EXACT_VARIANCE:
+            z = rng.standard_normal()
+            skew = third / variance * (z * z - 1) / 6
+            return tables + round(mean + math.sqrt(variance - 1 / 12) * z + skew)
     # The rest go in blocks, over which that probability falls only from `high` to `low`. Just the
     # few customers whose uniform lies between the two need to be met one by one.
     first = _ONE_BY_ONE
@@ -46,3 +55,13 @@ def count_tables(customers: int, concentration: float, rng: np.random.Generator)
         tables += rng.binomial(length - met, min(low / (1 - gap), 1.0))
         first += length
     return tables
+
+
+@kernel()
+def _cumulants_of_the_rest(customers: int, a: float) -> tuple[float, float, float]:
+    """Of the tables opened after the first few customers, with integrals for the sums of p^k."""
+    rest, start = customers - _ONE_BY_ONE, a + _ONE_BY_ONE - 0.5
+    high, low = a / start, a / (start + rest)
+    first, second = a * math.log1p(rest / start), rest * high * low
+    third = second * (high + low) / 2
+    return first, first - second, first - 3 * second + 2 * third

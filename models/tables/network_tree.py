@@ -59,6 +59,8 @@ class ContextTree:
         The tree.
     rows
         The number of rows in each pair.
+    shared
+        The pairs that have more than one row.
     """
 
     def __init__(self, nodes: Sequence[Node], codes: Ints, counts: Ints) -> None:
@@ -101,6 +103,7 @@ class ContextTree:
             leaf,
         )
         self.rows = np.concatenate(rows)
+        self.shared = np.flatnonzero(self.rows > 1)
 
     def paths(self, codes: Ints) -> tuple[Ints, Ints, Floats]:
         """The context and the pair of any cells at each layer, or -1 where the tree has none.

@@ -111,7 +111,10 @@ def test_predictive_probabilities_add_up_and_simulated_samples_follow_them(clump
         assert_means(simulated.reshape(4, 100, -1), table.sample_size * chances)
 
 
-@pytest.mark.parametrize(("customers", "a"), [(5, 0.3), (64, 2.0), (300, 0.5), (100_000, 5000.0)])
+@pytest.mark.parametrize(
+    ("customers", "a"),
+    [(5, 0.3), (64, 2.0), (300, 0.5), (4000, 900.0), (10**6, 200.0), (10**6, 1e8)],
+)
 def test_the_number_of_tables_is_a_sum_of_bernoulli_trials(customers, a):
     rng, opens = np.random.default_rng(0), a / (a + np.arange(customers))
     tables = np.reshape([count_tables(customers, a, rng) for _ in range(4000)], (4, -1))
