@@ -7,7 +7,9 @@ import numpy as np
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
+from rarecast.models.frames import numbers
 from rarecast.models.hmm.emissions import Emission, family_named
+from rarecast.models.hmm.emissions.amounts import Gamma, LogNormal
 from rarecast.models.hmm.emissions.categorical import Categorical
 from rarecast.models.hmm.emissions.choice import choose_family
 from rarecast.models.hmm.maths import LOG
@@ -41,6 +43,8 @@ def choose_emissions(
             has_trials = columns.trials is not None and position == 0
             wanted, reasons[name] = choose_family(values, order, sequences.entity_index, has_trials)
         family = family_named(wanted)
+        if family in (Gamma, LogNormal) and (numbers(sequences.frame, name) == 0).any():
+            family, reasons[name] = family_named(f"hurdle_{family.name}"), "some values are zero"
         emissions.append(Categorical.of(values) if family is Categorical else family())
     if columns.trials is not None and not any(one.needs_trials for one in emissions):
         raise InputError(

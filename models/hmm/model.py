@@ -36,7 +36,8 @@ class HMM(Displayed):
     emission
         "exponential", "gamma" or "lognormal", each also as "hurdle_gamma" and so on, which allows
         zeros; "normal", "student_t", "poisson", "negative_binomial", "binomial" or "categorical".
-        "auto" chooses from the data. With several value columns, it may be a dict by column.
+        "auto" chooses from the data, and "gamma" and "lognormal" take the hurdle if it has zeros.
+        With several value columns, it may be a dict by column.
     order
         "decreasing" names the states in order of falling mean.
     entity_level
@@ -141,7 +142,7 @@ class HMM(Displayed):
 
     @cached_property
     def pymc_model(self) -> "pm.Model":
-        """The model in PyMC. Its observed variable has dims (entity, step), and NaN for no value."""
+        """The model in PyMC. Its observed variable has dims (entity, step), with NaN in gaps."""
         from rarecast.models.hmm.declaration import declare
 
         if self._partitioned is not None:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
+from tests.hmm import oracle
 
 from_frame = rc.Sequences.from_frame
 EVENTS = pd.DataFrame(
@@ -93,7 +94,7 @@ def test_the_emission_is_chosen_from_the_data(values, expected):
 @pytest.mark.parametrize(
     ("emission", "values", "message"),
     [
-        ("gamma", [1, 0, 9], "Column 'x', row 2: 0 cannot .* 'hurdle_gamma'"),
+        ("gamma", [1, -2, 9], "Column 'x', row 2: -2 cannot come from the gamma"),
         ("poisson", [1, 2, 2.5], "row 3: 2.5 cannot come from the poisson"),
         ("normal", [1, np.inf, 2], "row 2: 'inf' is not a finite number"),
         ("auto", [4, 4, 4], "never varies"),
@@ -103,3 +104,10 @@ def test_the_emission_is_chosen_from_the_data(values, expected):
 def test_bad_values_are_named(emission, values, message):
     with pytest.raises(rc.InputError, match=message):
         rc.HMM(from_frame(pd.DataFrame({"x": values}), value="x"), emission=emission)
+
+
+def test_a_zero_under_gamma_gets_a_hurdle_when_fitting_and_is_named_when_scoring():
+    sequences = from_frame(pd.DataFrame({"x": [1, 0, 9]}), value="x")
+    assert rc.HMM(sequences, emission="gamma").emission == "hurdle_gamma"
+    with pytest.raises(rc.InputError, match=r"row 2: 0 cannot .* 'hurdle_gamma'"):
+        rc.HMMFit.from_parameters(**oracle.parameters("gamma")).filter(sequences)

@@ -1,0 +1,77 @@
+"""Each sampler against NUTS, and against the posterior where that is known."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import integrate, stats
+
+import rarecast as rc
+from rarecast.inference.sampling import job_of
+from tests.hmm.families import FAMILIES, prior_draws, small_model
+
+QUIET = {"random_seed": 1, "progressbar": False}
+
+
+def assert_near(draws, expected):
+    error = az.mcse(draws.to_numpy())
+    assert abs(draws.mean() - expected) < 4 * error
+    assert error < 0.1 * draws.std()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name == "poisson" else pytest.param(name, marks=pytest.mark.slow)
+        for name in FAMILIES
+    ],
+)
+def test_every_sampler_agrees_with_nuts(name):
+    (_, model), _ = prior_draws(small_model(name), 2, seed=2)
+    comparison = rc.compare_samplers(
+        model, samplers=list(job_of(model).samplers(model)), chains=2, **QUIET
+    )
+    assert comparison.ok, comparison.problems
+
+
+@pytest.mark.parametrize(
+    "method", ["gibbs", "metropolis", pytest.param("nuts", marks=pytest.mark.slow)]
+)
+def test_known_states_leave_a_closed_form_that_respects_the_order(method):
+    """The means overlap and have different priors, so sorted draws would miss this answer."""
+    frame = pd.DataFrame({"n": [3, 5, 4, 2, 4, 6], "state": [*"aaabba"]})
+    priors = {
+        "mean": pm.Gamma.dist([2, 6], [1, 1]),
+        "transition": pm.Dirichlet.dist([[2, 1], [1, 3]]),
+    }
+    sequences = rc.Sequences.from_frame(frame, value="n", known_state="state")
+    model = rc.HMM(sequences, states=["a", "b"], emission="poisson", priors=priors)
+    posterior = rc.fit(model, method=method, draws=1000, chains=2, **QUIET).to_xarray()
+
+    a, b = stats.gamma(2 + 18, scale=1 / 5), stats.gamma(6 + 6, scale=1 / 3)
+    ordered = integrate.quad(lambda x: a.pdf(x) * b.sf(x), 0, 40)[0]
+    lower = integrate.quad(lambda x: x * a.pdf(x) * b.sf(x), 0, 40)[0] / ordered
+    upper = integrate.quad(lambda x: x * b.pdf(x) * a.cdf(x), 0, 40)[0] / ordered
+    assert_near(posterior["mean"].sel(state="a"), lower)
+    assert_near(posterior["mean"].sel(state="b"), upper)
+    assert_near(posterior["transition"].sel(state="a", next_state="b"), 2 / 6)
+    assert_near(posterior["transition"].sel(state="b", next_state="a"), 2 / 6)
+    assert_near(posterior["initial"].sel(state="a"), 2 / 3)
+
+
+def test_an_unsupported_sampler_names_those_that_work():
+    with pytest.raises(rc.InputError, match=r"'gibbs'.*'nuts', 'metropolis'"):
+        rc.fit(small_model("hurdle gamma with levels"), method="gibbs")
+
+
+def test_three_states_find_the_best_mode_of_the_earthquakes(shared):
+    frame = pd.read_csv(shared / "data" / "earthquakes.csv")
+    model = rc.HMM(
+        rc.Sequences.from_frame(frame, time="year", value="count"), states=3, emission="poisson"
+    )
+    fit = rc.fit(model, **QUIET)
+    np.testing.assert_allclose(
+        fit.to_xarray()["mean"].mean(["chain", "draw"]), [13, 20, 30], atol=1
+    )
+    assert fit.diagnose().ok
