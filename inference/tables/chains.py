@@ -72,8 +72,8 @@ class Chain:
         if self._clumps is not None:
             law, parameters = self._clumps.law, self._clumps.parameters
             alone, gained = law.weight * np.exp(-law.twins), -np.expm1(-r * law.twins)
-            own = 1 - alone @ gained / law.v[1]
-            unseen = r * law.solitary + alone @ (gained / law.twins)
+            own = float(1 - alone @ gained / law.v[1])
+            unseen = r * law.solitary + float(alone @ (gained / law.twins))
         unique = own * np.exp(-unseen * rates[self._uniques]).sum() / max(len(self._uniques), 1)
         return np.concatenate([[unique], np.log(rates[self._cells]), parameters])
 

@@ -55,7 +55,7 @@ class HalfSample:
             credit = weights * (chances @ (rows / (weights @ chances))) + 1
             weights = credit / credit.sum()
         weights[weights < _LEAST_WEIGHT] = 0
-        return weights / weights.sum()
+        return np.asarray(weights / weights.sum())
 
     def check(self, weights: Floats) -> Check:
         """Count the half's uniques that gain no row in the other half, against the prediction.

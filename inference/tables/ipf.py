@@ -16,6 +16,7 @@ only products of factors, a factor is traded against the finer ones under it.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarecast.inference.tables.random_steps import accepts, adapted
 from rarecast.models.arrays import Floats, Ints, kernel
@@ -37,6 +38,9 @@ class BayesianIPF:
     rates, total
         The rate of each occupied cell, and the sum over all cells.
     """
+
+    rates: Floats
+    total: float
 
     def __init__(self, model: LogLinear, rng: np.random.Generator) -> None:
         design, table = model._design, model.table
@@ -105,8 +109,8 @@ class BayesianIPF:
 
     def _read_rates(self, values: list[Floats]) -> None:
         x, y, z = (face.take(places) for face, places in zip(values, self._places, strict=True))
-        self.rates: Floats = self._model._unit * x * y * z
-        self.total: float = self._model._unit * float(np.vdot(values[0], summed_out(values, 0)))
+        self.rates = self._model._unit * x * y * z
+        self.total = self._model._unit * float(np.vdot(values[0], summed_out(values, 0)))
 
 
 @kernel()
@@ -197,7 +201,7 @@ def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.
 
 
 @kernel()
-def _margin_counts(positions: Ints, counts: Ints, size: int) -> Floats:
+def _margin_counts(positions: NDArray[np.int32], counts: Ints, size: int) -> Floats:
     """The count under each factor."""
     margins = np.zeros(size)
     for cell in range(len(counts)):

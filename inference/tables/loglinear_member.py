@@ -74,13 +74,13 @@ class LogLinearMember(Member):
         return design.draw_cells(np.exp(log_factor), size, rng)
 
     def self_support(self, cells: Cells) -> Floats:
-        """A factor of shape a loses psi(a) - log(a - 1) of its log: far over a log-normal's if a < 2."""
+        """A factor of shape a loses psi(a) - log(a - 1) of its log, which is large if a < 2."""
         design = self.model._design
         if self.model.alpha is None:
             k = np.ones(len(design.terms))
             if len(k) > 1:
                 k[1:] = np.exp(np.median(self.values("log_shrinkage"), axis=0))
-            prior, counted = k[design.term_of], np.ones(design.size)
+            prior, counted = k[design.term_of], np.ones(design.size, dtype=bool)
         else:
             # Without a prior of its own, a term inside another is no separate factor.
             prior, counted = self.model._prior_counts, ~np.isin(design.term_of, design.links.parent)

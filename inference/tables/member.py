@@ -82,7 +82,7 @@ class Member(ABC):
         for i, draw in enumerate(draws):
             if (law := self.law(draw, 1)) is not None:
                 rates[i] = draw_intensities(law, nobody, rates[i], rng)
-        return rates / self._normaliser[draws, None]
+        return np.asarray(rates / self._normaliser[draws, None])
 
     def shares_around_newcomer(
         self, codes: Ints, draws: Ints, rng: np.random.Generator

@@ -17,6 +17,7 @@ a sum of Dirichlet components is a Dirichlet component. So the cost follows the 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rarecast.inference.tables.random_steps import accepts, adapted, count_tables
 from rarecast.models.arrays import Floats, Ints, kernel
@@ -157,7 +158,7 @@ def draw_down(
 
 
 @kernel()
-def cell_rates(leaf: Ints, probability: Floats, total: float) -> Floats:
+def cell_rates(leaf: NDArray[np.int32], probability: Floats, total: float) -> Floats:
     """The chain rule."""
     rates = np.full(len(leaf), total)
     for cell in range(len(leaf)):

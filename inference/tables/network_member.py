@@ -58,7 +58,7 @@ class NetworkMember(Member):
         """The chains' states. With `whole`, a small table's are those of `model.pymc_model`."""
         customers = draws.pop("customers")
         shape, dims = customers.shape[:2], {"log_concentration": ("layer",)}
-        concentration = np.exp(draws["log_concentration"]).reshape(np.prod(shape), -1)
+        concentration = np.exp(draws["log_concentration"]).reshape(shape[0] * shape[1], -1)
         draws = {name: values for name, values in draws.items() if values.size}
         coords = {"layer": model._layer_names()}
         if not (whole and drawn_whole(model.table)) and model._nodes:

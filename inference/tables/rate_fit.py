@@ -58,7 +58,9 @@ class RateFit(TableFit):
                 for row, draw in zip(rows, own, strict=True):
                     shares[row] = self._occupied_shares(int(draws[row]), member, draw)[position]
             if empty.any():
-                shares[np.ix_(rows, empty)] = member.empty_shares(cells.codes[empty], own, rng)
+                shares[np.ix_(rows, np.flatnonzero(empty))] = member.empty_shares(
+                    cells.codes[empty], own, rng
+                )
         return np.ascontiguousarray(shares.T)
 
     def _occupied_shares(self, draw: int, member: Member, own: int) -> Floats:

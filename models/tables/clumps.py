@@ -158,7 +158,7 @@ def rows_in(clumps: Ints, parameters: Floats, rng: np.random.Generator) -> Ints:
     chances = law.v[1:] / sizes / law.rho
     # Clumps beyond the recursion's reach all take the size that keeps the mean right.
     beyond = max(1 - chances.sum(), 1e-12)
-    giant = max((1 / law.rho - chances @ sizes) / beyond, MAX_EXACT_COUNT + 1)
+    giant = max(float(1 / law.rho - chances @ sizes) / float(beyond), MAX_EXACT_COUNT + 1)
     chances, sizes = np.append(chances, beyond), np.append(sizes, round(giant))
     blocks = np.array_split(clumps.ravel(), clumps.size // 10_000 + 1)
     rows = [rng.multinomial(block, chances / chances.sum()) @ sizes for block in blocks]

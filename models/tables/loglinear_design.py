@@ -107,7 +107,7 @@ class Design:
     def positions(self, codes: Ints) -> Ints:
         """The factor of each term that multiplies each cell, shape (cells, terms)."""
         within = np.stack([_position(term, codes) for term in self.terms], axis=1)
-        return within + self.start[:-1]
+        return np.asarray(within + self.start[:-1])
 
     def matrix(self, codes: Ints) -> sparse.csr_array:
         """The matrix that takes log factors to the cells' log rates, shape (cells, factors)."""
@@ -203,7 +203,7 @@ class Design:
 def every_cell(shape: Sequence[int]) -> Ints:
     """The codes of all the cells of a table in lexical order, shape (cells, keys)."""
     strides = [math.prod(shape[key + 1 :]) for key in range(len(shape))]
-    return np.arange(math.prod(shape))[:, None] // np.array(strides) % np.array(shape)
+    return np.asarray(np.arange(math.prod(shape))[:, None] // np.array(strides) % np.array(shape))
 
 
 def refuse_past(limit: int, amount: int, what: str) -> None:

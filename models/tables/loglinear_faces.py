@@ -51,7 +51,7 @@ def split_keys(shape: Sequence[int], together: Sequence[Sequence[int]]) -> Ints:
     for keys in {tuple(keys) for keys in together if len(keys) > 2}:
         splits = splits[np.bitwise_or.reduce(1 << splits[:, keys], axis=1) != 0b111]
     sizes = [np.where(splits == group, shape, 1).prod(1, dtype=float) for group in range(3)]
-    area = sum(sizes[rows] * sizes[columns] for rows, columns in FACES)
+    area = np.sum([sizes[rows] * sizes[columns] for rows, columns in FACES], axis=0)
     # Of equal areas, the split with the longest rows, along which the kernels vectorise.
     return np.asarray(splits[np.lexsort((-sizes[1], sizes[0], area))[0]])
 
@@ -63,7 +63,7 @@ def summed_out(faces: Sequence[Floats], face: int) -> Floats:
 
 
 def draw_cells(faces: Sequence[Floats], size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """A multinomial sample: its cells as (group, cell) positions in each group, and their counts."""
+    """A multinomial sample: its positions in each group, shape (groups, cells), and its counts."""
     x, y, z = faces
     marginal = (x * summed_out(faces, 0)).ravel()
     counts = rng.multinomial(size, marginal / math.fsum(marginal))

@@ -22,7 +22,9 @@ def declare(model: "LogLinear") -> pm.Model:
     codes = possible_cells(model._design)
     positions = model._design.positions(codes)
     with pm.Model(coords={**model._coords(), "cell": np.arange(len(codes))}) as declared:
-        log_factor = _shrunk(model) if model.alpha is None else _flattened(model, positions)
+        log_factor = (
+            _shrunk(model) if model.alpha is None else _flattened(model, model.alpha, positions)
+        )
         rate = model._unit * pt.exp(log_factor[positions].sum(1))
         pm.Deterministic("total", rate.sum())
         observe(rate, model.table._counts_at(codes), clumped=model.clumps)
@@ -41,9 +43,9 @@ def _shrunk(model: "LogLinear") -> Any:
     return pt.log(factor)
 
 
-def _flattened(model: "LogLinear", positions: Any) -> Any:
+def _flattened(model: "LogLinear", alpha: float, positions: Any) -> Any:
     """Dirichlet(alpha) held to the model's terms: the prior is as if each cell had alpha rows."""
-    design, coefficients, alpha = model._design, model._coefficients, model.alpha
+    design, coefficients = model._design, model._coefficients
 
     def log_factors(coefficient: Any) -> Any:
         return pt.zeros(design.size)[coefficients.factors].set(coefficient)

@@ -106,7 +106,7 @@ class Network(RateModel):
 
     def _options(self, table: Table) -> dict[str, Any]:
         parents = self._parents and {
-            key: [parent for parent in given if parent in table.keys]
+            key: tuple(parent for parent in given if parent in table.keys)
             for key, given in self._parents.items()
             if key in table.keys
         }

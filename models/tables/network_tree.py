@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from rarecast.models.arrays import Floats, Ints
@@ -47,7 +48,7 @@ class Pairs(NamedTuple):
     context: Ints
     above: Ints
     even: Floats
-    leaf: Ints
+    leaf: NDArray[np.int32]
 
 
 class ContextTree:

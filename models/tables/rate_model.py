@@ -35,7 +35,8 @@ class RateModel(Displayed):
 
     def with_priors(self, priors: Prior) -> Self:
         """The same model under another `prior`."""
-        return type(self)(self.table, **self._options(self.table) | {"prior": priors})
+        options: dict[str, Any] = self._options(self.table) | {"prior": priors}
+        return type(self)(self.table, **options)
 
     def _on(self, table: Table) -> Self:
         """The same model of another table, which may lack some of the keys."""
