@@ -1,5 +1,6 @@
 """A checkpoint as a folder of parts, each named after the range of slots that it covers."""
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from rarecast.inference.storage import PathLike
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.partitioned import SLOTS, slots_of
 from rarecast.models.partitions import Partitions
+
+_WORTH_COLLECTING = 10_000_000  # bytes
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,14 @@ def save_part(checkpoint: Checkpoint | None, folder: Path, slots: range) -> None
 
 def _within(saved: Saved, slots: range) -> Checkpoint | None:
     pairs = zip(saved.parts, saved, strict=True)
-    return joined([part if own == slots else _cut(part, slots) for (own, _), part in pairs])
+    found = joined([part if own == slots else _cut(part, slots) for (own, _), part in pairs])
+    if saved.size > _WORTH_COLLECTING:
+        gc.collect()  # a file's DataTree is a cycle, which would keep its arrays past their use
+    return found
 
 
 def _cut(checkpoint: Checkpoint, slots: range) -> Checkpoint | None:
-    slot = slots_of(checkpoint.entities).astype(np.int64)
+    slot = slots_of(checkpoint.entities)
     kept = (slots.start <= slot) & (slot < slots.stop)
     if not kept.any():
         return None

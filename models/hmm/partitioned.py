@@ -4,7 +4,7 @@ An entity's name hashes to one of `SLOTS` slots, and a partition is a range of s
 checkpoint that was written in any number of parts can be resumed in any other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
@@ -32,19 +32,27 @@ SLOT, ORIGIN = "<slot>", "<origin>"
 SAMPLE_ROWS = 500_000
 
 
-def slots_of(entities: pd.DataFrame) -> NDArray[np.uint16]:
-    """Each row's slot. Spellings that may name one entity, such as 7 and "7.0", share a slot.
-
-    Saved checkpoints are divided by it, so it must not change.
-    """
-    mixed = np.zeros(len(entities), np.uint64)
+def slots_of(entities: pd.DataFrame) -> Ints:
+    """Each row's slot."""
+    columns = []
     for _, labels in entities.items():
         codes, distinct = pd.factorize(labels)
-        bare = _bare(pa.array(as_text(pd.Series(distinct)), pa.large_string()))
-        hashes = pd.util.hash_array(bare.to_numpy(zero_copy_only=False), categorize=False)
-        hashes = np.append(hashes, np.uint64(0))  # for a missing name, which is refused later
+        texts = pd.concat([as_text(pd.Series(distinct)), pd.Series([""])])  # "" is code -1, missing
+        columns.append((codes, pa.array(texts, pa.large_string())))
+    return (name_hashes(columns, len(entities)) % SLOTS).astype(np.int64)
+
+
+def name_hashes(columns: Iterable[tuple[Ints, pa.Array]], rows: int) -> NDArray[np.uint64]:
+    """A hash of each row's name, from each column's codes and the texts that they stand for.
+
+    Spellings that may name one entity, such as 7 and "7.0", hash alike. Saved checkpoints are
+    divided by this hash, so it must not change.
+    """
+    mixed = np.zeros(rows, np.uint64)
+    for codes, texts in columns:
+        hashes = pd.util.hash_array(_bare(texts).to_numpy(zero_copy_only=False), categorize=False)
         mixed = pd.util.hash_array(mixed + hashes[codes])
-    return (mixed % SLOTS).astype(np.uint16)
+    return mixed
 
 
 def _bare(texts: pa.Array) -> pa.Array:
@@ -176,7 +184,7 @@ def naming_sampled_rows(sequences: object) -> AbstractContextManager[None]:
 
 def _addressed(rows: pd.DataFrame, entity: list[str], partition_info: Any = None) -> pd.DataFrame:
     origin = Origins.index(partition_info["number"], 0, len(rows))
-    return rows.assign(**{SLOT: slots_of(rows[entity]).astype(np.int64), ORIGIN: origin})
+    return rows.assign(**{SLOT: slots_of(rows[entity]), ORIGIN: origin})
 
 
 def _by_origin(rows: pd.DataFrame) -> pd.DataFrame:

@@ -33,8 +33,8 @@ from rarecast.reading.regrouping import regrouped
 if TYPE_CHECKING:
     from rarecast.inference.hmm.fit import HMMFit
 
-BELIEF_BYTES = 200_000_000
-"""How large a partition's checkpoint may be. Filtering holds about four copies of it."""
+BELIEF_BYTES = 100_000_000
+"""How large a partition's checkpoint may be. Filtering holds a few copies of it."""
 _USUAL_ENTITY_BYTES = 8_000  # 20 draws of 25 levels and 2 states
 
 type _Raw = tuple[pa.Table, pd.Index]

@@ -12,13 +12,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rarecast.inference.parts import check_visible
 from rarecast.inference.storage import replacing
-from rarecast.models.hmm.partitioned import ORIGIN, SLOT, slot_ranges, slots_of
+from rarecast.models.arrays import Ints
+from rarecast.models.hmm.partitioned import ORIGIN, SLOT, SLOTS, name_hashes, slot_ranges
 from rarecast.models.partitions import Partitions
-from rarecast.reading.distinct import Distinct
+from rarecast.reading.distinct import trimmed
 from rarecast.reading.labels import spell
 from rarecast.reading.pieces import Piece, Source
 
@@ -50,19 +52,17 @@ type _Census = tuple[int, NDArray[np.uint64]]
 def _spill(source: Source, entity: Sequence[str], piece: Piece, path: Path) -> _Census:
     check_visible(path.parent)
     table, origins = source.table(piece)
-    names = pd.DataFrame({name: _spelt(table, name) for name in entity}, range(len(table)))
-    slots = slots_of(names)
+    hashes = name_hashes((_spelt(table[name]) for name in entity), len(table))
+    slots = (hashes % SLOTS).astype(np.uint16)
     table = table.append_column(SLOT, [slots]).append_column(ORIGIN, [origins.to_numpy()])
     with replacing(path) as partial_file, pa.ipc.new_file(partial_file, table.schema) as file:
         file.write_table(table.take(np.argsort(slots, kind="stable")).combine_chunks())
-    counted = names[slots % _THINNING == 0].astype(object)
-    hashes = pd.util.hash_pandas_object(counted, index=False).unique() if entity else []
-    return len(table), np.asarray(hashes, np.uint64)
+    return len(table), pd.unique(hashes[slots % _THINNING == 0])
 
 
-def _spelt(table: pa.Table, name: str) -> pd.Categorical:
-    column = Distinct.of(name, table[name].combine_chunks(), spell)
-    return pd.Categorical.from_codes(column.codes, column.texts.to_pandas(), validate=False)
+def _spelt(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
+    coded = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
+    return coded.indices.to_numpy(), trimmed(spell(coded.dictionary))
 
 
 def _census(parts: Sequence[_Census]) -> _Census:
