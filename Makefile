@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
-BENCHMARKS := $(filter-out __init__ common,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS := $(filter-out __init__ common peers,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: demo test test-slow calibrate lint docs notebooks bench install-checks
 .PRECIOUS: %/bin/uv
@@ -47,7 +47,7 @@ install-checks: .venv/.dev
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --disable-pip-version-check uv
 
-# pymc-extras holds PyMC back, so the peers get an environment of their own.
+# The peers bring JAX and bounds on PyMC, so they get an environment of their own.
 .venv/.dev: EXTRAS := [dev]
 .venv-bench/.peers: EXTRAS := [bench]
 .venv/.runs .venv/.dev: .venv/bin/uv

@@ -31,7 +31,6 @@ _WARM_UP = 20
 _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the least
 _OVERHEAD = 250_000  # what a pass costs in Python, in the same units
 _MOST_THINNING = 12
-_ATTEMPTS = 3
 _LEAST_EFFICIENCY = 0.15  # effective draws for each one kept
 _ENOUGH_TO_JUDGE = 2000  # fewer draws fail the convergence checks however well they mix
 
@@ -50,11 +49,12 @@ def run(
 ) -> xr.DataTree:
     """Run the chains, thinned where proposals are cheap and often refused.
 
-    A run that sticks is discarded, and serves as the pilot of one twice as long.
+    A run that sticks is discarded, and serves as the pilot of one twice as long. That
+    happens at most twice, or once where passes are costly.
     """
     wanted = math.ceil(0.7 / np.fmax(proposal.efficiency, 0.01))
     thin = max(1, min(wanted, _MOST_THINNING, affordable_passes(posterior) // (draws * chains)))
-    for _ in range(_ATTEMPTS):
+    for _ in range(2 if affordable_passes(posterior) < draws * chains else 3):
         points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
         log_density = _weigh(posterior, points)
         log_weights = log_density - proposal.log_density(points)

@@ -44,6 +44,8 @@ class Residuals(Displayed):
         table = []
         for name in self.residuals["column"].to_numpy():
             z = self.residuals.sel(column=name).dropna("row").to_numpy()
+            if not z.size:
+                continue
             own = self.autocorrelation.sel(column=name).dropna("lag")
             statistics = [
                 ("mean", z.mean(), 0, len(z) ** -0.5),
@@ -108,7 +110,8 @@ def residuals(
 def _autocorrelation(evidence: Evidence, scores: Floats) -> tuple[Floats, Floats]:
     matrix, row_step = evidence.steps
     entity, grid = (matrix < 0).cumsum(), np.full((len(matrix), scores.shape[1]), np.nan)
-    grid[row_step] = (scores - np.nanmean(scores, axis=0)) / np.nanstd(scores, axis=0)
+    columns = pd.DataFrame(scores)  # quiet, unlike NumPy, where a column has one value or none
+    grid[row_step] = (columns - columns.mean()) / columns.std(ddof=0)
     products = [
         (grid[lag:] * grid[:-lag])[entity[lag:] == entity[:-lag]] for lag in range(1, _LAGS + 1)
     ]

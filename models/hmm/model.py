@@ -175,7 +175,9 @@ class HMM(Displayed):
         size = f"{len(self._rows):,} rows of {len(self.sequences.entities):,} entities"
         if self._partitioned is not None:
             size = self._partitioned._size_in_words()
-        chosen = {f"chosen for {name}": f"since {why}" for name, why in self._reasons.items()}
+        chosen = {
+            f"emission of {name}": f"chosen since {why}" for name, why in self._reasons.items()
+        }
         return Card("Hidden Markov model", {"data": size, **self._spec.facts(), **chosen})
 
 
