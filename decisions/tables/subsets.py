@@ -80,10 +80,10 @@ class Search:
         self._few = np.full(len(codes), table.sample_size) if few is None else few
         # A key that a cell cannot do without when it has all the others is in each of its subsets.
         self._required = np.zeros(len(codes), dtype=np.int64)
-        for key in self._keys if few is not None and len(codes) else ():
-            self._required[company_without(every, self._counts, key)[: len(codes)] > few] |= (
-                1 << key
-            )
+        if few is not None and len(codes):
+            for key in self._keys:
+                company = company_without(every, self._counts, key)[: len(codes)]
+                self._required[company > few] |= 1 << key
 
     def __iter__(self) -> Iterator[Margin]:
         """Each subset after all of its own. A cell that stands alone is not followed further."""
