@@ -4,7 +4,7 @@
 
 Each command runs in a process of its own, pinned to one core where the system allows, and is
 charged its CPU time, start-up included. The data is simulated into a temporary folder, which needs
-about 200 bytes a row.
+about 100 bytes a row.
 """
 
 import argparse
@@ -138,11 +138,11 @@ def fitting(folder: Path, rows: int) -> Iterator[dict[str, object]]:
 CASES = {
     "table": table,
     "pooled": lambda folder, rows: history(folder, rows, "pooled"),
-    "levels": lambda folder, rows: history(folder, rows // 10, "entity levels"),
-    "capacity": lambda folder, rows: history(folder, rows // 10, "pooled", "--capacity 100"),
-    "daily-pooled": lambda folder, rows: daily(folder, rows // 50, "pooled"),
+    "levels": lambda folder, rows: history(folder, rows // 16, "entity levels"),
+    "capacity": lambda folder, rows: history(folder, rows // 16, "pooled", "--capacity 100"),
+    "daily-pooled": lambda folder, rows: daily(folder, rows // 100, "pooled"),
     "daily-levels": lambda folder, rows: daily(folder, rows // 400, "entity levels"),
-    "fit": lambda folder, rows: fitting(folder, rows // 25),
+    "fit": lambda folder, rows: fitting(folder, rows // 50),
 }
 
 

@@ -75,8 +75,12 @@ class Checkpoint(Displayed):
                 raise InputError(
                     f"{str(path)!r} holds a fit, not a checkpoint. Give checkpoint.nc."
                 )
-            beliefs = {str(name): array.to_numpy() for name, array in tree["beliefs"].dataset.items()}
-            pending = {str(name): array.to_numpy() for name, array in tree["pending"].dataset.items()}
+            beliefs = {
+                str(name): array.to_numpy() for name, array in tree["beliefs"].dataset.items()
+            }
+            pending = {
+                str(name): array.to_numpy() for name, array in tree["pending"].dataset.items()
+            }
             names = zip(description["entity"], json.loads(beliefs["names"].tobytes()), strict=True)
             return cls(
                 pd.DataFrame(dict(names), index=range(len(beliefs["last_step"]))),

@@ -68,7 +68,8 @@ class HMMFit(Fit):
             `initial`, `transition` (rows "from") and `mean`, then `sd`, `shape` and `idle` as the
             emission needs: one number, or one for each state. A categorical emission takes
             `probabilities`, a dict by category. Optional: `level_sd`; `slope`, a dict by covariate;
-            and `transition_slope`, a dict of the slopes of the moves 0 to 1, 0 to 2, 1 to 0 and so on.
+            and `transition_slope`, a dict by covariate of the slopes of the moves 0 to 1, 0 to 2,
+            1 to 0 and so on.
 
         Examples
         --------

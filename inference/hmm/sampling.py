@@ -13,7 +13,6 @@ from rarecast.inference.hmm.density import Posterior
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.modes import Mode, find_modes, posterior_of
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
-from rarecast.inference.mixing import mixing, scalars
 from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.sampler import Sampler
 from rarecast.models.errors import InputError
@@ -83,21 +82,12 @@ def _quickest(
     proposal = metropolis.tuned_proposal(posterior, modes, tune, chains, rng)
     if work > _NUTS_WORK or proposal.efficiency > _WORTH_TRYING:
         idata = metropolis.run(posterior, proposal, draws or _metropolis_draws(work), chains, rng)
-        if work > _NUTS_WORK or _mixed(idata):
+        if work > _NUTS_WORK or metropolis.mixed(idata):
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
     return "nuts", _nuts_from(
         model, posterior, modes[0], draws or _DRAWS["nuts"], tune, chains, seed
     )
-
-
-def _mixed(idata: xr.DataTree) -> bool:
-    """Whether the draws are about as good as NUTS would give."""
-    sizes = idata["posterior"].sizes
-    table = mixing(*scalars(idata["posterior"].to_dataset()))
-    least = table[["ess_bulk", "ess_tail"]].min(axis=None)
-    agreed = sizes["draw"] < 1000 or not (table["r_hat"] > 1.01).any()
-    return bool(agreed and not least < 0.15 * sizes["chain"] * sizes["draw"])
 
 
 def _nuts(
