@@ -76,7 +76,7 @@ def _alive(spec: Any, rows: Floats) -> Check:
         ok=ok,
         finding="Every state holds some rows."
         if ok
-        else f"State {spec.states[dead.argmax()]!r} holds no row, so it is known only by its prior.",
+        else f"State {spec.states[dead.argmax()]!r} holds no row: only its prior describes it.",
         advice=f"Use fewer states or, if it is yet to occur, {_PIN}.",
     )
 
@@ -115,9 +115,7 @@ def _passing(spec: Any, duration: float, length: float) -> Check:
         return Check(name, "skipped", "The sequences are too short to show how long a state lasts.")
     ok = duration < length
     verdict = (
-        "."
-        if ok
-        else f", more than a typical sequence's {length:,.0f}: it is a kind of entity, not an event."
+        "." if ok else f", more than a typical sequence's {length:,.0f}: it marks a kind of entity."
     )
     return Check.judge(
         name,
