@@ -162,7 +162,6 @@ def _hidden_markov_logp(
 ) -> Tensor:
     initial, transition = inputs[:2]
     logp = log_likelihood(*op.emitter.chain(values[0], inputs[:-1]))
-    logp = pt.where(pt.isnan(logp), -np.inf, logp)
     return check_parameters(
         logp if op.emitter.batched else logp[0],
         *(

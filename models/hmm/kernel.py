@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.hmm import two_states
 from rarecast.models.hmm.lanes import anywhere, exp, fill, inlined, load, log_add, store, where
 from rarecast.models.hmm.recursions import SAFE, Chain, Scratch, forward, step_back
 
@@ -56,7 +57,10 @@ def _forward(
     """`forward`, compiled once for all its callers, with its result in `out[at]`."""
     if steps[0] == 0:
         _begin(chain, scratch, block, level)
-    store(out, (at,), forward(lanes, chain, scratch, block, level, steps, now, in_logs))
+    if two_states.applies(chain, in_logs):
+        store(out, (at,), two_states.forward(lanes, chain, scratch, block, level, steps))
+    else:
+        store(out, (at,), forward(lanes, chain, scratch, block, level, steps, now, in_logs))
 
 
 @inlined
@@ -167,6 +171,9 @@ def _backward(
     sums: tuple[Any, ...],
 ) -> None:
     """Smooth one level, and add its smoothed statistics, which are the gradient, to `sums`."""
+    if two_states.applies(chain, in_logs):
+        two_states.backward(lanes, chain, scratch, block, level, weight, sums)
+        return
     d_transition, moments, d_statistics, d_table, all_smoothed, flow = sums
     n_states = len(scratch.start)
     length, share = load(lanes, chain.length, (block,)), load(lanes, weight, (level,))

@@ -23,6 +23,7 @@ _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # their sum 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a double and leaves the integer in its low bits
+_CACHE_LINE, _AHEAD = 64, 8192  # bytes
 
 type Typed = tuple[Any, Callable[..., Any]]
 
@@ -81,6 +82,25 @@ def load(_: Any, lanes: Any, array: Any, index: Any) -> Typed:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         address = _address(context, builder, (array, index), values[1:], len(lanes))
+        return builder.load(address, align=8)
+
+    return Lanes(len(lanes))(lanes, array, index), emit
+
+
+@_intrinsic
+def stream(_: Any, lanes: Any, array: Any, index: Any) -> Typed:
+    """`load`, for an array that is read in order. It asks the cache for what comes later.
+
+    A step's arithmetic is too long for the processor to look past it to the next steps' data.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = _address(context, builder, (array, index), values[1:], len(lanes))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(_AHEAD, _AHEAD + 8 * len(lanes), _CACHE_LINE):
+            later = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_LONG(offset)])
+            builder.call(prefetch, [later, _INT(0), _INT(3), _INT(1)])  # to read, keep, as data
         return builder.load(address, align=8)
 
     return Lanes(len(lanes))(lanes, array, index), emit
@@ -194,9 +214,12 @@ def exp(x: Any) -> Any:
     shifted = x * (1 / math.log(2)) + _ROUNDER
     twos = shifted - _ROUNDER
     rest = x - twos * _LOG2_HIGH - twos * _LOG2_LOW
-    series = rest * _EXP_SERIES[0] + _EXP_SERIES[1]
-    for power in range(2, len(_EXP_SERIES)):
-        series = series * rest + _EXP_SERIES[power]
+    # The even and the odd powers are summed apart, so that neither waits for the other.
+    square = rest * rest
+    even, odd = square * _EXP_SERIES[0] + _EXP_SERIES[2], square * _EXP_SERIES[1] + _EXP_SERIES[3]
+    for power in range(4, len(_EXP_SERIES) - 1, 2):
+        even, odd = even * square + _EXP_SERIES[power], odd * square + _EXP_SERIES[power + 1]
+    series = (even * rest + odd) * rest + 1.0
     return where(x < -708.0, 0.0, series * _low_bits_as_exponent(shifted))
 
 

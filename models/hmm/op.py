@@ -109,7 +109,7 @@ register_specialize(reuse_forward_pass)
 
 def _plain(array: Any) -> Any:
     """A C-ordered, writable array. The kernel is compiled anew for every other kind."""
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=("C", "W"))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -123,7 +123,7 @@ def _as_writable(_: Any, array: Any) -> Any:
     return array.copy(readonly=False)(array), emit
 
 
-@overload(_plain)  # type: ignore[untyped-decorator]
+@overload(_plain)
 def _plain_compiled(array):  # type: ignore[no-untyped-def]
     return lambda array: _as_writable(np.ascontiguousarray(array))
 
@@ -138,10 +138,16 @@ def _chain(inputs: Any) -> Chain:
 
 
 @register_jitable  # type: ignore[untyped-decorator]
+def _impossible_if_nan(out: Any) -> Any:
+    """In the graph, this would make the gradient wait for the value, and cost a second pass."""
+    return np.where(np.isnan(out), -np.inf, out)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
 def _forward(lanes: Any, inputs: Any) -> Any:
     out = np.empty(inputs[-1].item())
     kernel.log_likelihood(lanes, _chain(inputs), out)
-    return out
+    return _impossible_if_nan(out)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -149,12 +155,12 @@ def _forward_backward(lanes: Any, varying_statistics: bool, inputs: Any) -> Any:
     chain, weights = _chain(inputs), _plain(inputs[-1])
     out, slopes = np.empty(len(weights)), kernel.zero_slopes(chain, varying_statistics, False)
     kernel.gradient(lanes, chain, weights, out, slopes)
-    return (out, *slopes[:_DIFFERENTIABLE])
+    return (_impossible_if_nan(out), *slopes[:_DIFFERENTIABLE])
 
 
 def _source_digest() -> int:
     """A salt for PyTensor's cache, whose key would otherwise outlive a change to the kernel."""
-    files = ("kernel.py", "lanes.py", "op.py", "recursions.py")
+    files = ("kernel.py", "lanes.py", "op.py", "recursions.py", "two_states.py")
     return zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in files))
 
 

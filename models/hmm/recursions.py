@@ -22,11 +22,12 @@ from rarecast.models.hmm.lanes import (
     log,
     log_add,
     store,
+    stream,
     where,
 )
 
 SAFE = 1e-100
-_RUN_ENDS = 1e-200  # a running product of scales is logged before it can underflow
+RUN_ENDS = 1e-200  # a running product of scales is logged before it can underflow
 
 
 class Chain(NamedTuple):
@@ -51,7 +52,7 @@ class Chain(NamedTuple):
 
     def plain(self) -> "Chain":
         """The arrays C-ordered and writable. A kernel is compiled anew for every other kind."""
-        return Chain(*(np.require(field, requirements="CW") for field in self))
+        return Chain(*(np.require(field, requirements=("C", "W")) for field in self))
 
 
 class Scratch(NamedTuple):
@@ -121,7 +122,7 @@ def _emit(
     for k in range(n_states):
         density = load(lanes, scratch.emitted, (k,)) if len(chain.table_index) else fill(lanes, 0)
         for j in range(len(chain.statistics)):
-            density += load(lanes, chain.statistics, (j, slot)) * chain.natural[level, k, j]
+            density += stream(lanes, chain.statistics, (j, slot)) * chain.natural[level, k, j]
         if t == 0:
             density += load(lanes, scratch.start, (k,))
         if len(chain.known):
@@ -177,7 +178,7 @@ def forward(
             store(filtered, (t, k), load(lanes, filtered, (t, k)) * inverse)
         total += where(length > t, top, 0.0)
         product *= where(length > t, scale, 1.0)
-        if anywhere(product < _RUN_ENDS) or t % 128 == 127:
+        if anywhere(product < RUN_ENDS) or t % 128 == 127:
             total, product = total + log(product), fill(lanes, 1)
     return total + log(product)
 

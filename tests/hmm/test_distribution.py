@@ -2,11 +2,15 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
+from pytensor.graph import rewrite_graph
+from pytensor.graph.traversal import applys_between
 from scipy import special, stats
 
 import rarecast as rc
 from rarecast.inference.sampler import as_tree
+from rarecast.models.hmm.op import Forward, ForwardBackward
 from tests.hmm import oracle
 from tests.hmm.oracle import MEAN, TRANSITION
 
@@ -54,6 +58,22 @@ def test_log_density_gradient_and_belief(name):
         belief = rc.state_probabilities(idata, model=model, smoothed=smoothed)
         expected = np.concatenate([solution[1 + smoothed] for solution in solutions])
         np.testing.assert_allclose(belief.probabilities, expected, atol=1e-11)
+
+
+def test_the_value_and_its_gradient_share_one_pass():
+    model = declared("fused")
+    logp = model.logp()
+    both = [logp, *pytensor.grad(logp, model.value_vars)]
+    graph = rewrite_graph(both, include=("canonicalize", "specialize"))
+    passes = [type(node.op) for node in applys_between([], graph)]
+    assert (passes.count(Forward), passes.count(ForwardBackward)) == (0, 1)
+
+
+def test_a_density_that_is_not_a_number_is_impossible():
+    with pm.Model() as model:
+        emission = pm.Normal.dist(pm.Flat("mean", shape=3))
+        rc.HiddenMarkov("x", INITIAL, TRANSITION, emission, observed=VALUES)
+    assert model.compile_logp(model["x"], **QUICK)({"mean": [1, np.nan, 3]}) == -np.inf
 
 
 def test_a_matrix_for_each_step():

@@ -48,6 +48,22 @@ def test_entity_levels_with_a_covariate(emission):
     assert_solves(fit, sequences, solutions)
 
 
+@pytest.mark.parametrize("level_sd", [None, 0.6], ids=["pooled", "levels"])
+@pytest.mark.parametrize("lengths", [RAGGED, [6]], ids=["lanes", "one"])
+def test_two_states_which_have_recursions_of_their_own(lengths, level_sd):
+    rng = np.random.default_rng(1)
+    frame = panel(lengths, x=lambda n: rng.choice([np.nan, 0.1, 2, 9, 30, 900], n))
+    chain = {"initial": [0.7, 0.3], "transition": PAPER["transition"]}
+    levels, weights = oracle.level_grid(level_sd) if level_sd else ([0], [1])
+    laws = [stats.expon(scale=np.exp(level) * np.array(PAPER["mean"])) for level in levels]
+    solutions = [
+        oracle.solve([np.nan_to_num(law.logpdf(rows[["x"]])) for law in laws], weights, **chain)
+        for _, rows in frame.groupby("who")
+    ]
+    fit = rc.HMMFit.from_parameters(**PAPER | chain | ({"level_sd": level_sd} if level_sd else {}))
+    assert_solves(fit, sequences_of(frame), solutions)
+
+
 @pytest.mark.parametrize("emission", ["poisson", "negative_binomial", "hurdle_gamma", "lognormal"])
 def test_exposure_scales_the_mean(emission):
     rng = np.random.default_rng(2)
