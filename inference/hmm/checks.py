@@ -70,7 +70,7 @@ def _alive(spec: Any, rows: Floats) -> Check:
     dead = (rows < _DEAD).mean(axis=0)
     if spec.prevalence is not None:  # a pinned state may wait for its first case
         dead[-1] = 0
-    ok = dead.max() < _DOUBTFUL
+    ok = bool(dead.max() < _DOUBTFUL)
     return Check.judge(
         "dead_state",
         ok=ok,
@@ -83,7 +83,7 @@ def _alive(spec: Any, rows: Floats) -> Check:
 
 def _distinct(spec: Any, evidence: Floats) -> Check:
     alike = (evidence < _TELLING).mean(axis=0)
-    ok, first = alike.max() < _DOUBTFUL, int(alike.argmax())
+    ok, first = bool(alike.max() < _DOUBTFUL), int(alike.argmax())
     return Check.judge(
         "distinct_states",
         ok=ok,

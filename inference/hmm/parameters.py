@@ -106,9 +106,9 @@ def given_parameters(
         emissions[position] = replace(
             one, centre=float(one.link.apply(NUMPY, parameters[name]).mean())
         )
-        for own in set(one.parameters) - {"shares"}:
-            name = spec.name(own, position)
-            parameters[name] = _within(name, parameters[name], "logit" if own == "idle" else "log")
+        for key in set(one.parameters) - {"shares"}:
+            name = spec.name(key, position)
+            parameters[name] = _within(name, parameters[name], "logit" if key == "idle" else "log")
     return replace(spec, emissions=tuple(emissions)), parameters
 
 

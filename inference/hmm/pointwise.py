@@ -91,7 +91,7 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
         begun = evidence.first < times[origin]
         past = model._rows.of_entities(begun)
         earlier = model._changed(past.take(past.step < times[origin]), model._given_priors)
-        refit = job_of(model).fit(
+        refit: Any = job_of(model).fit(
             earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
         )
         by_row = np.array([forecasts(evidence, draw)[1] for draw in refit._draws(_FORECAST_DRAWS)])

@@ -34,7 +34,7 @@ def _guess(
     level = np.zeros(len(rows))
     typical = first.centre
     if spec.level_points > 1:
-        levels, count = entity_levels(first, rows, rows.entity_index.max() + 1)
+        levels, count = entity_levels(first, rows, int(rows.entity_index.max()) + 1)
         typical = levels[count > 0].mean()
         level = levels[rows.entity_index] - typical
         guess["level_sd"] = max(levels[count > 0].std(), 0.1 * first.spread)

@@ -43,4 +43,5 @@ class Columns:
     def from_json(cls, saved: dict[str, Any]) -> "Columns":
         """The inverse of `dataclasses.asdict`, after JSON has turned tuples into lists."""
         given = {field.name: saved[field.name] for field in fields(cls)}
-        return cls(**given | {"entity": tuple(saved["entity"]), "value": tuple(saved["value"])})
+        given.update(entity=tuple(saved["entity"]), value=tuple(saved["value"]))
+        return cls(**given)

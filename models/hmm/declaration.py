@@ -56,7 +56,7 @@ def declare_parameters(spec: Specification, priors: Mapping[str, Any]) -> pm.Mod
         for name, prior in priors.items():
             shape, scale = tuple(len(coords[dim]) for dim in dims[name]), scales.get(name)
             variable = (
-                ordered(prior, *shape, scale) if scale and scale.sign else sized(prior, shape)
+                ordered(prior, shape[0], scale) if scale and scale.sign else sized(prior, shape)
             )
             transform = {} if scale is None else {"default_transform": scale}
             model.register_rv(variable, name, dims=dims[name] or None, **transform)

@@ -35,7 +35,7 @@ class Evidence:
 
     def __init__(self, spec: Specification, rows: Observations, first: Ints | None = None) -> None:
         self.spec, self.rows = spec, rows
-        earliest, last = spans(rows.entity_index, rows.step, rows.entity_index.max() + 1)
+        earliest, last = spans(rows.entity_index, rows.step, int(rows.entity_index.max()) + 1)
         self.first = earliest if first is None else first
         self.lengths = last - self.first + 1
         self.elapsed = rows.step - self.first[rows.entity_index]

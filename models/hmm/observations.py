@@ -127,7 +127,8 @@ class Observations:
         self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
     ) -> Tensor:
         """(rows, levels, states) for one column, and 0 where it is missing."""
-        x, present = (array[:, None, None] for array in self.filled(spec, position))
+        x, present = self.filled(spec, position)
+        x, present = x[:, None, None], present[:, None, None]
         eta = self.linked_means(xp, spec, parameters, position)
         own, trials = spec.own(parameters, position), self.trials[:, None, None]
         density = spec.emissions[position].log_density(xp, x, trials, eta, own)

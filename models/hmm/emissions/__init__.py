@@ -6,6 +6,8 @@ from rarecast.models.errors import unknown
 from rarecast.models.hmm.emissions import amounts, categorical, counts, measurements
 from rarecast.models.hmm.emissions.base import Emission
 
+__all__ = ["FAMILIES", "Emission", "family_named"]
+
 FAMILIES: dict[str, type[Emission]] = {
     family.name: family
     for family in (

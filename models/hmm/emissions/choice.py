@@ -23,7 +23,7 @@ def choose_family(
     # A few words among numbers are mistakes, which `numbers` goes on to name.
     if pd.to_numeric(present, errors="coerce").notna().mean() < _MOSTLY:
         return "categorical", "the values are text"
-    x = numbers(values.to_frame(), values.name)[order]  # type: ignore[arg-type]
+    x = numbers(values.to_frame(), values.name)[order]
     if has_trials:
         return "binomial", "the values are counted out of trials"
     seen = ~np.isnan(x)
