@@ -9,7 +9,17 @@ import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm import two_states
-from rarecast.models.hmm.lanes import anywhere, exp, fill, inlined, load, log_add, store, where
+from rarecast.models.hmm.lanes import (
+    anywhere,
+    exp,
+    fill,
+    inlined,
+    load,
+    log_add,
+    store,
+    stream,
+    where,
+)
 from rarecast.models.hmm.recursions import SAFE, Chain, Scratch, forward, step_back
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
@@ -272,8 +282,9 @@ def filtered(
                     if k < n_states:
                         new = load(lanes, scratch.filtered, (now, k))
                         new = exp(new) if in_logs else new
+                    earlier = stream(lanes, out, (k, first + now))
                     if level:
-                        new = new * share + load(lanes, out, (k, first + now)) * (1.0 - share)
+                        new = new * share + earlier * (1.0 - share)
                     store(out, (k, first + now), new)
             if len(keep):
                 _keep(chain, scratch, block, level, in_logs, so_far, keep, kept)
