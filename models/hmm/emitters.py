@@ -11,6 +11,7 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm.emissions import FAMILIES
 from rarecast.models.hmm.evidence import Evidence
 from rarecast.models.hmm.layout import Layout
@@ -63,7 +64,7 @@ class Walk(Op):  # type: ignore[misc]
 
 @register_funcify_default_op_cache_key(Walk)  # type: ignore[untyped-decorator]
 def _compile_walk(op: Walk, **_: Any) -> Any:
-    return numba_njit(walk.py_func)  # type: ignore[attr-defined]
+    return numba_njit(walk.py_func), kernels_digest()  # type: ignore[attr-defined]
 
 
 def _path(random: Random, initial: Tensor, transitions: Tensor, matrix: Tensor) -> Tensor:

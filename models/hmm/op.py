@@ -1,8 +1,6 @@
 """The kernel as a PyTensor Op."""
 
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor.rewriting.basic import register_specialize
 
+from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm import kernel
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.recursions import Chain
@@ -158,12 +157,6 @@ def _forward_backward(lanes: Any, varying_statistics: bool, inputs: Any) -> Any:
     return (_impossible_if_nan(out), *slopes[:_DIFFERENTIABLE])
 
 
-def _source_digest() -> int:
-    """A salt for PyTensor's cache, whose key would otherwise outlive a change to the kernel."""
-    files = ("kernel.py", "lanes.py", "op.py", "recursions.py", "two_states.py")
-    return zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in files))
-
-
 @register_funcify_default_op_cache_key(Forward)  # type: ignore[untyped-decorator]
 def _compile_forward(op: Forward, **_: Any) -> tuple[Any, int]:
     lanes = (0,) * op.width
@@ -171,7 +164,7 @@ def _compile_forward(op: Forward, **_: Any) -> tuple[Any, int]:
     def forward(*inputs: Any) -> Any:
         return _forward(lanes, inputs)
 
-    return numba_njit(forward), _source_digest()
+    return numba_njit(forward), kernels_digest()
 
 
 @register_funcify_default_op_cache_key(ForwardBackward)  # type: ignore[untyped-decorator]
@@ -181,4 +174,4 @@ def _compile_forward_backward(op: ForwardBackward, **_: Any) -> tuple[Any, int]:
     def forward_backward(*inputs: Any) -> Any:
         return _forward_backward(lanes, varying, inputs)
 
-    return numba_njit(forward_backward), _source_digest()
+    return numba_njit(forward_backward), kernels_digest()
