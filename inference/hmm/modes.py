@@ -1,6 +1,6 @@
 """The modes of an HMM's posterior, from several starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from rarecast.models.hmm.evidence import Evidence
 _SEARCH_WORK = 4_000_000  # the starts climb on a sample of entities that costs no more than this
 _RIVAL = 10.0  # a mode further below the best than this, in log-density, carries no weight
 _STEP = 1e-4
+_PROBE, _FLAT, _FALLEN = 8.0, 4.0, 8.0  # a normal log-density falls by 32 in 8 standard deviations
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ def _distinct(posterior: Posterior, peaks: list[tuple[Floats, float]]) -> list[M
     for point, density in sorted(peaks, key=lambda peak: -peak[1]):
         rival = not modes or density > modes[0].log_density - _RIVAL
         if rival and not any(mode.holds(point) for mode in modes):
-            modes.append(Mode(point, density, _covariance(posterior, point)))
+            local = Mode(point, density, _covariance(posterior, point))
+            modes.append(_past_ripples(posterior, local))
     return modes
 
 
@@ -125,3 +127,28 @@ def _covariance(posterior: Posterior, point: Floats) -> Floats:
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     # The priors have a curvature of about 0.25 or more, so a flatter direction is a ridge.
     return np.asarray((vectors / np.abs(values).clip(0.1, 1e12)) @ vectors.T)
+
+
+def _past_ripples(posterior: Posterior, mode: Mode) -> Mode:
+    """The mode, widened along each coordinate in which its curvature is only that of a ripple.
+
+    Long entities have levels that are known more finely than their grid. The density then ripples
+    as the common mean or `level_sd` slides the grid, on a hill that is many ripples wide.
+    """
+
+    def fall(step: Floats) -> float:
+        return mode.log_density - float(
+            posterior.log_density(mode.point + np.stack([step, -step])).mean()
+        )
+
+    covariance = mode.covariance.copy()
+    steps = np.diag(_PROBE / np.sqrt(np.diag(np.linalg.inv(covariance))))
+    for axis, step in enumerate(steps):
+        if (fallen := fall(step)) >= _FLAT:
+            continue
+        while fallen < _FALLEN and step[axis] < _PROBE:
+            step *= 2
+            fallen = fall(step)
+        covariance[axis] = covariance[:, axis] = 0
+        covariance[axis, axis] = step[axis] ** 2 / (2 * np.clip(fallen, _FALLEN, 4 * _FALLEN))
+    return replace(mode, covariance=covariance)

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import rarecast as rc
+from rarecast.inference.hmm.modes import find_modes, posterior_of
 from tests.hmm.oracle import panel
 
 TRUTH = {
@@ -126,3 +127,15 @@ def test_a_category_first_seen_at_scoring_says_nothing():
     with pytest.warns(UserWarning, match="never saw, such as 'fax'"):
         found = known.filter(sequences).probabilities[:, 0]
     np.testing.assert_allclose(found, [0.75, 0.75 * 0.9 + 0.25 * 0.2])
+
+
+def test_a_few_long_entities_leave_the_common_mean_as_uncertain_as_their_levels():
+    """Their likelihood ripples on the grid of levels, and each ripple is a narrow mode."""
+    rng = np.random.default_rng(0)
+    level, high = rng.normal(size=(10, 1)), np.arange(300) % 30 >= 24
+    frame = panel([300] * 10, minutes=rng.normal(level + 2 * high, 0.25).ravel())
+    model = rc.HMM(sequences_of(frame), emission="normal", shared=["sd"])
+    posterior = posterior_of(model)
+    mode = find_modes(model, posterior, rng)[0]
+    _, around = posterior.prior.at(rng.multivariate_normal(mode.point, mode.covariance, 1000))
+    assert around["mean"][:, 0].std() == pytest.approx(level.std(ddof=1) / np.sqrt(10), rel=0.5)
