@@ -173,7 +173,7 @@ def summarise(runs: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--populations", nargs="+", choices=POPULATIONS, default=list(POPULATIONS))
-    parser.add_argument("--samples", type=int, default=10)
+    parser.add_argument("--samples", type=int, default=20)
     parser.add_argument("--results", type=Path, default=Path("build/disclosure"))
     parser.add_argument("--at-most", type=int, help="stop after this many new samples")
     options = parser.parse_args()
