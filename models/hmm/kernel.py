@@ -23,6 +23,8 @@ from rarecast.models.hmm.lanes import (
 from rarecast.models.hmm.recursions import SAFE, Chain, Scratch, forward, step_back
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
+# NumPy's integers, since Numba compiles a callee again for each Python constant that it is passed.
+_FIRST, _END = np.int64(0), np.int64(2**62)
 
 
 @kernel()
@@ -81,8 +83,8 @@ def _by_level(
     n_steps = chain.bounds[block + 1] - chain.bounds[block]
     total = fill(lanes, -np.inf)
     for level in range(len(chain.natural)):
-        steps = (n_steps * 0, n_steps)
-        _forward(lanes, chain, scratch, block, level, steps, 2**62, in_logs, out, level)
+        steps = (_FIRST, n_steps)
+        _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, out, level)
         total = log_add(load(lanes, out, (level,)), total)
     return total
 
@@ -154,8 +156,8 @@ def gradient(
             if not anywhere(share > _NEGLIGIBLE):
                 continue
             if level < n_levels - 1:
-                steps = (n_steps * 0, n_steps)
-                _forward(lanes, chain, scratch, block, level, steps, 2**62, in_logs, joint, level)
+                steps = (_FIRST, n_steps)
+                _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, joint, level)
             store(joint, (level,), share * load(lanes, weight, (0,)))
             sums = (d_transition, moments, d_statistics, d_table, all_smoothed, flow)
             _backward(lanes, chain, scratch, block, level, in_logs, joint, sums)
@@ -257,8 +259,8 @@ def filtered(
         n_steps = chain.bounds[block + 1] - first
         for level in range(n_levels):
             if not stepwise:
-                steps = (n_steps * 0, n_steps)
-                _forward(lanes, chain, scratch, block, level, steps, 2**62, in_logs, mass, 0)
+                steps = (_FIRST, n_steps)
+                _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, mass, _FIRST)
             for now in range(n_steps):
                 share = fill(lanes, 1)
                 if stepwise:
