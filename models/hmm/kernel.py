@@ -24,7 +24,8 @@ from rarecast.models.hmm.recursions import SAFE, Chain, Scratch, forward, step_b
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
 # NumPy's integers, since Numba compiles a callee again for each Python constant that it is passed.
-_FIRST, _END = np.int64(0), np.int64(2**62)
+_FIRST: Any = np.int64(0)
+_END: Any = np.int64(2**62)
 
 
 @kernel()

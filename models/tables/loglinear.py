@@ -67,7 +67,7 @@ class LogLinear(RateModel):
     --------
     >>> import rarecast as rc
     >>> table = rc.Table.from_frame(rc.datasets.adult()[:500], ["sex", "race", "marital"])
-    >>> fit = rc.fit(rc.LogLinear(table, terms=2), random_seed=1, progressbar=False)
+    >>> fit = rc.fit(rc.LogLinear(table, terms=2, clumps=False), random_seed=1, progressbar=False)
     """
 
     def __init__(

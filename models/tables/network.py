@@ -45,7 +45,7 @@ class Network(RateModel):
     --------
     >>> import rarecast as rc
     >>> table = rc.Table.from_frame(rc.datasets.adult()[:500], ["sex", "race", "marital"])
-    >>> fit = rc.fit(rc.Network(table), random_seed=1, progressbar=False)
+    >>> fit = rc.fit(rc.Network(table, clumps=False), random_seed=1, progressbar=False)
     """
 
     def __init__(

@@ -60,12 +60,15 @@ def gibbs_trials(family, clumped):
     return trial
 
 
-@pytest.mark.parametrize("clumped", [False, True])
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("clumped", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize(
+    "family", ["shrunk", pytest.param("flattened", marks=pytest.mark.slow), "network"]
+)
 def test_gibbs(family, clumped):
     assert_calibrated(gibbs_trials(family, clumped), REPLICATIONS)
 
 
+@pytest.mark.slow
 def test_a_sweep_that_forgets_the_clumps_exposure_is_caught(monkeypatch):
     sweep = ipf.BayesianIPF.sweep
     monkeypatch.setattr(

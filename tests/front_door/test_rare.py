@@ -81,6 +81,7 @@ def test_score_reads_as_the_fit_did_and_names_a_new_level(command, tmp_path):
     assert "Rail" in records["reason"][1]
 
 
+@pytest.mark.slow
 def test_one_seed_repeats_a_run_byte_for_byte(command, file, tmp_path):
     options = "--keys sex,race,marital --population-size 9000 --draws 20 --chains 2 --seed 7"
     runs = [command("rare", file, options=options, out=tmp_path / o, report=True) for o in "ab"]

@@ -97,6 +97,7 @@ def test_a_pooled_fit_that_splits_heavy_from_light_users_is_caught():
     assert any("levels" in problem for problem in fit.diagnose().problems)
 
 
+@pytest.mark.slow
 def test_data_with_one_state_is_caught_unless_the_rare_state_is_pinned():
     frame = simulated(mean=[5.0, 5.0], level_sd=0.01, slope=None)
     assert failed(fitted(frame, entity_level=False)) & {"distinct_states", "dead_state"}

@@ -20,13 +20,8 @@ def assert_near(draws, expected):
     assert error < 0.1 * draws.std()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name == "poisson" else pytest.param(name, marks=pytest.mark.slow)
-        for name in FAMILIES
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
 def test_every_sampler_agrees_with_nuts(name):
     (_, model), _ = prior_draws(small_model(name), 2, seed=2)
     comparison = rc.compare_samplers(

@@ -82,6 +82,7 @@ def test_an_entity_with_no_values_scores_zero_and_the_fit_keeps_it(counts):
     assert fit.idata["log_likelihood"].sizes["entity"] == ENTITIES + 1
 
 
+@pytest.mark.slow
 def test_a_single_series_is_forecast_from_its_past(counts):
     series = counts[:4].reshape(1, -1)
     fit = fitted(series, 1)
@@ -115,6 +116,7 @@ def test_pymc_draws_from_the_posterior_predictive(fits, counts):
     assert replicated[:, 2].mean() > 0.25
 
 
+@pytest.mark.slow
 def test_a_strong_prior_changes_more_decisions_than_chance(fits):
     strong = {"mean": pm.Gamma.dist(np.array([6000, 9000]), 1000)}
     result = rc.prior_sensitivity(fits["two"], [strong], draws=250, tune=150, progressbar=False)

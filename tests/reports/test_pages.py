@@ -48,6 +48,7 @@ def test_the_same_results_give_the_same_bytes_whatever_the_style(page, evaluatio
     assert again.path.read_bytes() == full_pages["monitoring"].path.read_bytes()
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_bytes_in_another_process_without_pymc(
     full_pages, table_fit, sampled, people, tmp_path
 ):

@@ -139,6 +139,7 @@ def test_detect_fits_the_same_draws_though_a_worker_is_killed(january, command, 
     assert_same(table(run, "decisions"), table(january, "decisions"), by=ROW, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_detect_counts_events_in_folders_named_after_their_day(command, tmp_path):
     events = samples.calls(20, 12)
     events = events.loc[events.index.repeat((events["minutes"] / 3).astype(int)), ROW]
@@ -156,6 +157,7 @@ def test_detect_counts_events_in_folders_named_after_their_day(command, tmp_path
     assert_same(table(run, "decisions"), table(whole, "decisions"), by=ROW, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_many_entities_make_more_partitions(january, command, monkeypatch, tmp_path):
     monkeypatch.setattr(partitioned_monitoring, "BELIEF_BYTES", 500 * 20 * 2 * 8)
     monkeypatch.setattr("rarecast.reading.regrouping.PARTITION_ROWS", 10**6)
