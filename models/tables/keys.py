@@ -197,8 +197,9 @@ def _in_order(values: pd.Series, present: list[Level]) -> list[Level]:
         _YEAR_OR_HOUR_FIRST.match(str(level)) for level in ordered
     )
     if len(ranks) > 2 and not (all(ranks) and len(set(ranks)) == len(ranks) and in_sequence):
+        odd = next((x for x in ordered if not _NUMBER.fullmatch(str(x))), ordered[0])
         raise InputError(
-            f"Column {values.name!r} is ordinal, but its values, such as {ordered[0]!r}, show no "
+            f"Column {values.name!r} is ordinal, but its values, such as {odd!r}, show no "
             "order. State its levels from lowest to highest, or do not call it ordinal."
         )
     return ordered
@@ -207,6 +208,8 @@ def _in_order(values: pd.Series, present: list[Level]) -> list[Level]:
 def _numbers_in(level: Level) -> tuple[float, ...]:
     """What orders a level: itself if a number, else those in text such as "20-29" or "2013-01"."""
     text = str(level)
+    if text == "#DIV/0!":  # the one spreadsheet error that has a digit
+        return ()
     try:
         return (float(text),)
     except ValueError:

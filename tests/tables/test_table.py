@@ -81,6 +81,12 @@ def test_numbers_that_would_sort_wrongly_are_no_order(values):
         rc.Table.from_frame(pd.DataFrame({"a": values}), "a", ordinal="a")
 
 
+@pytest.mark.parametrize("stray", ["#DIV/0!", "#REF!", "about 39"])
+def test_a_stray_value_among_ordered_numbers_is_named(stray):
+    with pytest.raises(rc.InputError, match=f"such as '{stray}'"):
+        rc.Table.from_frame(pd.DataFrame({"a": ["17", "39", stray, "50"]}), "a", ordinal="a")
+
+
 def test_binned_cells_can_be_named_as_the_results_name_them():
     rows = orders().assign(size=lambda rows: rows["size"].where(rows.index % 9 > 0))
     fit = exact_fit(rc.Table.from_frame(rows, KEYS, bins={"size": [2, 4]}))
