@@ -5,9 +5,9 @@ from rarecast.inference.sampling import job_of
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.hmm.families import FAMILIES, prior_draws, small_model
 
-QUICK = {("poisson", "gibbs"), ("hurdle gamma with levels", "metropolis")}
+QUICK = ("hurdle gamma with levels", "metropolis")  # the default model and sampler
 CASES = [
-    pytest.param(name, sampler, marks=[] if (name, sampler) in QUICK else [pytest.mark.slow])
+    pytest.param(name, sampler, marks=[] if (name, sampler) == QUICK else [pytest.mark.slow])
     for name, (_, options, _) in FAMILIES.items()
     for sampler in ("metropolis", "gibbs", "nuts")
     if sampler != "gibbs" or not {"entity_level", "prevalence"} & options.keys()

@@ -19,6 +19,7 @@ MODELS = {
     "categorical": ("categorical", {}),
     "one state": ("exponential", {"states": 1}),
 }
+SLOW = {"lognormal, decreasing, unshared", "negative binomial, duration", "poisson, prevalence"}
 
 
 def model_named(name):
@@ -31,7 +32,9 @@ def model_named(name):
     return rc.HMM(sequences, emission=emission, **options)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
+)
 def test_gradients_match_finite_differences_and_the_density_is_pymcs(name):
     model = model_named(name)
     posterior = posterior_of(model)

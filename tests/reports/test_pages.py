@@ -42,6 +42,7 @@ def test_text_stays_text(awkward_pages, awkward, job):
     assert "$5 to $\\frac{" in drawn
 
 
+@pytest.mark.slow
 def test_the_same_results_give_the_same_bytes_whatever_the_style(page, evaluation, full_pages):
     with mpl.rc_context({"font.size": 20, "svg.fonttype": "path", "lines.marker": "x"}):
         again = page(evaluation, drawn=True)
