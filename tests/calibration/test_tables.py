@@ -62,7 +62,7 @@ def gibbs_trials(family, clumped):
 
 @pytest.mark.parametrize("clumped", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize(
-    "family", ["shrunk", pytest.param("flattened", marks=pytest.mark.slow), "network"]
+    "family", [pytest.param(f, marks=pytest.mark.slow) if f == "flattened" else f for f in MODELS]
 )
 def test_gibbs(family, clumped):
     assert_calibrated(gibbs_trials(family, clumped), REPLICATIONS)
