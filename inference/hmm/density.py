@@ -6,13 +6,14 @@ passes over the data would spend longer compiling them than it could save.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.rewriting import inline_ofg_node
@@ -21,7 +22,7 @@ from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
 
-from rarecast.inference.sampler import in_threads
+from rarecast.inference.sampler import as_tree, in_threads
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.declaration import declare_parameters
 from rarecast.models.hmm.evidence import Evidence
@@ -151,6 +152,20 @@ class Prior:
             if value.ndim == self.declared[name].ndim:
                 named[name] = np.broadcast_to(value, (len(points), *value.shape)).copy()
         return log_prior, named
+
+    def as_draws(self, points: Floats, stats: Mapping[str, Any]) -> xr.DataTree:
+        """Points of shape (chain, draw, dimension), as the model's labelled variables."""
+        chains, draws, size = points.shape
+        _, values = self.at(points.reshape(-1, size))
+        return as_tree(
+            {
+                name: value.reshape(chains, draws, *value.shape[1:])
+                for name, value in values.items()
+            },
+            dims=self.declared.named_vars_to_dims,
+            coords=self.declared.coords,
+            sample_stats=stats,
+        )
 
     def gradient(self, point: Floats, slopes: Parameters) -> Floats:
         """The gradient of the log posterior, given that of the log-likelihood by parameter."""

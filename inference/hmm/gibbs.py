@@ -7,18 +7,23 @@ probabilities have Dirichlet conditionals, and each state's emission sees only i
 The prior keeps the means in order, so a step that would disorder them is refused. Sorting the
 draws afterwards would be wrong wherever the states have different priors, or are known.
 
+Paths and parameters hold each other in one mode, so where there are several the chain also jumps
+between them, with the paths summed out.
+
 It shares no recursion with the kernel that PyMC uses, which is what makes it a check.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from rarecast.inference.hmm.density import uncompiled
+from rarecast.inference.hmm.density import Prior, uncompiled
 from rarecast.inference.hmm.modes import find_modes, posterior_of
+from rarecast.inference.hmm.overlay import Overlay
 from rarecast.inference.hmm.paths import step_densities
 from rarecast.inference.progress import log
 from rarecast.inference.sampler import as_tree
@@ -27,6 +32,7 @@ from rarecast.models.hmm.maths import IDENTITY, LOG, LOGIT, NUMPY, Parameters
 
 _LINKS = {"shape": LOG, "sd": LOG, "idle": LOGIT, "slope": IDENTITY}
 _ACCEPTANCE = 0.44  # best for a random walk in one dimension
+_SWEEPS_A_JUMP = 5
 
 
 def supports(model: Any) -> bool:
@@ -39,42 +45,48 @@ def supports(model: Any) -> bool:
 def sample(
     model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
-    """Run the chains, each from its own point near the best mode."""
+    """Run the chains. Each starts near a mode, and the modes take turns."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
-    mode, tune = find_modes(model, posterior, rng)[0], 500 if tune is None else tune
-    points = rng.multivariate_normal(mode.point, mode.covariance, chains)
-    points[np.isinf(posterior.log_density(points))] = mode.point
-    _, starts = posterior.prior.at(points)
-    priors, kept = (
-        {name: _Prior(prior, starts[name][0]) for name, prior in model.priors.items()},
-        [],
-    )
+    overlay, tune = Overlay(find_modes(model, posterior, rng)), 500 if tune is None else tune
+    _, example = posterior.prior.at(overlay.modes[0].point[None])
+    priors = {name: _Prior(prior, example[name][0]) for name, prior in model.priors.items()}
+    kept: dict[str, Floats] = {
+        name: np.empty((chains, draws, *value.shape[1:])) for name, value in example.items()
+    }
     for number, stream in enumerate(rng.spawn(chains)):
         log.info("Sampling by Gibbs: chain %d of %d", number + 1, chains)
-        chain = Chain(
-            model, priors, {name: np.array(v[number]) for name, v in starts.items()}, stream
-        )
-        for sweep in range(tune):
-            chain.sweep(adaptation=(sweep + 1) ** -0.5)
-        kept.append([chain.sweep(adaptation=0) for _ in range(draws)])
-    values = {name: np.array([[draw[name] for draw in chain] for chain in kept]) for name in starts}
+        mode = overlay.modes[number % len(overlay.modes)]
+        near = stream.multivariate_normal(mode.point, mode.covariance)
+        start = near if np.isfinite(posterior.log_density(near[None])[0]) else mode.point
+        chain = Chain(model, priors, _values_at(posterior.prior, start), stream)
+        for draw in range(-tune, draws):
+            if overlay.has_rivals and draw % _SWEEPS_A_JUMP == 0:
+                chain.jump(overlay, posterior.prior)
+            chain.sweep(adaptation=(draw + tune + 1) ** -0.5 if draw < 0 else 0)
+            for name, value in chain.values.items():
+                kept[name][number, max(draw, 0)] = value
     declared = posterior.prior.declared
-    return as_tree(values, dims=declared.named_vars_to_dims, coords=declared.coords)
+    return as_tree(kept, dims=declared.named_vars_to_dims, coords=declared.coords)
 
 
 @kernel()
-def draw_paths(
-    initial: Floats, transition: Floats, begins: Any, density: Floats, gumbel: Floats
-) -> Ints:
-    """Forward filtering, backward sampling, with the entities end to end and everything in logs."""
+def filter_forward(initial: Floats, transition: Floats, begins: Any, density: Floats) -> Floats:
+    """P(state at t, rows up to t), with the entities end to end and everything in logs."""
     n_steps, n_states = density.shape
-    forward = density.copy()  # log P(state at t, rows up to t)
+    forward = density.copy()
     for t in range(n_steps):
         for j in range(n_states):
             predicted = initial[j] if begins[t] else -np.inf
             for i in range(0 if begins[t] else n_states):
                 predicted = np.logaddexp(predicted, forward[t - 1, i] + transition[i, j])
             forward[t, j] += predicted
+    return forward
+
+
+@kernel()
+def sample_backward(forward: Floats, transition: Floats, begins: Any, gumbel: Floats) -> Ints:
+    """Each state given the rows so far and the state after it."""
+    n_steps = len(forward)
     path = np.empty(n_steps, np.int64)
     for t in range(n_steps - 1, -1, -1):
         if t + 1 < n_steps and not begins[t + 1]:
@@ -83,14 +95,22 @@ def draw_paths(
     return path
 
 
+def _values_at(prior: Prior, point: Floats) -> Parameters:
+    return {name: np.array(values[0]) for name, values in prior.at(point[None])[1].items()}
+
+
 class _Prior:
     """One parameter's prior: its family, its own parameters, and its log-density."""
 
     def __init__(self, prior: Any, example: Floats) -> None:
-        op, value = prior.owner.op, pm.math.as_tensor(example).type()
-        self.family = op._print_name[0]
-        self.parameters = uncompiled([], list(op.dist_params(prior.owner)))()
-        self.log_density = uncompiled([value], pm.logp(prior, value).sum())
+        self._prior, self._value = prior, pm.math.as_tensor(example).type()
+        self.family = prior.owner.op._print_name[0]
+        self.parameters = uncompiled([], list(prior.owner.op.dist_params(prior.owner)))()
+
+    @cached_property
+    def log_density(self) -> Any:
+        """Compiled only if a Metropolis step asks for it."""
+        return pm.compile([self._value], pm.logp(self._prior, self._value).sum())
 
 
 class Chain:
@@ -100,25 +120,44 @@ class Chain:
         self, model: Any, priors: dict[str, _Prior], values: Parameters, rng: np.random.Generator
     ) -> None:
         self.evidence, self.spec, self.rows = model._evidence, model._spec, model._rows
+        self.begins = self.evidence.steps[0] < 0
         self.priors, self.values, self.rng = priors, values, rng
         self.log_steps = {name: np.full(value.shape, -1.0) for name, value in values.items()}
 
-    def sweep(self, adaptation: float) -> Parameters:
-        """Update everything once, and return a copy of the parameters."""
-        matrix, row_step = self.evidence.steps
-        density, begins = step_densities(self.evidence, self.values)[:, 0], matrix < 0
-        with np.errstate(divide="ignore"):
-            initial, transition = np.log(self.values["initial"]), np.log(self.values["transition"])
-        path = draw_paths(initial, transition, begins, density, self.rng.gumbel(size=density.shape))
+    def sweep(self, adaptation: float) -> None:
+        """Update everything once."""
+        (forward, transition), begins = self._filter(self.values), self.begins
+        path = sample_backward(forward, transition, begins, self.rng.gumbel(size=forward.shape))
 
-        n_states = len(initial)
+        n_states = len(transition)
         if n_states > 1:
             self._update_probabilities("initial", np.bincount(path[begins], minlength=n_states))
             moves = (path[:-1] * n_states + path[1:])[~begins[1:]]
             self._update_probabilities("transition", np.bincount(moves, minlength=n_states**2))
         for position in range(len(self.spec.emissions)):
-            self._update_emission(position, path[row_step], adaptation)
-        return {name: value.copy() for name, value in self.values.items()}
+            self._update_emission(position, path[self.evidence.steps[1]], adaptation)
+
+    def jump(self, overlay: Overlay, prior: Prior) -> None:
+        """Perhaps move to the same place in another mode. The next sweep draws paths to suit."""
+
+        def log_density(points: Floats) -> Floats:
+            density, values = prior.at(points)
+            for i in range(len(points)):
+                forward, _ = self._filter({name: value[i] for name, value in values.items()})
+                density[i] += np.logaddexp.reduce(forward[np.roll(self.begins, -1)], axis=1).sum()
+            return np.where(np.isfinite(density), density, -np.inf)
+
+        point = prior.locate(self.values)
+        if np.isfinite(point).all():  # a probability that has rounded to zero has no place
+            with np.errstate(all="ignore"):
+                self.values = _values_at(prior, overlay.jump(point, log_density, self.rng))
+
+    def _filter(self, values: Parameters) -> tuple[Floats, Floats]:
+        """The forward probabilities and the transition matrix, in logs."""
+        with np.errstate(divide="ignore"):
+            initial, transition = np.log(values["initial"]), np.log(values["transition"])
+        density = step_densities(self.evidence, values)[:, 0]
+        return filter_forward(initial, transition, self.begins, density), transition
 
     def _update_probabilities(self, name: str, counts: Ints) -> None:
         prior, current = self.priors[name], self.values[name]

@@ -24,7 +24,6 @@ from rarecast.inference.hmm.modes import Mode, find_modes, posterior_of
 from rarecast.inference.hmm.proposal import Proposal
 from rarecast.inference.mixing import mixing, scalars
 from rarecast.inference.progress import log
-from rarecast.inference.sampler import as_tree
 from rarecast.models.arrays import Floats, Ints
 
 _WARM_UP = 20
@@ -91,14 +90,8 @@ def _threaded(
 
     accepted = (visited == np.arange(length))[:, _WARM_UP:].reshape(chains, draws, thin)
     kept = (visited + length * np.arange(chains)[:, None])[:, _WARM_UP + thin - 1 :: thin]
-    _, values = posterior.prior.at(points[kept.ravel()])
-    declared = posterior.prior.declared
-    return as_tree(
-        {name: value.reshape(chains, draws, *value.shape[1:]) for name, value in values.items()},
-        dims=declared.named_vars_to_dims,
-        coords=declared.coords,
-        sample_stats={"logp": log_density[kept], "acceptance_rate": accepted.mean(axis=-1)},
-    )
+    stats = {"logp": log_density[kept], "acceptance_rate": accepted.mean(axis=-1)}
+    return posterior.prior.as_draws(points[kept], stats)
 
 
 def accept_or_reject(log_weights: Floats, rng: np.random.Generator) -> Ints:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rarecast.inference import nuts
-from rarecast.inference.hmm import gibbs, metropolis
+from rarecast.inference.hmm import gibbs, metropolis, nuts
 from rarecast.inference.hmm.checks import state_checks
-from rarecast.inference.hmm.density import Posterior
 from rarecast.inference.hmm.fit import HMMFit
-from rarecast.inference.hmm.modes import Mode, find_modes, posterior_of
+from rarecast.inference.hmm.modes import find_modes, posterior_of
+from rarecast.inference.hmm.overlay import Overlay
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
 from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.sampler import Sampler
@@ -27,7 +26,7 @@ def samplers(model: Any) -> dict[str, Sampler]:
     """The samplers that support this model."""
     if model._partitioned is not None:  # the others would make a round trip for every step
         return {"metropolis": metropolis.sample}
-    supported: dict[str, Sampler] = {"nuts": _nuts, "metropolis": metropolis.sample}
+    supported: dict[str, Sampler] = {"nuts": nuts.sample, "metropolis": metropolis.sample}
     return supported | {"gibbs": gibbs.sample} if gibbs.supports(model) else supported
 
 
@@ -85,36 +84,5 @@ def _quickest(
         if work > _NUTS_WORK or metropolis.mixed(idata):
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
-    return "nuts", _nuts_from(
-        model, posterior, modes[0], draws or _DRAWS["nuts"], tune, chains, seed
-    )
-
-
-def _nuts(
-    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
-) -> xr.DataTree:
-    posterior = posterior_of(model)
-    mode = find_modes(model, posterior, np.random.default_rng(random_seed))[0]
-    return _nuts_from(model, posterior, mode, draws, tune, chains, random_seed)
-
-
-def _nuts_from(
-    model: Any,
-    posterior: Posterior,
-    mode: Mode,
-    draws: int,
-    tune: int | None,
-    chains: int,
-    seed: int,
-) -> xr.DataTree:
-    _, values = posterior.prior.at(mode.point[None])
-    start = {name: values[name][0] for name in model.priors}
-    return nuts.sample(
-        model,
-        draws=draws,
-        tune=500 if tune is None else tune,
-        chains=chains,
-        random_seed=seed,
-        start=start,
-        target_accept=0.9,
-    )
+    draws = draws or _DRAWS["nuts"]
+    return "nuts", nuts.run(model, posterior.prior, Overlay(modes), draws, tune, chains, seed)

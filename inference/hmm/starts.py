@@ -1,5 +1,7 @@
 """Places from which to climb an HMM's posterior, which has many modes."""
 
+from itertools import product
+
 import numpy as np
 
 from rarecast.models.arrays import Floats
@@ -14,19 +16,33 @@ _LAST_SHARES = (0.02, 0.15)  # of the rows, put in the last state by the second 
 def starting_values(
     spec: Specification, rows: Observations, count: int, rng: np.random.Generator
 ) -> list[Parameters]:
-    """Guesses that rank the rows, and cut them into states: evenly, with a rare last, at random."""
+    """Guesses that rank the rows, and cut them into states: evenly, with a rare last, at random.
+
+    `count` of them rank by the first column. Each other column adds two, one in each direction:
+    it may be what tells the states apart, while the first leaves their order in doubt.
+    """
     n_states = len(spec.states)
     shares = [np.ones(n_states)]
     shares += [
         np.append(np.full(n_states - 1, (1 - s) / max(n_states - 1, 1)), s) for s in _LAST_SHARES
     ]
     shares += list(rng.dirichlet(np.ones(n_states), count) + 0.02)
-    return [_guess(spec, rows, share / share.sum(), rng) for share in shares[:count]]
+    guesses = [_guess(spec, rows, share / share.sum(), rng) for share in shares[:count]]
+    others = range(1, len(spec.emissions) if n_states > 1 else 1)
+    return guesses + [
+        _guess(spec, rows, shares[0] / n_states, rng, ranking)
+        for ranking in product(others, (1, -1))
+    ]
 
 
 def _guess(
-    spec: Specification, rows: Observations, shares: Floats, rng: np.random.Generator
+    spec: Specification,
+    rows: Observations,
+    shares: Floats,
+    rng: np.random.Generator,
+    ranking: tuple[int, int] | None = None,
 ) -> Parameters:
+    """`ranking` is the position of a column to rank by other than the first, and a direction."""
     first, n_states = spec.emissions[0], len(shares)
     sign = 1 if spec.order == "increasing" else -1
     rows = rows.take(first.informative(rows.values[:, 0]))
@@ -40,7 +56,8 @@ def _guess(
         guess["level_sd"] = max(levels[count > 0].std(), 0.1 * first.spread)
     with np.errstate(divide="ignore"):
         own = first.linked_mean(first.amount(rows.values[:, 0]), rows.size(first)) - level
-    ranked = np.lexsort((rng.random(len(rows)), sign * own))
+    key = sign * own if ranking is None else ranking[1] * _standing(spec, rows, ranking[0])
+    ranked = np.lexsort((rng.random(len(rows)), key))
     groups = np.split(ranked, np.round(shares.cumsum()[:-1] * len(rows)).astype(int))
 
     for position, emission in enumerate(spec.emissions):
@@ -72,3 +89,11 @@ def _guess(
         "entry": transition[0, -1],
         "exit": 1 - staying,
     }
+
+
+def _standing(spec: Specification, rows: Observations, position: int) -> Floats:
+    """Each row's value in one column, on the link's scale. A row with none is put in the middle."""
+    emission, x = spec.emissions[position], rows.values[:, position]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        linked = emission.linked_mean(emission.amount(x), rows.size(emission))
+    return np.where(emission.informative(x), linked, emission.centre)
