@@ -57,6 +57,12 @@ def uncompiled(inputs: Sequence[Tensor], outputs: Any) -> Callable[..., Any]:
     return call
 
 
+def finite(density: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """Log-densities and gradients, with no probability at a point where either is not a number."""
+    sound = np.isfinite(density) & np.isfinite(slopes).all(axis=1)
+    return np.where(sound, density, -np.inf), np.where(sound[:, None], slopes, 0)
+
+
 class Likelihood(Protocol):
     """The log-likelihood of all the data, wherever it is held, for many parameters at a time."""
 
@@ -207,8 +213,7 @@ class Posterior:
         for i, (value, by_name) in zip(inside, self.likelihood.gradients(batch), strict=True):
             density[i] += value
             slopes[i] = self.prior.gradient(points[i], by_name)
-        finite = np.isfinite(density) & np.isfinite(slopes).all(axis=1)
-        return np.where(finite, density, -np.inf), np.where(finite[:, None], slopes, 0)
+        return finite(density, slopes)
 
     def _prior_part(self, points: Floats) -> tuple[Floats, Any, list[Parameters]]:
         log_prior, values = self.prior.at(points)

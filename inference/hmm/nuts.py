@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from rarecast.inference import nuts
-from rarecast.inference.hmm.density import Prior
+from rarecast.inference.hmm.density import Prior, finite
 from rarecast.inference.hmm.modes import find_modes, posterior_of
 from rarecast.inference.hmm.overlay import Overlay
 from rarecast.inference.progress import log
@@ -57,12 +58,7 @@ def overlaid(
     **options: int,
 ) -> xr.DataTree:
     """Draw standard scores by NUTS, then a mode for each. `density` returns its gradient too."""
-    rng = np.random.default_rng(random_seed)
-
-    def gradients(points: Floats) -> tuple[Floats, Floats]:
-        values, slopes = map(np.array, zip(*map(density, points), strict=True))
-        finite = np.isfinite(values) & np.isfinite(slopes).all(axis=1)
-        return np.where(finite, values, -np.inf), np.where(finite[:, None], slopes, 0)
+    rng, gradients = np.random.default_rng(random_seed), partial(stacked, density)
 
     def log_density(points: Floats) -> Floats:
         return gradients(points)[0]
@@ -76,3 +72,8 @@ def overlaid(
     )
     points = np.apply_along_axis(overlay.place, -1, scores, log_density, rng)
     return prior.as_draws(points, stats | {"logp": np.array([*map(log_density, points)])})
+
+
+def stacked(density: Callable[[Floats], Any], points: Floats) -> tuple[Floats, Floats]:
+    """The log-density and gradient of each point."""
+    return finite(*map(np.array, zip(*map(density, points), strict=True)))

@@ -27,7 +27,7 @@ def density(point):
 
 
 def gradients(points):
-    return tuple(map(np.array, zip(*map(density, points), strict=True)))
+    return nuts.stacked(density, points)
 
 
 def assert_follows_the_mixture(points):
