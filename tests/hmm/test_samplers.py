@@ -8,7 +8,6 @@ import pytest
 from scipy import integrate, stats
 
 import rarecast as rc
-from rarecast.inference.sampling import job_of
 from tests.hmm.families import FAMILIES, prior_draws, small_model
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -24,9 +23,7 @@ def assert_near(draws, expected):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_sampler_agrees_with_nuts(name):
     (_, model), _ = prior_draws(small_model(name), 2, seed=2)
-    comparison = rc.compare_samplers(
-        model, samplers=list(job_of(model).samplers(model)), chains=2, **QUIET
-    )
+    comparison = rc.compare_samplers(model, draws=5000, chains=2, **QUIET)  # Gibbs mixes slowly
     assert comparison.ok, comparison.problems
 
 
@@ -53,6 +50,22 @@ def test_known_states_leave_a_closed_form_that_respects_the_order(method):
     assert_near(posterior["transition"].sel(state="a", next_state="b"), 2 / 6)
     assert_near(posterior["transition"].sel(state="b", next_state="a"), 2 / 6)
     assert_near(posterior["initial"].sel(state="a"), 2 / 3)
+
+
+@pytest.mark.parametrize(
+    "method", ["gibbs", "metropolis", pytest.param("nuts", marks=pytest.mark.slow)]
+)
+def test_rival_modes_get_their_exact_weights(method):
+    """The second column splits the rows beyond doubt. The first must say which part is state 0."""
+    frame = pd.DataFrame({"n": [3, 5, 4, 2, 4, 6, 4, 3, 5, 4], "m": [2] * 5 + [60] * 5})
+    model = rc.HMM(
+        rc.Sequences.from_frame(frame, value=["n", "m"]),
+        emission={"n": "poisson", "m": "poisson"},
+        priors={"mean_n": pm.Gamma.dist(4, 1), "mean_m": pm.Gamma.dist(1, 0.05)},
+    )
+    posterior = rc.fit(model, method=method, draws=1500, chains=2, **QUIET).to_xarray()
+    first_part_is_lower = stats.beta.cdf(0.5, 4 + 18, 4 + 22)
+    assert_near((posterior["mean_m"].isel(state=0) < 20).astype(float), first_part_is_lower)
 
 
 def test_an_unsupported_sampler_names_those_that_work():
