@@ -1,37 +1,68 @@
+"""Simulation-based calibration of every HMM family, by every sampler that supports it.
+
+Parameters and values are drawn from the model's own `pymc_model`.
+"""
+
+import numpy as np
 import pytest
 
-from rarecast.inference.hmm import modes
+from rarecast.inference.hmm import density, metropolis, modes, nuts
+from rarecast.inference.hmm.overlay import Overlay
 from rarecast.inference.sampling import job_of
 from tests.calibration.ranks import assert_calibrated, scaled
+from tests.calibration.recompiled import compile_density, keep_shapes
 from tests.hmm.families import FAMILIES, prior_draws, small_model
 
-QUICK = ("hurdle gamma with levels", "metropolis")  # the default model and sampler
-CASES = [
-    pytest.param(name, sampler, marks=[] if (name, sampler) == QUICK else [pytest.mark.slow])
-    for name, (_, options, _) in FAMILIES.items()
-    for sampler in ("metropolis", "gibbs", "nuts")
-    if sampler != "gibbs" or not {"entity_level", "prevalence"} & options.keys()
-]
+REPLICATIONS = 12
+CHAINS = {
+    "metropolis": {"draws": 400, "tune": 600, "chains": 1},
+    "gibbs": {"draws": 600, "tune": 150, "chains": 1},
+    "nuts": {"draws": 200, "tune": 150, "chains": 1},
+}
 
 
-@pytest.mark.parametrize(("name", "sampler"), CASES)
-def test_ranks_are_uniform(name, sampler, monkeypatch):
-    model = small_model(name)
-    replications = 3 if sampler == "nuts" else 12  # NUTS compiles for each set of values
-    cases = prior_draws(model, scaled(replications), seed=1)
+def simulations(model, monkeypatch):
     prior = modes.Prior(model)  # the same in every replication, and slow to build
     monkeypatch.setattr(modes, "Prior", lambda _: prior)
-    sample = job_of(model).samplers(model)[sampler]
+    return prior_draws(model, scaled(REPLICATIONS), seed=1)
+
+
+def test_the_default_model_and_sampler(monkeypatch):
+    cases = simulations(small_model("hurdle gamma with levels"), monkeypatch)
 
     def trial(rng):
-        truth, simulated = next(cases)
+        truth, model = next(cases)
         seed = int(rng.integers(2**31))
-        return truth, sample(
-            simulated,
-            draws=400,
-            tune=150 if sampler != "metropolis" else 600,
-            chains=1,
-            random_seed=seed,
-        )
+        return truth, metropolis.sample(model, **CHAINS["metropolis"], random_seed=seed)
 
-    assert_calibrated(trial, replications)
+    assert_calibrated(trial, REPLICATIONS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_sampler(name, monkeypatch):
+    """One compiled gradient serves NUTS, on the overlay even of one mode, and the mode search."""
+    keep_shapes(monkeypatch)
+    template = small_model(name)
+    cases, density_of = simulations(template, monkeypatch), compile_density(template)
+
+    def trial(rng):
+        truth, model = next(cases)
+        compiled, posterior = density_of(model), modes.posterior_of(model)
+        point = rng.normal(posterior.prior.centre, 0.1)
+        assert compiled(point)[0] == pytest.approx(posterior.log_density(point[None])[0])
+        monkeypatch.setattr(density.Posterior, "gradients", lambda _, x: nuts.stacked(compiled, x))
+
+        def by_nuts(model, **options):
+            overlay = Overlay(modes.find_modes(model, posterior, rng))
+            return nuts.overlaid(compiled, posterior.prior, overlay, **options)
+
+        truths, draws = {}, {}
+        for method, sample in (job_of(model).samplers(model) | {"nuts": by_nuts}).items():
+            idata = sample(model, **CHAINS[method], random_seed=int(rng.integers(2**31)))
+            for variable, value in truth.items():
+                truths[f"{method}: {variable}"] = value
+                draws[f"{method}: {variable}"] = np.asarray(idata["posterior"][variable])
+        return truths, draws
+
+    assert_calibrated(trial, REPLICATIONS)
