@@ -4,6 +4,8 @@
 The graphs differ in those constants alone, which are lifted out here and passed as arguments.
 """
 
+import threading
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -37,9 +39,15 @@ def compile_density(template):
         declared.initial_point(), [clone_replace(logp, lifted)], declared.value_vars
     )
     function = pm.compile([point, *lifted.values()], [logp, pt.grad(logp, point)], trust_input=True)
+    storage = threading.Lock()  # the mode search climbs in threads, and the function has one store
 
     def density_of(model):
         data = [np.array(leaf.data) for leaf in _data_in(model.pymc_model.logp(), model)]
-        return lambda point: function(np.array(point), *data)
+
+        def density(point):
+            with storage:
+                return function(np.array(point), *data)
+
+        return density
 
     return density_of

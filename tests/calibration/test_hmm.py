@@ -6,9 +6,9 @@ Parameters and values are drawn from the model's own `pymc_model`.
 import numpy as np
 import pytest
 
-from rarecast.inference.hmm import density, metropolis, modes, nuts
+from rarecast.inference.hmm import density, modes, nuts
 from rarecast.inference.hmm.overlay import Overlay
-from rarecast.inference.sampling import job_of
+from rarecast.inference.sampling import job_of, sampler_for
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.calibration.recompiled import compile_density, keep_shapes
 from tests.hmm.families import FAMILIES, prior_draws, small_model
@@ -27,13 +27,16 @@ def simulations(model, monkeypatch):
     return prior_draws(model, scaled(REPLICATIONS), seed=1)
 
 
-def test_the_default_model_and_sampler(monkeypatch):
-    cases = simulations(small_model("hurdle gamma with levels"), monkeypatch)
+@pytest.mark.parametrize(
+    ("name", "method"), [("hurdle gamma with levels", "metropolis"), ("poisson", "gibbs")]
+)
+def test_the_samplers_written_by_hand(name, method, monkeypatch):
+    cases = simulations(small_model(name), monkeypatch)
 
     def trial(rng):
         truth, model = next(cases)
         seed = int(rng.integers(2**31))
-        return truth, metropolis.sample(model, **CHAINS["metropolis"], random_seed=seed)
+        return truth, sampler_for(model, method)(model, **CHAINS[method], random_seed=seed)
 
     assert_calibrated(trial, REPLICATIONS)
 
