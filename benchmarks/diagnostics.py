@@ -8,9 +8,9 @@ from scipy.signal import lfilter
 
 import rarecast as rc
 from benchmarks.common import SHARED, show
-from rarecast.inference.convergence import convergence_checks
-from rarecast.inference.sampler import as_tree
-from rarecast.inference.sampler_comparison import differences
+from rarecast.inference.diagnostics.convergence import convergence_checks
+from rarecast.inference.diagnostics.differences import differences
+from rarecast.inference.samplers.chains import as_tree
 
 CHAINS, DRAWS, PARAMETERS = 4, 1000, 8
 CORRELATION = 0.6  # 4,000 draws are then worth 1,000

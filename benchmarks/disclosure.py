@@ -17,8 +17,8 @@ import pandas as pd
 
 import rarecast as rc
 from benchmarks.common import SHARED, peak_gigabytes, show
-from rarecast.models.tables.loglinear_coefficients import fit_proportionally, possible_cells
-from rarecast.models.tables.loglinear_design import Design
+from rarecast.models.tables.loglinear.coefficients import fit_proportionally, possible_cells
+from rarecast.models.tables.loglinear.design import Design
 
 THRESHOLDS = (10, 50)
 CALIBRATION_BINS = 10
@@ -65,7 +65,7 @@ def draw_sample(population: Population, seed: int) -> tuple[rc.Table, np.ndarray
     size = round(population.fraction * len(everyone))
     rows = np.random.default_rng(seed).choice(len(everyone), size, replace=False)
     table = rc.Table.from_frame(everyone.iloc[rows], population.keys, ordinal=population.ordinal)
-    cell = table._find(table._encode(everyone))
+    cell = table.find(table.encode(everyone))
     return table, np.bincount(cell[cell >= 0]), len(everyone)
 
 
@@ -75,7 +75,7 @@ def two_way_fitted_counts(table: rc.Table) -> np.ndarray:
     design = Design(table, pairs, smooth=False)
     margins = design.matrix(table.codes).T @ table.counts
     fitted, _ = fit_proportionally(design, lambda: margins, IPF_CYCLES)
-    return fitted[table._find(possible_cells(design)) >= 0]
+    return fitted[table.find(possible_cells(design)) >= 0]
 
 
 def peers(table: rc.Table, population_size: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 import rarecast as rc
 from benchmarks.common import best_seconds, show
-from rarecast.inference.tables.chains import Chain
-from rarecast.models.tables.loglinear_coefficients import fit_proportionally
+from rarecast.inference.tables.samplers.chains import Chain
+from rarecast.models.tables.loglinear.coefficients import fit_proportionally
 
 KEYS = ["sex", "race", "marital", "workclass", "education", "age"]
 SWEEPS = 50
@@ -75,7 +75,7 @@ def main() -> None:
         print("R is not installed, so there is nothing to compare with.")
     else:
         cycle, fitted = loglin(table)
-        design = models["flattening constant"]._design
+        design = models["flattening constant"].design
         margins = design.matrix(table.codes).T @ table.counts
         ours, _ = fit_proportionally(design, lambda: margins, CYCLES)
         print(

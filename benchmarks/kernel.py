@@ -65,7 +65,7 @@ def filters():
     import jax
 
     import rarecast as rc
-    from rarecast.inference.hmm.passes import filter_pass
+    from rarecast.inference.hmm.filtering.passes import filter_pass
 
     case = Case()
     frame = pd.DataFrame(
@@ -74,7 +74,7 @@ def filters():
     sequences = rc.Sequences.from_frame(frame, entity="who", value="x")
     chain = {name: getattr(case, name) for name in ("states", "mean", "initial", "transition")}
     fit = rc.HMMFit.from_parameters(emission="exponential", **chain)
-    evidence, (draw,) = fit._evidence(sequences), fit._draws(1)
+    evidence, (draw,) = fit.likelihood(sequences), fit._draws(1)
     run, x = peers.dynamax_filter(case), jax.numpy.asarray(case.values, "float64")
     theirs = jax.jit(lambda *arguments: run(*arguments).filtered_probs)
     expected = theirs(case.mean, case.transition, x).reshape(-1, 2)

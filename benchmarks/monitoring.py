@@ -17,7 +17,7 @@ import pandas as pd
 
 import rarecast as rc
 from benchmarks.common import SHARED, show
-from rarecast.decisions.hmm.curves import ranking
+from rarecast.decisions.actions.curves import ranking
 from rarecast.models.hmm.simulation import walk
 
 DATA = SHARED / "data"

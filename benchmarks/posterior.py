@@ -54,7 +54,7 @@ def efficiency() -> None:
     case = Case()
     fit, seconds, _ = default_fit(case)
     model, posterior = fit.model, fit.idata["posterior"]
-    with declare_parameters(model._spec, model.priors) as scanned:
+    with declare_parameters(model.spec, model.priors) as scanned:
         chain = {name: scanned[name] for name in PARAMETERS}
         pm.Potential("x", scan_log_likelihood(case, **chain))
     start = {name: posterior[name].mean(["chain", "draw"]).data for name in model.priors}

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 import xarray as xr
 
-from rarecast.inference.diagnosis import Check, Diagnosis
-from rarecast.inference.storage import PathLike, write_tree
+from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
+from rarecast.inference.formats.storage import PathLike, write_tree
 from rarecast.models.display import Displayed
 
 
@@ -30,7 +30,7 @@ class Fit(Displayed):
         Plain JSON that is saved with the fit. The command line keeps its options here.
     """
 
-    _kind: ClassVar[str]
+    kind: ClassVar[str]
 
     idata: xr.DataTree
     method: str
@@ -38,23 +38,23 @@ class Fit(Displayed):
     model: Any = None
     settings: dict[str, Any] = field(default_factory=dict)
     # Checks that needed the rows: they run once, when fitting, and are saved.
-    _data_checks: tuple[Check, ...] = ()
+    data_checks: tuple[Check, ...] = ()
 
     def diagnose(self) -> Diagnosis:
         """Check that the sampler converged and that the model suits the data."""
-        return Diagnosis((*self._sampler_checks(), *self._data_checks))
+        return Diagnosis((*self.sampler_checks(), *self.data_checks))
 
     def save(self, path: PathLike) -> None:
         """Write the fit as netCDF that `rarecast.load` and ArviZ open, whole or not at all."""
-        tree, particulars = self._store()
+        tree, particulars = self.store()
         description = {
             "method": self.method,
             "random_seed": self.random_seed,
             "settings": self.settings,
-            "data_checks": [asdict(check) for check in self._data_checks],
+            "data_checks": [asdict(check) for check in self.data_checks],
             "model": particulars,
         }
-        write_tree(path, tree, self._kind, description)
+        write_tree(path, tree, self.kind, description)
 
     def to_xarray(self) -> xr.Dataset:
         """The posterior draws."""
@@ -66,16 +66,16 @@ class Fit(Displayed):
 
         return az.summary(self.idata, ci_prob=0.95, round_to="none")
 
-    def _sampler_checks(self) -> list[Check]:
-        from rarecast.inference.convergence import convergence_checks
+    def sampler_checks(self) -> list[Check]:
+        from rarecast.inference.diagnostics.convergence import convergence_checks
 
         return convergence_checks(self.idata)
 
     @abstractmethod
-    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
         """The arrays to save, and a JSON description of the model."""
 
     @classmethod
     @abstractmethod
-    def _restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
+    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
         """The inverse of `_store`. `common` holds the fields of `Fit` other than `idata`."""

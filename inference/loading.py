@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from rarecast.inference.diagnosis import Check
+from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
-from rarecast.inference.storage import PathLike, reading
+from rarecast.inference.formats.storage import PathLike, reading
 from rarecast.models.errors import InputError
 
 _FITS = {"hmm": "HMMFit", "tables": "TableFit"}
@@ -17,11 +17,11 @@ def load(path: PathLike) -> Fit:
         if kind not in _FITS:
             raise InputError(f"{str(path)!r} holds a {kind!r}, not a fit. Give the fit's file.")
         fit_class: type[Fit] = getattr(import_module(f"rarecast.inference.{kind}.fit"), _FITS[kind])
-        return fit_class._restore(
+        return fit_class.restore(
             tree,
             description["model"],
             method=description["method"],
             random_seed=description["random_seed"],
             settings=description["settings"],
-            _data_checks=tuple(Check(**check) for check in description["data_checks"]),
+            data_checks=tuple(Check(**check) for check in description["data_checks"]),
         )

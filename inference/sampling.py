@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from rarecast.inference.fit import Fit
 from rarecast.inference.progress import showing_progress
-from rarecast.inference.sampler import Sampler
+from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.arrays import Seed
 from rarecast.models.errors import InputError, unknown
 
@@ -39,12 +39,12 @@ class Job(Protocol):
 
 def job_of(model: Any) -> Job:
     """The module that samples this model."""
-    if not hasattr(model, "_job"):
+    if not hasattr(model, "job"):
         raise InputError(
             f"Expected a rarecast model, such as HMM(sequences) or Stack(table), "
             f"not {type(model).__name__}."
         )
-    return cast("Job", import_module(f"rarecast.inference.{model._job}.sampling"))
+    return cast("Job", import_module(f"rarecast.inference.{model.job}.sampling"))
 
 
 def sampler_for(model: Any, method: str) -> Sampler:

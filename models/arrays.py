@@ -1,5 +1,7 @@
 """Array types, and the decorator that compiles a kernel."""
 
+import re
+import sys
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -21,7 +23,8 @@ def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
 
     def compiled(function: F) -> F:
         name = function.__qualname__
-        function.__qualname__ = f"{name}_{kernels_digest()}"  # the cache's files are named after it
+        # The cache's files are named after it.
+        function.__qualname__ = f"{name}_{kernels_digest(function.__module__)}"
         dispatcher = njit(**{"cache": True, "nogil": True, "error_model": "numpy"} | options)(
             function
         )
@@ -32,12 +35,20 @@ def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
 
 
 @cache
-def kernels_digest() -> int:
-    """A checksum of every file that holds compiled code, to salt the caches with.
+def kernels_digest(module: str) -> int:
+    """A checksum of a module and of the compiled code that it imports, to salt the caches with.
 
     Numba looks only at a kernel's own file, and PyTensor at none. After an upgrade they would go
     on running the old code of whatever the kernel calls.
     """
-    marks = b"@kernel", b"@inlined", b"numba"
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/**/*.py")))
-    return zlib.crc32(b"".join(s for s in sources if any(map(s.count, marks))))
+    source = Path(str(sys.modules[module].__file__)).read_bytes()
+    if not re.search(rb"@kernel|@inlined|numba", source):
+        return 0
+    imports = re.findall(r"^from (rarecast\S*) import (\([^)]*|.*)", source.decode(), re.MULTILINE)
+    named = {
+        name
+        for home, members in imports
+        for name in (home, *(f"{home}.{member}" for member in re.findall(r"\w+", members)))
+    }
+    called = [kernels_digest(name) for name in sorted(named) if name in sys.modules]
+    return zlib.crc32(source + str(called).encode())

@@ -28,17 +28,18 @@ class Displayed(ABC):
     """Gives a class both reprs from its `_card`. A dataclass needs `repr=False` to keep them."""
 
     @abstractmethod
-    def _card(self) -> Card: ...
+    def card(self) -> Card:
+        """What the object says of itself."""
 
     def __repr__(self) -> str:
-        card = self._card()
+        card = self.card()
         lines = [card.title, *(f"  {name}: {fact}" for name, fact in card.facts.items())]
         if card.table is not None:
             lines += card.table.to_string(max_rows=_ROWS_SHOWN, float_format=_short).split("\n")
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        card = self._card()
+        card = self.card()
         facts = "".join(
             f"<li>{escape(name)}: {escape(str(fact))}</li>" for name, fact in card.facts.items()
         )

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rarecast.inference.diagnosis import Check
-from rarecast.inference.hmm.modes import sample_of_entities
+from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.hmm.filtering.passes import smooth_pass
 from rarecast.inference.hmm.parameters import parameter_draws
-from rarecast.inference.hmm.passes import smooth_pass
-from rarecast.inference.sampler import in_threads
+from rarecast.inference.hmm.samplers.modes import sample_of_entities
+from rarecast.inference.samplers.chains import in_threads
 from rarecast.models.arrays import Floats
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.simulation import draw_values
 
@@ -26,10 +26,10 @@ _PIN = "pin the rare state with `prevalence` and `duration`"
 
 def state_checks(fit: Any, rng: np.random.Generator) -> tuple[Check, ...]:
     """Look for a dead state, states that do not differ, and a rare state that is not rare."""
-    spec = fit._spec
+    spec = fit.spec
     if len(spec.states) == 1:
         return ()
-    evidence = sample_of_entities(fit.model._evidence, _WORK, rng)
+    evidence = sample_of_entities(fit.model.likelihood, _WORK, rng)
     draws = parameter_draws(fit.to_xarray(), spec, _DRAWS)
     rows = np.array(in_threads(lambda draw: _rows_by_state(evidence, draw), draws))
     with np.errstate(divide="ignore"):

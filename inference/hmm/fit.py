@@ -5,35 +5,35 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from rarecast.inference.diagnosis import Check
+from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
-from rarecast.inference.hmm import passes, paths
-from rarecast.inference.hmm.belief import Belief, labelled
-from rarecast.inference.hmm.checkpoint import Checkpoint
-from rarecast.inference.hmm.filtering import Filter, check_resumable, refuse_impossible
+from rarecast.inference.formats.storage import PathLike
+from rarecast.inference.hmm.filtering import passes, paths
+from rarecast.inference.hmm.filtering.belief import Belief, labelled
+from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
+from rarecast.inference.hmm.filtering.filter import Filter, check_resumable, refuse_impossible
+from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
 from rarecast.inference.hmm.parameters import at_prevalence, given_parameters, parameter_draws
-from rarecast.inference.hmm.partitioned_belief import PartitionedBelief
-from rarecast.inference.sampler import as_tree, in_threads
+from rarecast.inference.samplers.chains import as_tree, in_threads
 from rarecast.inference.sampling import at_least
-from rarecast.inference.storage import PathLike
 from rarecast.models.arrays import Seed
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas
-from rarecast.models.hmm.clock import Clock
-from rarecast.models.hmm.columns import Columns
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.data.clock import Clock
+from rarecast.models.hmm.data.columns import Columns
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.data.partitioned import PartitionedSequences
+from rarecast.models.hmm.data.sequences import COUNT, Sequences, read_sequences
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import Parameters
-from rarecast.models.hmm.observations import Observations
-from rarecast.models.hmm.partitioned import PartitionedSequences
-from rarecast.models.hmm.sequences import COUNT, Sequences, read_sequences
 from rarecast.models.hmm.simulation import simulate
 from rarecast.models.hmm.specification import Specification
 from rarecast.models.partitions import is_dask
@@ -48,10 +48,10 @@ _SAVED_GROUPS = ("posterior", "sample_stats")
 class HMMFit(Fit):
     """Draws of an HMM's parameters. Saved, it holds no rows and no entity names."""
 
-    _kind = "hmm"
+    kind = "hmm"
 
-    _spec: Specification
-    _belief_draws: int = 1  # how many draws a belief averages by default
+    spec: Specification
+    belief_draws: int = 1  # how many draws a belief averages by default
 
     @classmethod
     def from_parameters(
@@ -84,32 +84,32 @@ class HMMFit(Fit):
         spec, values = given_parameters(states, emission, given)
         posterior = {name: value[None, None] for name, value in values.items()}
         idata = as_tree(posterior, dims=spec.dims, coords=spec.coords)
-        return cls(idata=idata, method="given", _spec=spec)
+        return cls(idata=idata, method="given", spec=spec)
 
     @property
     def states(self) -> tuple[str, ...]:
         """The names of the states."""
-        return self._spec.states
+        return self.spec.states
 
     @property
     def emission(self) -> str | dict[str, str]:
         """The emission's name or, with several value columns, a dict of them."""
-        return self._spec.emission_names
+        return self.spec.emission_names
 
     @property
     def columns(self) -> Columns:
         """The arguments with which the fitted sequences were built."""
-        if self._spec.columns is None or self._spec.clock is None:
+        if self.spec.columns is None or self.spec.clock is None:
             raise InputError(
                 "This fit was made from parameters, so it names no columns. "
                 "Score with it in Python, on Sequences.from_frame(...)."
             )
-        return self._spec.columns
+        return self.spec.columns
 
     @property
     def covariates(self) -> tuple[str, ...]:
         """The columns that the emissions or the transitions depend on."""
-        terms = (*self._spec.covariates, *self._spec.transition_covariates)
+        terms = (*self.spec.covariates, *self.spec.transition_covariates)
         return tuple(dict.fromkeys(term.column for term in terms))
 
     def sequences(self, frame: Any) -> Sequences:
@@ -119,7 +119,7 @@ class HMMFit(Fit):
             columns = replace(columns, known_state=None, known_at=None)
         if columns.value == (COUNT,) and columns.aggregate == "count":
             events = events.assign(**{COUNT: 1})
-        return read_sequences(events, columns, self._spec.clock)
+        return read_sequences(events, columns, self.spec.clock)
 
     def filter(
         self,
@@ -147,17 +147,17 @@ class HMMFit(Fit):
         if isinstance(resume, str | os.PathLike):
             resume = Checkpoint.load(resume)
         if resume is None:
-            sequences = self._on_clock(sequences, self._spec.clock)
+            sequences = self._on_clock(sequences, self.spec.clock)
         else:
-            check_resumable(resume, self._fingerprint, draws)
-            draws = len(resume._log_belief)
-            sequences = self._on_clock(sequences, resume._clock, resume)
-        return self._filter(resume, self._draws(draws), prevalence, sequences, None)
+            check_resumable(resume, self.fingerprint, draws)
+            draws = len(resume.log_belief)
+            sequences = self._on_clock(sequences, resume.clock, resume)
+        return self._filter(resume, self.parameter_draws(draws), prevalence, sequences, None)
 
     def smooth(self, sequences: Sequences, *, draws: int | None = None) -> Belief:
         """The probability of each state on each row, given all its entity's rows and verdicts."""
-        sequences = self._on_clock(sequences, self._spec.clock)
-        evidence, parameters = self._evidence(sequences), self._draws(draws)
+        sequences = self._on_clock(sequences, self.spec.clock)
+        evidence, parameters = self.likelihood(sequences), self.parameter_draws(draws)
 
         def one_pass(draw: int) -> Any:
             return passes.smooth_pass(evidence.arrays(parameters[draw]))
@@ -168,18 +168,19 @@ class HMMFit(Fit):
             probabilities=labelled(probabilities, sequences, self.states),
             sequences=sequences,
             fit=self,
-            _draws=partial(passes.each, one_pass, len(parameters), evidence.layout),
+            each_draw=partial(passes.each, one_pass, len(parameters), evidence.layout),
         )
 
     def viterbi(self, sequences: Sequences) -> xr.DataArray:
         """(row,): the state's name on each entity's likeliest path, at the posterior mean."""
-        path = paths.viterbi(self._evidence(sequences), self._mean_parameters)
+        path = paths.viterbi(self.likelihood(sequences), self._mean_parameters)
         return xr.DataArray(np.array(self.states)[path], dims="row", name="state")
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""
         totals = np.sum(
-            in_threads(self._evidence(sequences).log_likelihood, self._draws(draws)), axis=1
+            in_threads(self.likelihood(sequences).log_likelihood, self.parameter_draws(draws)),
+            axis=1,
         )
         return float(logsumexp(totals) - np.log(len(totals)))
 
@@ -189,11 +190,11 @@ class HMMFit(Fit):
         Times, trials, exposure and covariates stay as they are. Every entity gets a new level.
         """
         sequences, rng = (
-            self._on_clock(sequences, self._spec.clock),
+            self._on_clock(sequences, self.spec.clock),
             np.random.default_rng(random_seed),
         )
-        everything = parameter_draws(self.to_xarray(), self._spec)
-        return simulate(sequences, self._spec, everything[rng.integers(len(everything))], rng)
+        everything = parameter_draws(self.to_xarray(), self.spec)
+        return simulate(sequences, self.spec, everything[rng.integers(len(everything))], rng)
 
     def predictive_check(
         self, sequences: Sequences | None = None, *, random_seed: Seed = None
@@ -201,10 +202,10 @@ class HMMFit(Fit):
         """One-step-ahead residuals and their autocorrelation, by default on the fitted rows."""
         from rarecast.inference.hmm.residuals import residuals
 
-        sequences = self._fitted_model.sequences if sequences is None else sequences
-        sequences = self._on_clock(sequences, self._spec.clock)
+        sequences = self.fitted_model.sequences if sequences is None else sequences
+        sequences = self._on_clock(sequences, self.spec.clock)
         rng = np.random.default_rng(self.random_seed if random_seed is None else random_seed)
-        return residuals(sequences, self._spec, self._mean_parameters, rng)
+        return residuals(sequences, self.spec, self._mean_parameters, rng)
 
     def log_likelihood_draws(self) -> xr.DataTree:
         """`idata` with a `log_likelihood` group for `az.loo`, one entry an entity.
@@ -224,7 +225,7 @@ class HMMFit(Fit):
         )
 
     @property
-    def _fitted_model(self) -> Any:
+    def fitted_model(self) -> Any:
         if self.model is None:
             raise InputError(
                 "This needs the fitted rows, which a loaded or given fit does not hold."
@@ -234,23 +235,23 @@ class HMMFit(Fit):
     @cached_property
     def _mean_parameters(self) -> Parameters:
         posterior = self.to_xarray()
-        return {name: posterior[name].to_numpy().mean(axis=(0, 1)) for name in self._spec.dims}
+        return {name: posterior[name].to_numpy().mean(axis=(0, 1)) for name in self.spec.dims}
 
     @cached_property
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         """Tells this fit from any other, before and after saving."""
         posterior, digest = self.to_xarray(), hashlib.sha256(str(self.emission).encode())
-        for name in sorted(self._spec.dims):
+        for name in sorted(self.spec.dims):
             digest.update(posterior[name].to_numpy().astype("<f8").tobytes())
         return digest.hexdigest()
 
-    def _draws(self, count: int | None) -> list[Parameters]:
-        count = self._belief_draws if count is None else at_least(1, "draws", count)
-        return parameter_draws(self.to_xarray(), self._spec, count)
+    def parameter_draws(self, count: int | None) -> list[Parameters]:
+        count = self.belief_draws if count is None else at_least(1, "draws", count)
+        return parameter_draws(self.to_xarray(), self.spec, count)
 
-    def _evidence(self, sequences: Sequences) -> Evidence:
+    def likelihood(self, sequences: Sequences) -> Evidence:
         return Evidence(
-            self._spec, Observations.of(self._on_clock(sequences, self._spec.clock), self._spec)
+            self.spec, Observations.of(self._on_clock(sequences, self.spec.clock), self.spec)
         )
 
     def _on_clock(
@@ -262,20 +263,20 @@ class HMMFit(Fit):
         if not isinstance(sequences, Sequences):
             raise InputError("Give Sequences, not a frame. `fit.sequences(frame)` builds them.")
         columns = sequences.columns
-        untimed = columns.time is None or (self._spec.columns and self._spec.columns.time is None)
+        untimed = columns.time is None or (self.spec.columns and self.spec.columns.time is None)
         if clock is None or untimed:
             return sequences
-        if columns.every is not None and str(clock) != str(sequences._clock):
+        if columns.every is not None and str(clock) != str(sequences.clock):
             raise InputError(
-                f"The fit steps by {clock}, the sequences by {sequences._clock}. Use the same."
+                f"The fit steps by {clock}, the sequences by {sequences.clock}. Use the same."
             )
-        seen = (resume.entities, resume._last_step) if resume and columns.absent == "zero" else None
-        if clock == sequences._clock and seen is None:
+        seen = (resume.entities, resume.last_step) if resume and columns.absent == "zero" else None
+        if clock == sequences.clock and seen is None:
             return sequences
-        moved = read_sequences(sequences._events, columns, clock, seen)
-        if sequences._verdicts is None or columns.known_state is not None:
+        moved = read_sequences(sequences.events, columns, clock, seen)
+        if sequences.verdicts is None or columns.known_state is not None:
             return moved
-        states, arrival = sequences._verdicts
+        states, arrival = sequences.verdicts
         return moved.with_known(states, moved.step + (arrival - sequences.step)[: len(moved)])
 
     def _filter(
@@ -288,44 +289,43 @@ class HMMFit(Fit):
     ) -> Belief:
         prevalence = assumed if prevalence is None else prevalence
         used = draws if prevalence is None else [at_prevalence(draw, prevalence) for draw in draws]
-        run = Filter(self._spec, used, sequences, resume)
-        probabilities, usual_level, checkpoint = run.run(self._fingerprint)
+        run = Filter(self.spec, used, sequences, resume)
+        probabilities, usual_level, checkpoint = run.run(self.fingerprint)
         return Belief(
             probabilities=labelled(probabilities, sequences, self.states),
             sequences=sequences,
             fit=self,
             usual_level=usual_level,
             checkpoint=checkpoint,
-            _draws=partial(passes.each, run.probabilities, len(used), run.layout),
-            _again=partial(self._filter, resume, draws, prevalence),
+            each_draw=partial(passes.each, run.probabilities, len(used), run.layout),
+            filter_again=partial(self._filter, resume, draws, prevalence),
         )
 
-    def _sampler_checks(self) -> list[Check]:
+    def sampler_checks(self) -> list[Check]:
         if self.method == "given":
             return [Check("convergence", "skipped", "The parameters were given, not sampled.")]
-        return super()._sampler_checks()
+        return super().sampler_checks()
 
-    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
         groups = {
             name: self.idata[name].to_dataset() for name in _SAVED_GROUPS if name in self.idata
         }
-        particulars = {"specification": self._spec.to_json(), "belief_draws": self._belief_draws}
+        particulars = {"specification": self.spec.to_json(), "belief_draws": self.belief_draws}
         return xr.DataTree.from_dict(groups), particulars
 
     @classmethod
-    def _restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
+    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
         spec = Specification.from_json(particulars["specification"])
-        fit = cls(idata=tree, _spec=spec, _belief_draws=particulars["belief_draws"], **common)
-        _ = fit._fingerprint  # reads every parameter, so that a damaged file is found now
+        fit = cls(idata=tree, spec=spec, belief_draws=particulars["belief_draws"], **common)
+        _ = fit.fingerprint  # reads every parameter, so that a damaged file is found now
         return fit
 
-    def _card(self) -> Card:
+    @override
+    def card(self) -> Card:
         sizes, mean = self.to_xarray().sizes, self._mean_parameters
         drawn = f"{sizes['chain']} chains of {sizes['draw']:,} by {self.method}"
-        by_state = {
-            name: mean[name] for name, dims in self._spec.dims.items() if dims == ("state",)
-        }
+        by_state = {name: mean[name] for name, dims in self.spec.dims.items() if dims == ("state",)}
         with np.errstate(divide="ignore"):
             by_state["duration"] = 1 / (1 - np.diag(mean["transition"]))
-        facts = {**self._spec.facts(), "draws": "none: given" if self.method == "given" else drawn}
+        facts = {**self.spec.facts(), "draws": "none: given" if self.method == "given" else drawn}
         return Card("Hidden Markov fit", facts, pd.DataFrame(by_state, index=list(self.states)))

@@ -11,19 +11,19 @@ import xarray as xr
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from rarecast.inference.hmm import passes
-from rarecast.inference.hmm.belief import Belief, labelled
-from rarecast.inference.hmm.density import uncompiled
+from rarecast.inference.hmm.filtering import passes
+from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.parameters import evenly
+from rarecast.inference.hmm.samplers.density import uncompiled
 from rarecast.inference.sampling import at_least
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError, choose
-from rarecast.models.hmm.distribution import HiddenMarkovRV
-from rarecast.models.hmm.emitters import OwnEmission
-from rarecast.models.hmm.events import spans
-from rarecast.models.hmm.layout import Layout
-from rarecast.models.hmm.recursions import Chain
-from rarecast.models.hmm.sequences import Sequences
+from rarecast.models.hmm.data.events import spans
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.graph.distribution import HiddenMarkovRV
+from rarecast.models.hmm.graph.emitters import OwnEmission
+from rarecast.models.hmm.kernel.layout import Layout
+from rarecast.models.hmm.kernel.recursions import Chain
 from rarecast.models.hmm.specification import state_names
 
 
@@ -90,7 +90,7 @@ def state_probabilities(
     return Belief(
         probabilities=labelled(probabilities, sequences, names),
         sequences=sequences,
-        _draws=partial(passes.each, one_pass, len(chains), layout),
+        each_draw=partial(passes.each, one_pass, len(chains), layout),
     )
 
 

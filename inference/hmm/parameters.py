@@ -9,12 +9,12 @@ import xarray as xr
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, unknown
-from rarecast.models.hmm.columns import Columns
-from rarecast.models.hmm.covariates import Term
+from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.emissions import family_named
 from rarecast.models.hmm.emissions.categorical import Categorical
 from rarecast.models.hmm.maths import IDENTITY, LOGIT, NUMPY, Parameters
 from rarecast.models.hmm.specification import Specification, state_names
+from rarecast.models.hmm.terms.covariates import Term
 
 _GIVEN_LEVEL_POINTS = 51
 _TINY = 1e-300  # stands in for a probability of zero, whose log would multiply a zero statistic

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarecast.inference.hmm.density import LocalLikelihood
+from rarecast.inference.hmm.samplers.density import LocalLikelihood
 from rarecast.models.arrays import Floats
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.data.partitioned import Reader
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import Parameters
-from rarecast.models.hmm.observations import Observations
-from rarecast.models.hmm.partitioned import Reader
 from rarecast.models.hmm.specification import Specification
 
 _BUILDING = threading.Lock()  # PyTensor does not build graphs safely in two threads at once
@@ -23,12 +23,12 @@ class PartitionedLikelihood:
     """Each partition is packed once, and stays where it is. A batch costs one round trip."""
 
     def __init__(self, model: Any) -> None:
-        sequences, spec = model._partitioned, model._spec
-        pack = partial(_pack, sequences._reader(spec.clock), spec)
-        self._parts = sequences._events.map(pack).held()
+        sequences, spec = model.partitioned, model.spec
+        pack = partial(_pack, sequences.reader(spec.clock), spec)
+        self._parts = sequences.events.map(pack).held()
         # Scaled from the sample, so that how the rows are divided does not sway the sampler.
-        rows, sampled = int(sequences._sizes[:, 0].sum()), len(model.sequences._events)
-        self.work: int = model._evidence.work * rows // sampled
+        rows, sampled = int(sequences.sizes[:, 0].sum()), len(model.sequences.events)
+        self.work: int = model.likelihood.work * rows // sampled
 
     def values(self, batch: Sequence[Parameters]) -> Floats:
         """The log-likelihood under each."""

@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from rarecast.inference.hmm.filtering.passes import smooth_pass
+from rarecast.inference.hmm.filtering.paths import forecasts, step_densities
 from rarecast.inference.hmm.parameters import parameter_draws
-from rarecast.inference.hmm.passes import smooth_pass
-from rarecast.inference.hmm.paths import forecasts, step_densities
-from rarecast.inference.sampler import in_threads
+from rarecast.inference.samplers.chains import in_threads
 from rarecast.inference.sampling import at_least, job_of, whole_seed
 from rarecast.models.arrays import Floats, Seed
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import Parameters
 
 _MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
@@ -24,7 +24,7 @@ _FORECAST_DRAWS = 1000
 
 def is_cheap(fit: Any) -> bool:
     """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
-    evidence, sizes = fit.model._evidence, fit.to_xarray().sizes
+    evidence, sizes = fit.model.likelihood, fit.to_xarray().sizes
     draws = sizes["chain"] * sizes["draw"]
     return bool(
         draws * _unit(evidence)[1] <= _CHEAP_VALUES and draws * evidence.work <= _CHEAP_WORK
@@ -33,7 +33,7 @@ def is_cheap(fit: Any) -> bool:
 
 def with_log_likelihood(fit: Any) -> xr.DataTree:
     """The fit's draws, with a `log_likelihood` group."""
-    evidence, sizes = fit._fitted_model._evidence, fit.to_xarray().sizes
+    evidence, sizes = fit.fitted_model.likelihood, fit.to_xarray().sizes
     unit, count = _unit(evidence)
     step = -(-sizes["chain"] * sizes["draw"] * count // _MOST_VALUES)
     idata = fit.idata.isel(draw=slice(None, None, step)).copy()
@@ -76,9 +76,9 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     The model is refitted to the rows before each of `refits` origins. Between origins its draws
     take in each step as it passes, through their importance weights.
     """
-    model, seed = fit._fitted_model, whole_seed(random_seed)
-    evidence, step = model._evidence, model._rows.step
-    times = np.unique(step[(~np.isnan(model._rows.values)).any(axis=1)])
+    model, seed = fit.fitted_model, whole_seed(random_seed)
+    evidence, step = model.likelihood, model.rows.step
+    times = np.unique(step[(~np.isnan(model.rows.values)).any(axis=1)])
     if len(times) < 8:
         raise InputError(
             f"A rolling forecast needs values at 8 time steps or more, not {len(times)}."
@@ -89,12 +89,14 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     scores = []
     for origin, end in pairwise(origins):
         begun = evidence.first < times[origin]
-        past = model._rows.of_entities(begun)
-        earlier = model._changed(past.take(past.step < times[origin]), model._given_priors)
+        past = model.rows.of_entities(begun)
+        earlier = model.with_options(past.take(past.step < times[origin]), model.given_priors)
         refit: Any = job_of(model).fit(
             earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
         )
-        by_row = np.array([forecasts(evidence, draw)[1] for draw in refit._draws(_FORECAST_DRAWS)])
+        by_row = np.array(
+            [forecasts(evidence, draw)[1] for draw in refit.parameter_draws(_FORECAST_DRAWS)]
+        )
         by_time = np.stack(
             [by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1
         )

@@ -1,19 +1,20 @@
 """One-step-ahead residuals: how surprising each value was, given its entity's earlier ones."""
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from rarecast.inference.hmm.paths import forecasts
+from rarecast.inference.hmm.filtering.paths import forecasts
 from rarecast.models.arrays import Floats
 from rarecast.models.display import Card, Displayed
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.data.observations import Observations, value_names
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import NUMPY, Parameters
-from rarecast.models.hmm.observations import Observations, value_names
-from rarecast.models.hmm.sequences import Sequences
 from rarecast.models.hmm.specification import Specification
 
 _WORK = 2_000_000  # rows x levels x states, beyond which a random share of the entities is used
@@ -71,7 +72,8 @@ class Residuals(Displayed):
         """`residuals` and `autocorrelation`."""
         return xr.Dataset({"residuals": self.residuals, "autocorrelation": self.autocorrelation})
 
-    def _card(self) -> Card:
+    @override
+    def card(self) -> Card:
         facts = {"values": f"{int(self.residuals.count()):,}"}
         return Card("One-step-ahead residuals", facts, self.to_frame())
 

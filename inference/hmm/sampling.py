@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rarecast.inference.hmm import gibbs, metropolis, nuts
 from rarecast.inference.hmm.checks import state_checks
 from rarecast.inference.hmm.fit import HMMFit
-from rarecast.inference.hmm.modes import find_modes, posterior_of
-from rarecast.inference.hmm.overlay import Overlay
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
+from rarecast.inference.hmm.samplers import gibbs, metropolis, nuts
+from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from rarecast.inference.progress import NOTICE, log
-from rarecast.inference.sampler import Sampler
+from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.errors import InputError
 
 _DRAWS = {"gibbs": 3000, "nuts": 1000}
@@ -24,7 +24,7 @@ _BELIEF_WORK, _BELIEF_DRAWS = 40_000_000, (20, 200)
 
 def samplers(model: Any) -> dict[str, Sampler]:
     """The samplers that support this model."""
-    if model._partitioned is not None:  # the others would make a round trip for every step
+    if model.partitioned is not None:  # the others would make a round trip for every step
         return {"metropolis": metropolis.sample}
     supported: dict[str, Sampler] = {"nuts": nuts.sample, "metropolis": metropolis.sample}
     return supported | {"gibbs": gibbs.sample} if gibbs.supports(model) else supported
@@ -34,39 +34,39 @@ def fit(
     model: Any, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int
 ) -> HMMFit:
     """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
-    for column, reason in model._reasons.items():
+    for column, reason in model.reasons.items():
         emission = model.emission if isinstance(model.emission, str) else model.emission[column]
         log.log(NOTICE, "Chose the %s emission for %r, since %s.", emission, column, reason)
-    if method == "auto" and model._partitioned is not None:
+    if method == "auto" and model.partitioned is not None:
         method = "metropolis"
     if method == "auto":
         method, idata = _quickest(model, draws, tune, chains, random_seed)
     else:
-        draws = draws or _DRAWS.get(method) or _metropolis_draws(model._evidence.work)
+        draws = draws or _DRAWS.get(method) or _metropolis_draws(model.likelihood.work)
         idata = samplers(model)[method](
             model, draws=draws, tune=tune, chains=chains, random_seed=random_seed
         )
     log.info("Checking the states")
     result = replace(from_draws(model, idata, method), random_seed=random_seed)
     checks = state_checks(result, np.random.default_rng(random_seed))
-    if model._partitioned is not None:  # its rows are a sample, which must not pass for the data
-        return replace(result, model=None, _data_checks=checks)
+    if model.partitioned is not None:  # its rows are a sample, which must not pass for the data
+        return replace(result, model=None, data_checks=checks)
     return replace(
         result,
         idata=with_log_likelihood(result) if is_cheap(result) else idata,
-        _data_checks=checks,
+        data_checks=checks,
     )
 
 
 def from_draws(model: Any, idata: xr.DataTree, method: str) -> HMMFit:
     """A fit around draws that any sampler returned."""
-    missing = [name for name in model._spec.dims if name not in idata["posterior"]]
+    missing = [name for name in model.spec.dims if name not in idata["posterior"]]
     if missing:
         raise InputError(
             f"The draws of {method!r} lack {', '.join(missing)}. Return every variable."
         )
-    count = int(np.clip(_BELIEF_WORK // model._evidence.work, *_BELIEF_DRAWS))
-    return HMMFit(idata=idata, method=method, model=model, _spec=model._spec, _belief_draws=count)
+    count = int(np.clip(_BELIEF_WORK // model.likelihood.work, *_BELIEF_DRAWS))
+    return HMMFit(idata=idata, method=method, model=model, spec=model.spec, belief_draws=count)
 
 
 def _metropolis_draws(work: int) -> int:

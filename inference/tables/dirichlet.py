@@ -12,14 +12,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import betainc, softmax
 
-from rarecast.inference.diagnosis import Check
-from rarecast.inference.sampler import as_tree
-from rarecast.inference.tables import beta_binomial
+from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.samplers.chains import as_tree
 from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.remainder import Cells, Remainder
+from rarecast.inference.tables.population import beta_binomial
+from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
-from rarecast.models.tables.cells import uniform_outside
+from rarecast.models.tables.data.cells import uniform_outside
 from rarecast.models.tables.dirichlet import Dirichlet
 
 MAX_DRAWN_VALUES = 200_000_000
@@ -35,7 +35,7 @@ def sample(
     model: Dirichlet, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """Independent draws from the posterior, Dirichlet(prior counts + sample counts)."""
-    concentration, counts = model._pooled()
+    concentration, counts = model.pooled()
     if chains * draws * len(counts) > MAX_DRAWN_VALUES:
         raise InputError(
             f"{chains * draws:,} draws of {len(counts):,} cells are past the limit of "
@@ -49,7 +49,7 @@ def sample(
 class DirichletFit(TableFit):
     """A fit of `Dirichlet`. Under a sampler other than "exact", counts follow its draws."""
 
-    _family: ClassVar[str] = "dirichlet"
+    family: ClassVar[str] = "dirichlet"
 
     alpha: float
 
@@ -71,9 +71,9 @@ class DirichletFit(TableFit):
         others = self.table.sample_size - counts + self.alpha * (self.table.size - 1)
         return counts.astype(float) + self.alpha, others.astype(float)
 
-    def _remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
+    def remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
         if self.method != "exact":
-            return super()._remainder(cells, threshold, rng)
+            return super().remainder(cells, threshold, rng)
         # Cells of equal count and sampling fraction share one law.
         kinds, kind = np.unique(cells.counts + 1j * self._trials(cells), return_inverse=True)
         counts, trials = kinds.real.astype(np.int64), kinds.imag.copy()
@@ -87,22 +87,22 @@ class DirichletFit(TableFit):
         )
         return Remainder(*np.vstack([of_counts, np.where(b > 0, skewness, 0), low_rate])[:, kind])
 
-    def _newcomer(self, cells: Cells, threshold: float) -> Floats:
+    def newcomer(self, cells: Cells, threshold: float) -> Floats:
         # The record that was met is one more observation of its cell.
         trials, kind = np.unique(np.maximum(self._trials(cells) - 1, 0), return_inverse=True)
         a, b = self._shapes(np.zeros(len(trials), dtype=np.int64))
         alone = np.ones(len(trials), dtype=np.int64)
         return beta_binomial.summarise(alone, trials, a + 1, b, float(threshold))[6:, kind]
 
-    def _log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+    def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         a, b = self._shapes(cells.counts - leave_one_out)
         return np.log(a) - np.log(np.maximum(a + b - leave_one_out, a))
 
-    def _joint(
+    def joint(
         self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
     ) -> Iterator[Ints | Floats]:
         if self.method != "exact":
-            yield from super()._joint(cells, size, rng, expected=expected)
+            yield from super().joint(cells, size, rng, expected=expected)
             return
         # Stick breaking: each chunk takes its part of the share and the members that are left.
         share_left = np.ones((size, 1))
@@ -124,10 +124,10 @@ class DirichletFit(TableFit):
                 members_left = members[:, -1]
                 yield (chunk.counts + members[:, :-1]).T
 
-    def _probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
+    def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
         p = self.idata["posterior"]["p"].transpose("chain", "draw", ...).to_numpy()
-        shares: Floats = p.reshape(self._draw_count, -1).T[
-            np.ix_(self.table._find(cells.codes), draws)
+        shares: Floats = p.reshape(self.draw_count, -1).T[
+            np.ix_(self.table.find(cells.codes), draws)
         ]
         # Position -1 is the empty cells' pooled share, of which each takes a part.
         empty, other_empty = cells.counts == 0, self.table.size - len(self.table.counts) - 1
@@ -135,7 +135,7 @@ class DirichletFit(TableFit):
             shares[empty] *= rng.beta(self.alpha, self.alpha * other_empty, shares[empty].shape)
         return shares
 
-    def _replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         # Gamma(f + alpha) is Gamma(f) + Gamma(alpha), so a record follows the sample or the prior.
         table, prior_total = self.table, self.alpha * self.table.size
         split = _dirichlet(np.append(table.counts, prior_total), 1, rng)[0]
@@ -146,24 +146,24 @@ class DirichletFit(TableFit):
         leader = np.where(fresh, turn, (rng.random(len(turn)) * turn).astype(np.int64))
         while not fresh[leader].all():
             leader = leader[leader]
-        drawn = uniform_outside(table._region({}), table._structural, int(fresh.sum()), rng)
+        drawn = uniform_outside(table.region({}), table.structural, int(fresh.sum()), rng)
         followers = np.bincount(leader, minlength=len(turn))[fresh]
         return np.vstack([table.codes, drawn]), np.append(counts[:-1], followers)
 
     def _trials(self, cells: Cells) -> Floats:
         return np.rint(self.table.sample_size * cells.ratio)
 
-    def _sampler_checks(self) -> list[Check]:
+    def sampler_checks(self) -> list[Check]:
         if self.method != "exact":
-            return super()._sampler_checks()
+            return super().sampler_checks()
         return [
             Check("convergence", "skipped", "The posterior is a closed form: no chain was run.")
         ]
 
-    def _particulars(self) -> dict[str, Any]:
+    def particulars(self) -> dict[str, Any]:
         return {"alpha": self.alpha}
 
-    def _facts(self) -> dict[str, object]:
+    def facts(self) -> dict[str, object]:
         return {"flattening constant": f"{self.alpha:.4g}"}
 
 

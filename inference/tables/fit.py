@@ -4,18 +4,18 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, override
 
 import numpy as np
 import xarray as xr
 
 from rarecast.inference.fit import Fit
-from rarecast.inference.tables import remainder
-from rarecast.inference.tables.remainder import Cells, Remainder
+from rarecast.inference.tables.population import remainder
+from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints, Seed
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
-from rarecast.models.tables.table import Table
+from rarecast.models.tables.data.table import Table
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.predictive import PredictiveCheck
@@ -28,10 +28,10 @@ _TINY = 1e-300
 # A saved fit names its family, and only these classes are ever loaded.
 _FAMILIES = {
     "dirichlet": "dirichlet.DirichletFit",
-    "loglinear": "rate_fit.LogLinearFit",
-    "network": "rate_fit.NetworkFit",
+    "loglinear": "rates.fit.LogLinearFit",
+    "network": "rates.fit.NetworkFit",
     "own": "own_model.OwnFit",
-    "stack": "rate_fit.StackFit",
+    "stack": "rates.fit.StackFit",
 }
 
 
@@ -45,8 +45,8 @@ class TableFit(Fit):
         The table that was fitted.
     """
 
-    _kind: ClassVar[str] = "tables"
-    _family: ClassVar[str]
+    kind: ClassVar[str] = "tables"
+    family: ClassVar[str]
 
     table: Table
 
@@ -73,7 +73,7 @@ class TableFit(Fit):
         """Compare margins and frequencies of frequencies with those of simulated samples."""
         from rarecast.inference.tables.predictive import predictive_check
 
-        return predictive_check(self, self._generator(random_seed))
+        return predictive_check(self, self.generator(random_seed))
 
     def log_likelihood_draws(self) -> xr.DataTree:
         """The posterior with the log-likelihood of each record, as `az.loo` takes it.
@@ -82,15 +82,15 @@ class TableFit(Fit):
         """
         posterior, records = self.to_xarray(), self.table.sample_size
         affordable = MAX_LOG_LIKELIHOOD_VALUES // records
-        if affordable < min(_FEWEST_DRAWS_FOR_LOO, self._draw_count):
+        if affordable < min(_FEWEST_DRAWS_FOR_LOO, self.draw_count):
             raise InputError(
                 f"A log-likelihood for each of {records:,} records is past the limit of "
                 f"{MAX_LOG_LIKELIHOOD_VALUES // _FEWEST_DRAWS_FOR_LOO:,}. Compare on a sample."
             )
-        step = -(-self._draw_count // affordable)
-        kept = np.arange(self._draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
+        step = -(-self.draw_count // affordable)
+        kept = np.arange(self.draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
         posterior = posterior.isel(draw=slice(None, None, step))
-        by_cell = self._record_log_likelihood(kept.ravel(), self._generator())
+        by_cell = self.record_log_likelihood(kept.ravel(), self.generator())
         by_record = np.repeat(by_cell.T, self.table.counts, axis=1).reshape(*kept.shape, records)
         log_likelihood = xr.Dataset(
             {"records": (("chain", "draw", "record"), by_record)},
@@ -102,19 +102,19 @@ class TableFit(Fit):
     # few enough cells that an array of shape (cells, draws) fits in memory.
 
     @abstractmethod
-    def _probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
+    def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
         """Each cell's share of the population, shape (cells, draws). No cell is impossible."""
 
     @abstractmethod
-    def _replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """The codes and counts of a new sample as large as the table. Cells may repeat."""
 
-    def _particulars(self) -> dict[str, Any]:
+    def particulars(self) -> dict[str, Any]:
         """The JSON that `_from_particulars` needs, beside `idata` and `table`."""
         return {}
 
     @classmethod
-    def _from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
+    def from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
         """The fit again. `fields` holds `idata`, `table` and the other fields of `Fit`."""
         return cls(**particulars, **fields)
 
@@ -122,11 +122,11 @@ class TableFit(Fit):
     # what it knows better.
 
     @property
-    def _draw_count(self) -> int:
+    def draw_count(self) -> int:
         sizes = self.idata["posterior"].sizes
         return sizes["chain"] * sizes["draw"]
 
-    def _log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+    def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         """The log probability that one more record falls in each cell.
 
         With `leave_one_out`, as if one of that cell's records had not been seen. The result for a
@@ -134,33 +134,35 @@ class TableFit(Fit):
         """
         # Importance sampling: leaving a record out divides the posterior by its likelihood.
         power = -1 if leave_one_out else 1
-        draws, rng = self._some_draws(), self._generator()
+        draws, rng = self.some_draws(), self.generator()
         means = [
-            (self._probabilities(chunk, draws, rng).clip(_TINY) ** power).mean(1)
+            (self.cell_probabilities(chunk, draws, rng).clip(_TINY) ** power).mean(1)
             for chunk in cells.chunks(len(draws))
         ]
         return power * np.log(np.concatenate([np.empty(0), *means]))
 
-    def _record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
+    def record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
         """The log-likelihood of one record of each occupied cell, shape (cells, draws)."""
         chunks = Cells.occupied(self.table).chunks(len(draws))
-        return np.log(np.vstack([self._probabilities(c, draws, rng) for c in chunks]).clip(_TINY))
+        return np.log(
+            np.vstack([self.cell_probabilities(c, draws, rng) for c in chunks]).clip(_TINY)
+        )
 
-    def _remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
+    def remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
         """The law of F - f in each of any number of cells."""
         return remainder.summarise(self, cells, threshold, rng)
 
-    def _newcomer(self, cells: Cells, threshold: float) -> Floats:
+    def newcomer(self, cells: Cells, threshold: float) -> Floats:
         """P(F < threshold), P(F = 1) and E[1/F] for a record met in each empty cell: (3, cells)."""
         return remainder.newcomer(self, cells, threshold)
 
-    def _joint(
+    def joint(
         self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
     ) -> Iterator[Ints | Floats]:
         """`size` joint draws of F, or of N p if `expected`, a chunk of cells at a time."""
-        draws = self._some_draws(size, repeat=True)
+        draws = self.some_draws(size, repeat=True)
         for chunk in cells.chunks(size):
-            sampled = self.table.sample_size * self._probabilities(chunk, draws, rng)
+            sampled = self.table.sample_size * self.cell_probabilities(chunk, draws, rng)
             unsampled = chunk.ratio[:, None] * sampled
             yield (
                 sampled + unsampled if expected else chunk.counts[:, None] + rng.poisson(unsampled)
@@ -168,51 +170,52 @@ class TableFit(Fit):
 
     # Shared by all families.
 
-    def _some_draws(self, size: int | None = None, *, repeat: bool = False) -> Ints:
+    def some_draws(self, size: int | None = None, *, repeat: bool = False) -> Ints:
         """Evenly spaced draws: by default as many as a table of this size can afford."""
         size = size or remainder.affordable_draws(len(self.table.counts))
-        size = size if repeat else min(size, self._draw_count)
-        return np.arange(size) * self._draw_count // size
+        size = size if repeat else min(size, self.draw_count)
+        return np.arange(size) * self.draw_count // size
 
-    def _generator(self, random_seed: Seed = None) -> np.random.Generator:
+    def generator(self, random_seed: Seed = None) -> np.random.Generator:
         """The stream for what is simulated after fitting. By default the fit's seed sets it."""
         return np.random.default_rng(
             (self.random_seed or 0) if random_seed is None else random_seed
         )
 
-    def _with_log_likelihood(self) -> Self:
+    def with_log_likelihood(self) -> Self:
         """With the group that `az.loo(fit.idata)` needs, where that is small."""
-        if self._draw_count * self.table.sample_size > _LOG_LIKELIHOOD_VALUES_ATTACHED:
+        if self.draw_count * self.table.sample_size > _LOG_LIKELIHOOD_VALUES_ATTACHED:
             return self
         idata = self.idata.copy()
         idata["log_likelihood"] = self.log_likelihood_draws()["log_likelihood"]
         return replace(self, idata=idata)
 
-    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
         tree = self.idata.drop_nodes("log_likelihood", errors="ignore")
-        tree["table"], table = self.table._store()
-        return tree, {"family": self._family, "table": table, "particulars": self._particulars()}
+        tree["table"], table = self.table.store()
+        return tree, {"family": self.family, "table": table, "particulars": self.particulars()}
 
     @classmethod
-    def _restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Any:
+    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Any:
         module, name = _FAMILIES[particulars["family"]].rsplit(".", 1)
         family = getattr(import_module(f"rarecast.inference.tables.{module}"), name)
-        table = Table._restore(tree["table"].to_dataset(), particulars["table"])
-        return family._from_particulars(
+        table = Table.restore(tree["table"].to_dataset(), particulars["table"])
+        return family.from_particulars(
             particulars["particulars"], idata=tree.drop_nodes("table"), table=table, **common
         )
 
-    def _facts(self) -> dict[str, object]:
+    def facts(self) -> dict[str, object]:
         """What the family adds to the repr."""
         return {}
 
-    def _card(self) -> Card:
-        table = self.table._card()
+    @override
+    def card(self) -> Card:
+        table = self.table.card()
         facts = {
-            "model": self._family,
-            **self._facts(),
+            "model": self.family,
+            **self.facts(),
             **table.facts,
-            "draws": f"{self._draw_count:,} by {self.method}",
+            "draws": f"{self.draw_count:,} by {self.method}",
             "confidential": "this fit reveals the count of every cell",
         }
         return Card(f"Fit to a table of {self.table.sample_size:,} records", facts)

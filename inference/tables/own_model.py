@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.remainder import Cells
+from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables import cells as cell_sets
-from rarecast.models.tables.keys import UNSEEN
-from rarecast.models.tables.table import Table
+from rarecast.models.tables.data import cells as cell_sets
+from rarecast.models.tables.data.keys import UNSEEN
+from rarecast.models.tables.data.table import Table
 
 _TOLERANCE = 1e-4
 
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-4
 class OwnFit(TableFit):
     """What `TableFit.from_idata` returns. Cells without draws share what is left evenly."""
 
-    _family: ClassVar[str] = "own"
+    family: ClassVar[str] = "own"
 
     var_name: str
 
@@ -58,10 +58,10 @@ class OwnFit(TableFit):
                 f"{table.shape} and {len(table.counts):,} occupied cells. Give it a dimension "
                 "named after each key."
             )
-        return np.asarray(values, dtype=float).reshape(self._draw_count, -1).T
+        return np.asarray(values, dtype=float).reshape(self.draw_count, -1).T
 
     def _by_label(self, values: xr.DataArray) -> xr.DataArray:
-        for key in self.table._keys:
+        for key in self.table.key_list:
             if key.name in values.coords:
                 codes = key.encode(values[key.name].to_pandas().to_frame(key.name))
                 # Positions are what PyMC and ArviZ write where no coordinates were given.
@@ -79,20 +79,20 @@ class OwnFit(TableFit):
     def _is_dense(self) -> bool:
         return len(self._shares) == math.prod(self.table.shape)
 
-    def _probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
+    def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
         if self._is_dense:
             return self._shares[
                 np.ix_(np.ravel_multi_index(tuple(cells.codes.T), self.table.shape), draws)
             ]
-        shares = self._shares[np.ix_(self.table._find(cells.codes), draws)]
+        shares = self._shares[np.ix_(self.table.find(cells.codes), draws)]
         if (cells.counts == 0).any():
             left = np.maximum(1 - self._shares.sum(axis=0)[draws], 0)
             shares[cells.counts == 0] = left / float(self.table.size - len(self.table.counts))
         return shares
 
-    def _replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         table, shares = self.table, self._shares[:, draw]
-        everywhere = table._region({})
+        everywhere = table.region({})
         if self._is_dense:
             return cell_sets.listed(everywhere), rng.multinomial(
                 table.sample_size, shares / shares.sum()
@@ -101,12 +101,12 @@ class OwnFit(TableFit):
         counts = rng.multinomial(table.sample_size, np.append(shares, left) / (shares.sum() + left))
         codes = table.codes
         while (missing := len(shares) + counts[-1] - len(codes)) > 0:
-            drawn = cell_sets.uniform_outside(everywhere, table._structural, missing + 1024, rng)
-            codes = np.vstack([codes, drawn[table._find(drawn) < 0][:missing]])
+            drawn = cell_sets.uniform_outside(everywhere, table.structural, missing + 1024, rng)
+            codes = np.vstack([codes, drawn[table.find(drawn) < 0][:missing]])
         return codes, np.append(counts[:-1], np.ones(counts[-1], dtype=np.int64))
 
-    def _store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        tree, description = super()._store()
+    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
+        tree, description = super().store()
         # A user's trace may hold their rows, and attributes that netCDF cannot.
         kept = {
             name: tree[name].to_dataset().drop_attrs()
@@ -115,8 +115,8 @@ class OwnFit(TableFit):
         }
         return xr.DataTree.from_dict(kept | {"table": tree["table"].to_dataset()}), description
 
-    def _particulars(self) -> dict[str, Any]:
+    def particulars(self) -> dict[str, Any]:
         return {"var_name": self.var_name}
 
-    def _facts(self) -> dict[str, object]:
+    def facts(self) -> dict[str, object]:
         return {"variable": self.var_name}

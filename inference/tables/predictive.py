@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, override
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ import xarray as xr
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
-from rarecast.models.tables.cells import group, total
-from rarecast.models.tables.table import Table, along
+from rarecast.models.tables.data.cells import group, total
+from rarecast.models.tables.data.table import Table, along
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.fit import TableFit
@@ -52,7 +52,8 @@ class PredictiveCheck(Displayed):
         replicated = (("draw", "check"), self._replicated)
         return along("check", self.to_frame()).assign(replicated=replicated)
 
-    def _card(self) -> Card:
+    @override
+    def card(self) -> Card:
         frame = self.to_frame()
         within = frame["observed"].between(frame["lower"], frame["upper"])
         facts = {
@@ -84,8 +85,8 @@ def predictive_check(fit: "TableFit", rng: np.random.Generator) -> PredictiveChe
         _REPLICATED_CELLS // len(table.counts), _FEWEST_REPLICATES, _MOST_REPLICATES
     )
     replicated = [
-        _measure(table, pairs, *fit._replicate(int(draw), rng))
-        for draw in fit._some_draws(int(replicates), repeat=True)
+        _measure(table, pairs, *fit.replicate(int(draw), rng))
+        for draw in fit.some_draws(int(replicates), repeat=True)
     ]
     return PredictiveCheck(statistics, np.array(replicated))
 

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rarecast.inference import nuts
-from rarecast.inference.diagnosis import Check
+from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.progress import NOTICE, log
-from rarecast.inference.sampler import Sampler
+from rarecast.inference.samplers import nuts
+from rarecast.inference.samplers.chains import Sampler
 from rarecast.inference.tables import dirichlet
-from rarecast.inference.tables.chains import sample, sample_until_converged
 from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.half_sample import HalfSample
-from rarecast.inference.tables.rate_fit import LogLinearFit, NetworkFit, StackFit, mix
-from rarecast.inference.tables.remainder import affordable_draws
+from rarecast.inference.tables.population.remainder import affordable_draws
+from rarecast.inference.tables.rates.fit import LogLinearFit, NetworkFit, StackFit, mix
+from rarecast.inference.tables.samplers.chains import sample, sample_until_converged
+from rarecast.inference.tables.samplers.half_sample import HalfSample
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
-from rarecast.models.tables.loglinear import LogLinear
-from rarecast.models.tables.network import Network
+from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.stack import Stack
 
 type TableModel = Dirichlet | LogLinear | Network | Stack
@@ -91,24 +91,24 @@ def _around(
 ) -> TableFit:
     common: dict[str, Any] = {"method": method, "random_seed": random_seed}
     if isinstance(model, Dirichlet):
-        return dirichlet.DirichletFit.around(model, idata, **common)._with_log_likelihood()
-    common |= {"idata": idata, "model": model, "table": model.table, "_data_checks": checks}
+        return dirichlet.DirichletFit.around(model, idata, **common).with_log_likelihood()
+    common |= {"idata": idata, "model": model, "table": model.table, "data_checks": checks}
     if isinstance(model, Stack):
-        members = [model._members[name] for name in sorted(idata["members"].children)]
-        return StackFit.around(members, **common)._with_log_likelihood()
+        members = [model.members[name] for name in sorted(idata["members"].children)]
+        return StackFit.around(members, **common).with_log_likelihood()
     family = LogLinearFit if isinstance(model, LogLinear) else NetworkFit
-    return family.around([model], **common)._with_log_likelihood()
+    return family.around([model], **common).with_log_likelihood()
 
 
 def _stack(
     model: Stack, rng: np.random.Generator, *, draws: int | None, tune: int | None, chains: int
 ) -> tuple[xr.DataTree, Check]:
-    if model._note:
-        log.log(NOTICE, model._note)
-    log.info("Weighing %d models on half of the records", len(model._members))
-    half = HalfSample(list(model._members.values()), rng)
+    if model.note:
+        log.log(NOTICE, model.note)
+    log.info("Weighing %d models on half of the records", len(model.members))
+    half = HalfSample(list(model.members.values()), rng)
     weights = half.stacking_weights()
-    kept = {name: m for (name, m), w in zip(model._members.items(), weights, strict=True) if w}
+    kept = {name: m for (name, m), w in zip(model.members.items(), weights, strict=True) if w}
 
     log.info("Sampling %d chains of %s", chains, ", ".join(kept))
     members, monitors = sample_until_converged(
@@ -117,7 +117,7 @@ def _stack(
     draws = draws or -(-affordable_draws(len(model.table.counts)) // chains)
     idata = mix(dict(zip(kept, members, strict=True)), weights[weights > 0], draws)
     idata["monitors"] = monitors
-    idata["members"].attrs["note"] = model._note
+    idata["members"].attrs["note"] = model.note
     return idata, half.check(weights)
 
 

@@ -17,11 +17,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from rarecast.models.hmm.distribution import HiddenMarkov, check_padding
-from rarecast.models.hmm.emitters import OwnEmission
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.graph.distribution import HiddenMarkov, check_padding
+from rarecast.models.hmm.graph.emitters import OwnEmission
+from rarecast.models.hmm.graph.ordered import Standardised, ordered
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import IDENTITY, LOG, LOGIT, Tensor
-from rarecast.models.hmm.ordered import Standardised, ordered
 from rarecast.models.hmm.priors import prior_coords, prior_dims, sized
 from rarecast.models.hmm.specification import Specification
 

@@ -8,13 +8,13 @@ import numpy as np
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import numbers
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.emissions import Emission, family_named
 from rarecast.models.hmm.emissions.amounts import Gamma, LogNormal
 from rarecast.models.hmm.emissions.categorical import Categorical
 from rarecast.models.hmm.emissions.choice import choose_family
 from rarecast.models.hmm.maths import LOG
-from rarecast.models.hmm.observations import Observations
-from rarecast.models.hmm.sequences import Sequences
 from rarecast.models.hmm.specification import LEVEL_RANGE, Specification
 
 ENOUGH_ENTITIES = 10

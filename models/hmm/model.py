@@ -4,18 +4,18 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, override
 
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
 from rarecast.models.hmm import defaults
-from rarecast.models.hmm.covariates import terms_of
-from rarecast.models.hmm.evidence import Evidence
-from rarecast.models.hmm.observations import Observations
-from rarecast.models.hmm.partitioned import PartitionedSequences, settled_on_a_sample
-from rarecast.models.hmm.sequences import Sequences
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_on_a_sample
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.specification import Specification, state_names
+from rarecast.models.hmm.terms.covariates import terms_of
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -66,8 +66,8 @@ class HMM(Displayed):
     'poisson'
     """
 
-    _job = "hmm"
-    _partitioned: PartitionedSequences | None = None  # the data, if `sequences` is only a sample
+    job = "hmm"
+    partitioned: PartitionedSequences | None = None  # the data, if `sequences` is only a sample
 
     @settled_on_a_sample
     def __init__(
@@ -94,12 +94,12 @@ class HMM(Displayed):
         if rare is None:
             named = labels[0].lower() == "normal" or labels[-1].lower() in ("rare", "fraud")
             rare = (many and named) or prevalence is not None or duration is not None
-        emissions, self._reasons = defaults.choose_emissions(sequences, emission)
+        emissions, self.reasons = defaults.choose_emissions(sequences, emission)
         spec = Specification(
             states=labels,
             emissions=emissions,
             columns=sequences.columns,
-            clock=sequences._clock,
+            clock=sequences.clock,
             order=choose("order", order, ["increasing", "decreasing"]),
             covariates=terms_of(sequences, names(covariates)),
             transition_covariates=terms_of(sequences, names(transition_covariates)),
@@ -108,77 +108,78 @@ class HMM(Displayed):
             rare=bool(rare) and len(labels) > 1,
         )
         self.sequences = sequences
-        self._rows = Observations.of(sequences, spec)
-        spec = defaults.scale_emissions(spec, self._rows, sequences.columns.value)
+        self.rows = Observations.of(sequences, spec)
+        spec = defaults.scale_emissions(spec, self.rows, sequences.columns.value)
         if many if entity_level is None else entity_level:
-            points = defaults.level_points(spec.emissions[0], self._rows, n_entities)
+            points = defaults.level_points(spec.emissions[0], self.rows, n_entities)
             spec = replace(spec, level_points=points)
-        self._spec = replace(spec, shared=_shared_names(spec, shared))
-        self._given_priors = dict(priors or {})
+        self.spec = replace(spec, shared=_shared_names(spec, shared))
+        self.given_priors = dict(priors or {})
         if priors:
             _ = self.priors  # a misspelt name is refused now, not when fitting
 
     @property
     def states(self) -> tuple[str, ...]:
         """The names of the states."""
-        return self._spec.states
+        return self.spec.states
 
     @property
     def emission(self) -> str | dict[str, str]:
         """The emission's name or, with several value columns, a dict of them."""
-        return self._spec.emission_names
+        return self.spec.emission_names
 
     @property
     def entity_level(self) -> bool:
         """Whether each entity has a level of its own."""
-        return self._spec.level_points > 1
+        return self.spec.level_points > 1
 
     @cached_property
     def priors(self) -> dict[str, Any]:
         """The prior of each parameter, as a PyMC distribution."""
         from rarecast.models.hmm.priors import resolve_priors
 
-        return resolve_priors(self._spec, self._given_priors)
+        return resolve_priors(self.spec, self.given_priors)
 
     @cached_property
     def pymc_model(self) -> "pm.Model":
         """The model in PyMC. Its observed variable has dims (entity, step), with NaN in gaps."""
         from rarecast.models.hmm.declaration import declare
 
-        if self._partitioned is not None:
+        if self.partitioned is not None:
             raise InputError("A PyMC model holds its rows, so it needs a frame that is in memory.")
-        return declare(self._evidence, self.priors)
+        return declare(self.likelihood, self.priors)
 
     def with_priors(self, priors: Mapping[str, Any]) -> Self:
         """The same model with these priors in place of its own."""
-        return self._changed(self._rows, {**self._given_priors, **priors})
+        return self.with_options(self.rows, {**self.given_priors, **priors})
 
-    def _alternative_priors(self) -> dict[str, dict[str, Any]]:
+    def alternative_priors(self) -> dict[str, dict[str, Any]]:
         from rarecast.models.hmm.priors import default_priors
 
-        return {"wider": default_priors(self._spec, 2), "narrower": default_priors(self._spec, 0.5)}
+        return {"wider": default_priors(self.spec, 2), "narrower": default_priors(self.spec, 0.5)}
 
-    def _changed(self, rows: Observations, priors: dict[str, Any]) -> Self:
+    def with_options(self, rows: Observations, priors: dict[str, Any]) -> Self:
         """The same specification, on other rows or with other priors."""
         changed = copy.copy(self)
-        for cached in ("priors", "pymc_model", "_evidence"):
+        for cached in ("priors", "pymc_model", "likelihood"):
             changed.__dict__.pop(cached, None)
-        changed._rows, changed._given_priors = rows, priors
+        changed.rows, changed.given_priors = rows, priors
         _ = changed.priors
         return changed
 
     @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self._spec, self._rows)
+    def likelihood(self) -> Evidence:
+        return Evidence(self.spec, self.rows)
 
-    def _card(self) -> Card:
-        size = f"{len(self._rows):,} rows of {len(self.sequences.entities):,} entities"
-        if self._partitioned is not None:
-            size = self._partitioned._size_in_words()
+    @override
+    def card(self) -> Card:
+        size = f"{len(self.rows):,} rows of {len(self.sequences.entities):,} entities"
+        if self.partitioned is not None:
+            size = self.partitioned.size_in_words()
         chosen = {
-            f"emission of {name}": f"chosen since {why}" for name, why in self._reasons.items()
+            f"emission of {name}": f"chosen since {why}" for name, why in self.reasons.items()
         }
-        return Card("Hidden Markov model", {"data": size, **self._spec.facts(), **chosen})
+        return Card("Hidden Markov model", {"data": size, **self.spec.facts(), **chosen})
 
 
 def _check_chain(

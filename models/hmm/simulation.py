@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.evidence import Evidence
+from rarecast.models.hmm.data.observations import Observations, value_names
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.kernel.likelihood import Evidence
 from rarecast.models.hmm.maths import NUMPY, Namespace, Parameters, Tensor
-from rarecast.models.hmm.observations import Observations, value_names
-from rarecast.models.hmm.sequences import Sequences
 from rarecast.models.hmm.specification import Specification
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.clock import Clock
-from rarecast.models.hmm.columns import Columns
-from rarecast.models.hmm.covariates import Term
+from rarecast.models.hmm.data.clock import Clock
+from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.emissions import FAMILIES, Emission
 from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
+from rarecast.models.hmm.terms.covariates import Term
 
 MAX_STATES = 32
 LEVEL_RANGE = 3.5

@@ -3,14 +3,14 @@
 import math
 from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 import numpy as np
 
 from rarecast.models.arrays import Floats
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables.table import Table
+from rarecast.models.tables.data.table import Table
 
 _NAMED_PRIORS = ("trybula", "lidstone", "tiny")
 _SMALLEST, _LARGEST = 1e-290, 1e12
@@ -54,7 +54,7 @@ class Dirichlet(Displayed):
         The flattening constant as a number.
     """
 
-    _job: ClassVar[str] = "tables"
+    job: ClassVar[str] = "tables"
 
     def __init__(self, table: Table, *, prior: str | float = "trybula") -> None:
         if not isinstance(table, Table):
@@ -73,7 +73,7 @@ class Dirichlet(Displayed):
         """
         import pymc as pm
 
-        concentration, counts = self._pooled()
+        concentration, counts = self.pooled()
         with pm.Model(coords={"cell": np.arange(len(counts))}) as model:
             p = pm.Dirichlet("p", concentration, dims="cell")
             pm.Multinomial("counts", self.table.sample_size, p, observed=counts, dims="cell")
@@ -83,13 +83,13 @@ class Dirichlet(Displayed):
         """The same model under another flattening constant."""
         return Dirichlet(self.table, prior=priors)
 
-    def _on(self, table: Table) -> "Dirichlet":
+    def on_table(self, table: Table) -> "Dirichlet":
         return Dirichlet(table, prior=self.prior)
 
-    def _alternative_priors(self) -> dict[str, str]:
+    def alternative_priors(self) -> dict[str, str]:
         return {name: name for name in _NAMED_PRIORS if name != self.prior}
 
-    def _pooled(self) -> tuple[Floats, Any]:
+    def pooled(self) -> tuple[Floats, Any]:
         """Prior and sample counts of each occupied cell, then of any empty ones together."""
         counts = self.table.counts
         concentration = np.full(len(counts), self.alpha)
@@ -97,7 +97,8 @@ class Dirichlet(Displayed):
             return np.append(concentration, self.alpha * empty), np.append(counts, 0)
         return concentration, counts
 
-    def _card(self) -> Card:
-        table = self.table._card()
+    @override
+    def card(self) -> Card:
+        table = self.table.card()
         facts = {"prior": self.prior, "flattening constant": f"{self.alpha:.4g}", **table.facts}
         return Card(f"Dirichlet model of {self.table.sample_size:,} records", facts)

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, override
 
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
-from rarecast.models.tables.table import Table
+from rarecast.models.tables.data.table import Table
 
 # Mean and sd of the normal prior on the log of each strength of shrinkage.
 LEARNED = (1.0, 2.0)
@@ -18,7 +18,7 @@ type Prior = str | float | tuple[float, float]
 class RateModel(Displayed):
     """A model under which the counts are Poisson, or Poisson numbers of clumps, given the rates."""
 
-    _job: ClassVar[str] = "tables"
+    job: ClassVar[str] = "tables"
 
     def __init__(self, table: Table, prior: Prior, clumps: bool) -> None:
         if not isinstance(table, Table):
@@ -31,34 +31,35 @@ class RateModel(Displayed):
         self.prior = prior
         self.clumps = bool(clumps)
         # The prior mean of the sum of the rates.
-        self._expected_size = float(table.sample_size)
+        self.expected_size = float(table.sample_size)
 
     def with_priors(self, priors: Prior) -> Self:
         """The same model under another `prior`."""
-        options: dict[str, Any] = self._options(self.table) | {"prior": priors}
+        options: dict[str, Any] = self.options(self.table) | {"prior": priors}
         return type(self)(self.table, **options)
 
-    def _on(self, table: Table) -> Self:
+    def on_table(self, table: Table) -> Self:
         """The same model of another table, which may lack some of the keys."""
-        return type(self)(table, **self._options(table))
+        return type(self)(table, **self.options(table))
 
-    def _options(self, table: Table) -> dict[str, Any]:
+    def options(self, table: Table) -> dict[str, Any]:
         """The constructor's options, as JSON, for a table with all or some of the keys."""
         return {"prior": self.prior, "clumps": self.clumps}
 
-    def _alternative_priors(self) -> dict[str, Prior]:
+    def alternative_priors(self) -> dict[str, Prior]:
         mean, sd = log_normal_prior(self.prior)
         return {"less shrinkage": (mean - 2, sd), "more shrinkage": (mean + 2, sd)}
 
     @abstractmethod
-    def _facts(self) -> dict[str, object]:
+    def facts(self) -> dict[str, object]:
         """What sets this model apart, for its repr."""
 
-    def _card(self) -> Card:
+    @override
+    def card(self) -> Card:
         facts = {"prior": self.prior, "clumps": "yes" if self.clumps else "no"}
         return Card(
             f"{type(self).__name__} model of {self.table.sample_size:,} records",
-            {**self._facts(), **facts, **self.table._card().facts},
+            {**self.facts(), **facts, **self.table.card().facts},
         )
 
 

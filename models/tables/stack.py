@@ -4,10 +4,10 @@ from functools import cached_property
 from typing import NoReturn
 
 from rarecast.models.errors import InputError
-from rarecast.models.tables.loglinear import LogLinear
-from rarecast.models.tables.network import Network
+from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.rate_model import Prior, RateModel, log_normal_prior
-from rarecast.models.tables.table import Table
 
 # The log-linear member is left out past these, which keeps a sweep to some milliseconds.
 MAX_STACKED_CELLS = 20_000_000
@@ -53,14 +53,14 @@ class Stack(RateModel):
         )
 
     @cached_property
-    def _members(self) -> dict[str, LogLinear | Network]:
+    def members(self) -> dict[str, LogLinear | Network]:
         members: dict[str, LogLinear | Network] = {}
         if self._loglinear is not None:
             members["loglinear"] = self._loglinear
         varying = sum(size > 1 for size in self.table.shape)
         for variant in range(_NETWORKS if varying > 2 else 1):
             network = Network(self.table, prior=self.prior, clumps=self.clumps)
-            network._variant = variant
+            network.variant = variant
             members[f"network_{variant + 1}"] = network
         return members
 
@@ -72,16 +72,16 @@ class Stack(RateModel):
             model = LogLinear(self.table, prior=self.prior, clumps=self.clumps)
         except InputError:
             return None
-        return model if model._design.size <= MAX_STACKED_FACTORS else None
+        return model if model.design.size <= MAX_STACKED_FACTORS else None
 
     @property
-    def _note(self) -> str:
+    def note(self) -> str:
         if self._loglinear is not None:
             return ""
         return "The table is too large for the log-linear model, so the stack uses Network alone."
 
-    def _facts(self) -> dict[str, object]:
-        return {"members": ", ".join(self._members)} | ({"note": self._note} if self._note else {})
+    def facts(self) -> dict[str, object]:
+        return {"members": ", ".join(self.members)} | ({"note": self.note} if self.note else {})
 
 
 class _NoSingleModel(InputError, AttributeError):

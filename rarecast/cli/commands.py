@@ -59,7 +59,7 @@ def _analyse(request: Detect | Rare | Score) -> Outcome:
     fit: Any = rc.load(request.fit)
     for problem in fit.settings.get("problems", ()):
         log.warning("Warning: this fit failed a check. %s", problem)
-    if fit._kind == "tables":
+    if fit.kind == "tables":
         return rarity.score(request, fit, records(request))
     return cast("Outcome", watching.score(request, fit))
 
@@ -70,7 +70,7 @@ def _report(request: Report) -> None:
     folder = Folder(request.out.parent, [request.out.name], [request.fit])
     fit: Any = rc.load(request.fit)
     results = {}
-    if fit._kind == "tables":
+    if fit.kind == "tables":
         results = {"result": rarity.rare_cells(fit), "risk": rarity.disclosure_risk(fit)}
     log.info("Drawing the report")
     with folder.writing() as staging:

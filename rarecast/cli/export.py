@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 import rarecast
-from rarecast.reading.distinct import matches
-from rarecast.reading.labels import spell
+from rarecast.io.distinct import matches
+from rarecast.io.labels import spell
 
 SCHEMA_VERSION = 1
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rarecast.inference.parts import is_parts
+from rarecast.inference.formats.parts import is_parts
 from rarecast.models.errors import InputError
 
 _STAGING = ".rarecast-partial-"

@@ -8,10 +8,10 @@ from typing import Any
 
 from rarecast.cli.arguments import Files
 from rarecast.inference.progress import log
+from rarecast.io.columns import Reading
+from rarecast.io.files import read_file
+from rarecast.io.options import Options, Others, Role
 from rarecast.models.errors import InputError
-from rarecast.reading.columns import Reading
-from rarecast.reading.files import read_file
-from rarecast.reading.options import Options, Others, Role
 
 
 def listed(given: Iterable[str] | None) -> list[str]:

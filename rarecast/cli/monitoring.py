@@ -15,18 +15,18 @@ from rarecast.cli.export import write_summary, write_table
 from rarecast.cli.folder import Folder
 from rarecast.cli.inputs import in_role, listed, read_input, reading_settings
 from rarecast.cli.outcome import ROWS_SHOWN, Outcome, counted, diagnose, figure
-from rarecast.decisions.hmm.costs import Costs
-from rarecast.decisions.hmm.decision import Decisions, decide
+from rarecast.decisions.actions.costs import Costs
+from rarecast.decisions.actions.decision import Decisions, decide
 from rarecast.inference.progress import log
-from rarecast.models.hmm.columns import Columns
-from rarecast.models.hmm.partitioned import naming_sampled_rows
-from rarecast.models.hmm.sequences import Sequences
-from rarecast.reading.distinct import spelt_missing
-from rarecast.reading.labels import spell
-from rarecast.reading.options import Role
+from rarecast.io.distinct import spelt_missing
+from rarecast.io.labels import spell
+from rarecast.io.options import Role
+from rarecast.models.hmm.data.columns import Columns
+from rarecast.models.hmm.data.partitioned import naming_sampled_rows
+from rarecast.models.hmm.data.sequences import Sequences
 
 if TYPE_CHECKING:
-    from rarecast.inference.hmm.belief import Belief
+    from rarecast.inference.hmm.filtering.belief import Belief
     from rarecast.inference.hmm.fit import HMMFit
 
 _DERIVED_COVARIATES = ("weekend",)
@@ -89,7 +89,7 @@ class Acted:
         """From the decisions and their frame."""
         return cls(
             len(table),
-            len(np.unique(decisions._rows.entity)),
+            len(np.unique(decisions.rows.entity)),
             decisions.counts,
             int(decisions.intervened.sum()),
             float(decisions.expected_gain.sum()),

@@ -13,8 +13,8 @@ from rich.text import Text
 from rarecast.cli.folder import Folder
 from rarecast.inference.fit import Fit
 from rarecast.inference.progress import log
+from rarecast.io.labels import cell_text
 from rarecast.models.display import printable
-from rarecast.reading.labels import cell_text
 
 ROWS_SHOWN = 5
 

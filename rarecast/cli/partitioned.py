@@ -9,10 +9,10 @@ from typing import Any
 
 from rarecast.cli.arguments import Detect, Rare, Score
 from rarecast.inference.progress import NOTICE, log
+from rarecast.io.options import Role
+from rarecast.io.sources import PARQUET_SUFFIXES, opening
 from rarecast.models.errors import InputError
 from rarecast.models.partitions import OnDask, Partitions, Streamed
-from rarecast.reading.options import Role
-from rarecast.reading.sources import PARQUET_SUFFIXES, opening
 
 MOST_ROWS_AT_ONCE = 5_000_000
 
@@ -71,7 +71,7 @@ def open_pieces(
     request: Request, roles: Mapping[str, Role], **options: Any
 ) -> tuple[Any, Partitions[Any]]:
     """The `Source` of a request's input, and its pieces. The options are `Source.open`'s."""
-    from rarecast.reading.pieces import Source
+    from rarecast.scale.pieces import Source
 
     if request.out.resolve().is_relative_to(request.file.resolve()):
         raise InputError("--out lies inside the input, where the next run would read it. Move it.")

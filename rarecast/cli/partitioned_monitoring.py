@@ -16,19 +16,19 @@ from rarecast.cli.inputs import as_saved, listed, reading_settings
 from rarecast.cli.monitoring import Acted, Policy
 from rarecast.cli.outcome import ROWS_SHOWN, Outcome, diagnose
 from rarecast.cli.partitioned import open_pieces, output_name, parts_for
-from rarecast.decisions.hmm.partitioned import PartitionedDecisions, added
-from rarecast.inference.hmm.checkpoint import Checkpoint
-from rarecast.inference.hmm.partitioned_belief import PartitionedBelief
-from rarecast.inference.hmm.partitioned_checkpoint import Saved
+from rarecast.decisions.actions.partitioned import PartitionedDecisions, added
+from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
+from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
+from rarecast.inference.hmm.filtering.partitioned_checkpoint import Saved
 from rarecast.inference.progress import log
+from rarecast.io.columns import Reading, convert
+from rarecast.io.options import Options, Role
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.columns import Columns
-from rarecast.models.hmm.partitioned import PartitionedSequences
-from rarecast.models.hmm.sequences import COUNT
+from rarecast.models.hmm.data.columns import Columns
+from rarecast.models.hmm.data.partitioned import PartitionedSequences
+from rarecast.models.hmm.data.sequences import COUNT
 from rarecast.models.partitions import Origins
-from rarecast.reading.columns import Reading, convert
-from rarecast.reading.options import Options, Role
-from rarecast.reading.regrouping import regrouped
+from rarecast.scale.regrouping import regrouped
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.fit import HMMFit
@@ -55,11 +55,11 @@ def detect(request: Detect) -> Outcome:
 
 def score(request: Score, fit: "HMMFit") -> Outcome:
     """Decide on new rows, from where a checkpoint left off if there is one."""
-    policy, spec = _policy(request, fit.settings), fit._spec
+    policy, spec = _policy(request, fit.settings), fit.spec
     folder = _folder(request, [request.file, request.fit])
     roles, optional = monitoring.to_score(fit, policy)
     earlier = None if request.resume is None else Saved.of(request.resume)
-    entity_bytes = 8 * fit._belief_draws * spec.level_points * len(spec.states)
+    entity_bytes = 8 * fit.belief_draws * spec.level_points * len(spec.states)
     with folder.writing() as staging:
         rows = _Rows(
             request, fit.columns, roles, optional, fit.settings, staging, entity_bytes, earlier
@@ -162,10 +162,10 @@ def _conclude(
     staging: Path,
     diagnostics: dict[str, Any] | None,
 ) -> Outcome:
-    log.info("Scoring %d partitions", len(belief.sequences._slots))
+    log.info("Scoring %d partitions", len(belief.sequences.slots))
     decisions = PartitionedDecisions(belief, policy.costs, policy.capacity)
     with parts_for(staging / folder.names[0]) as path:
-        parts = decisions._write(Acted.of, path, staging / "checkpoint.nc")
+        parts = decisions.write(Acted.of, path, staging / "checkpoint.nc")
     acted = Acted(
         rows=sum(part.rows for part in parts),
         entities=sum(part.entities for part in parts),

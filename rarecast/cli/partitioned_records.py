@@ -14,14 +14,14 @@ from rarecast.cli.inputs import as_saved
 from rarecast.cli.outcome import ROWS_SHOWN
 from rarecast.cli.partitioned import open_pieces, output_name, parts_for
 from rarecast.cli.records import Scored, labels_of
-from rarecast.decisions.tables.partitioned import scorer
-from rarecast.inference.parts import part_paths, replacing_parts, unify, write_part
+from rarecast.decisions.cells.partitioned import scorer
+from rarecast.inference.formats.parts import part_paths, replacing_parts, unify, write_part
 from rarecast.inference.progress import log
-from rarecast.models.tables.table import Table
-from rarecast.models.tables.tally import count_partitions
-from rarecast.reading.columns import Reading, convert
-from rarecast.reading.options import Options, Role
-from rarecast.reading.pieces import Piece, Source
+from rarecast.io.columns import Reading, convert
+from rarecast.io.options import Options, Role
+from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.data.tally import count_partitions
+from rarecast.scale.pieces import Piece, Source
 
 
 class RecordsInPieces:

@@ -51,7 +51,7 @@ def rare(request: Rare, records: Records) -> Outcome:
         levels=levels,
         bins={name: _edges(name, edges) for name, edges in bins.items()},
     )
-    table._population(request.population_size)
+    table.population(request.population_size)
 
     fit = rc.fit(
         getattr(rc, _MODELS[model])(table, **prior),
@@ -92,7 +92,7 @@ def score(request: Score, fit: "TableFit", records: Records) -> Outcome:
     names = [records.name, "summary.json"]
     folder = Folder(request.out, names, [request.file, request.fit])
     table = fit.table
-    binned = [key.name for key in table._keys if key.edges]
+    binned = [key.name for key in table.key_list if key.edges]
     roles = (
         in_role("labels", *table.keys)
         | in_role("ranked", *table.ordinal)

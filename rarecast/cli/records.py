@@ -11,9 +11,9 @@ from rarecast.cli.arguments import Rare, Score
 from rarecast.cli.export import write_table
 from rarecast.cli.inputs import read_input
 from rarecast.cli.outcome import ROWS_SHOWN
-from rarecast.models.tables.table import Table
-from rarecast.reading.columns import Reading
-from rarecast.reading.options import Role
+from rarecast.io.columns import Reading
+from rarecast.io.options import Role
+from rarecast.models.tables.data.table import Table
 
 
 @dataclass(frozen=True)

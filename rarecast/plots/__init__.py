@@ -4,11 +4,11 @@ A figure shows in a notebook as the value of a cell, and `figure.savefig` writes
 registered with pyplot, so none needs closing.
 """
 
-from rarecast.plots._draws import posterior, samplers
-from rarecast.plots._evaluation import calibration, roc, savings
-from rarecast.plots._monitoring import boundary, flags, timelines
-from rarecast.plots._predictive import predictive
-from rarecast.plots._tables import cells, keys, risk
+from rarecast.plots.checks import predictive
+from rarecast.plots.draws import posterior, samplers
+from rarecast.plots.evaluation import calibration, roc, savings
+from rarecast.plots.monitoring import boundary, flags, timelines
+from rarecast.plots.tables import cells, keys, risk
 
 __all__ = [
     "boundary",

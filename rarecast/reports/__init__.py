@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from rarecast.decisions.hmm.decision import Decisions, decide
-from rarecast.decisions.hmm.evaluation import Evaluation
-from rarecast.decisions.sampler_comparison import SamplerComparison
-from rarecast.decisions.tables.cells import RareCells, rare_cells
-from rarecast.decisions.tables.risk import DisclosureRisk, disclosure_risk
+from rarecast.comparisons.samplers import SamplerComparison
+from rarecast.decisions.actions.decision import Decisions, decide
+from rarecast.decisions.actions.evaluation import Evaluation
+from rarecast.decisions.cells.rare import RareCells, rare_cells
+from rarecast.decisions.cells.risk import DisclosureRisk, disclosure_risk
 from rarecast.inference.fit import Fit
-from rarecast.inference.hmm.belief import Belief
-from rarecast.inference.storage import PathLike, replacing
+from rarecast.inference.formats.storage import PathLike, replacing
+from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.inference.tables.fit import TableFit
 from rarecast.models.errors import InputError
-from rarecast.plots._canvas import expect
+from rarecast.plots.canvas import expect
 from rarecast.reports.monitoring import monitoring_page
 from rarecast.reports.samplers import samplers_page
 from rarecast.reports.tables import tables_page
@@ -105,13 +105,13 @@ def _of_sequences(subject: Any, decisions: Any, evaluation: Any) -> str:
         decisions = judged
     fit: Any = subject if isinstance(subject, Fit) else getattr(subject, "fit", None)
     # A model of partitioned data holds only a sample, and decisions on that would mislead.
-    has_rows = fit is not None and fit.model is not None and fit.model._partitioned is None
+    has_rows = fit is not None and fit.model is not None and fit.model.partitioned is None
     if decisions is None and (isinstance(subject, Belief) or has_rows):
         belief = subject if isinstance(subject, Belief) else fit.filter(fit.model.sequences)
         saved = {} if fit is None else fit.settings
         decisions = decide(belief, saved.get("costs"), capacity=saved.get("capacity"))
     if decisions is not None:
-        source = getattr(expect(decisions, Decisions, "decide")._rows.belief, "fit", None)
+        source = getattr(expect(decisions, Decisions, "decide").rows.belief, "fit", None)
         if fit is not None and source is not None:
             _same_fit(fit, source, "result")
         fit = source if fit is None else fit

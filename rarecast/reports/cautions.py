@@ -6,7 +6,7 @@ With many rows any departure is significant, so a caution needs one that is larg
 import numpy as np
 from scipy.special import ndtri, pdtrc
 
-from rarecast.decisions.hmm.evaluation import Evaluation
+from rarecast.decisions.actions.evaluation import Evaluation
 from rarecast.inference.hmm.residuals import Residuals
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.predictive import PredictiveCheck
@@ -76,7 +76,7 @@ def of_evaluation(evaluation: Evaluation) -> list[str]:
 def of_table(fit: TableFit, check: PredictiveCheck, *, is_sample: bool) -> list[str]:
     """A model that cannot tell one unique record from another, or cannot reproduce their number."""
     cautions = []
-    if fit._family == "dirichlet" and (fit.table.counts == 1).any():
+    if fit.family == "dirichlet" and (fit.table.counts == 1).any():
         harm = (
             "Its risk figures hang on its flattening constant, and can be far off."
             if is_sample

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarecast.inference.diagnostics.mixing import mixing
 from rarecast.inference.fit import Fit
-from rarecast.inference.mixing import mixing
-from rarecast.plots._draws import leading
+from rarecast.plots.draws import leading
 
 _MOST_PARAMETERS = 24
 

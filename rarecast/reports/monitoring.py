@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.hmm.costs import Costs
-from rarecast.decisions.hmm.decision import Decisions
-from rarecast.decisions.hmm.evaluation import Evaluation
+from rarecast.decisions.actions.costs import Costs
+from rarecast.decisions.actions.decision import Decisions
+from rarecast.decisions.actions.evaluation import Evaluation
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.parameters import parameter_draws, stationary
 from rarecast.models.arrays import Bools
-from rarecast.plots._history import History
+from rarecast.plots.history import History
 from rarecast.reports import cautions
 from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render
@@ -93,7 +93,7 @@ def _leading_rows(history: History, among: Bools) -> pd.DataFrame:
             "value": np.nan if history.value is None else history.value[1][rows],
             "usual": np.nan if usual is None else usual[rows],
             "probability": history.probability[rows],
-            "action": np.array(decisions.actions)[decisions._chosen[rows]],
+            "action": np.array(decisions.actions)[decisions.chosen[rows]],
             "gain": decisions.expected_gain[rows],
         }
     )
@@ -101,10 +101,10 @@ def _leading_rows(history: History, among: Bools) -> pd.DataFrame:
 
 def _states(fit: HMMFit) -> list[dict[str, Any]]:
     """For each state, the median and 95% interval of its mean, duration and long-run share."""
-    draws = parameter_draws(fit.to_xarray(), fit._spec, _DRAWS)
+    draws = parameter_draws(fit.to_xarray(), fit.spec, _DRAWS)
     with np.errstate(divide="ignore"):
         quantities = {
-            "mean": [draw[fit._spec.name("mean", 0)] for draw in draws],
+            "mean": [draw[fit.spec.name("mean", 0)] for draw in draws],
             "duration": [1 / (1 - np.diag(draw["transition"])) for draw in draws],
             "share": [stationary(draw["transition"]) for draw in draws],
         }
@@ -121,8 +121,8 @@ def _states(fit: HMMFit) -> list[dict[str, Any]]:
 def _run(fit: HMMFit | None, decisions: Decisions | None) -> dict[str, dict[str, object]]:
     run, policy = {}, {} if fit is None else fit.settings
     if fit is not None:
-        spec, own_priors = fit._spec, list(getattr(fit.model, "_given_priors", ()))
-        belief = None if decisions is None else decisions._rows.belief
+        spec, own_priors = fit.spec, list(getattr(fit.model, "given_priors", ()))
+        belief = None if decisions is None else decisions.rows.belief
         columns = spec.columns if belief is None else belief.sequences.columns
         run["Columns"] = stated(vars(columns)) if columns else {}
         run["Model"] = spec.facts() | stated({"order": spec.order, "own priors on": own_priors})
@@ -131,7 +131,7 @@ def _run(fit: HMMFit | None, decisions: Decisions | None) -> dict[str, dict[str,
     capacity = policy.get("capacity")
     if decisions is not None:
         costs, capacity = _has_costs(decisions) and decisions.costs, decisions.capacity
-    run["Costs"] = dict(costs._card().facts) if costs else {"costs": "none: the likeliest state"}
+    run["Costs"] = dict(costs.card().facts) if costs else {"costs": "none: the likeliest state"}
     if capacity is not None:
         run["Costs"]["capacity"] = capacity
     return run

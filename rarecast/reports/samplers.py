@@ -1,7 +1,7 @@
 """The report on a comparison of samplers."""
 
-from rarecast.decisions.sampler_comparison import SamplerComparison
-from rarecast.inference.sampler_comparison import FALSE_ALARMS
+from rarecast.comparisons.samplers import SamplerComparison
+from rarecast.inference.diagnostics.differences import FALSE_ALARMS
 from rarecast.reports.page import render
 
 _LISTED = 10

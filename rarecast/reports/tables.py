@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.tables.cells import RareCells
-from rarecast.decisions.tables.reasons import reasons
-from rarecast.decisions.tables.risk import DisclosureRisk
-from rarecast.decisions.tables.surprise import log_level_shares
+from rarecast.decisions.cells.rare import RareCells
+from rarecast.decisions.cells.reasons import reasons
+from rarecast.decisions.cells.risk import DisclosureRisk
+from rarecast.decisions.cells.surprise import log_level_shares
 from rarecast.models.arrays import Ints
-from rarecast.models.tables.table import Table
+from rarecast.models.tables.data.table import Table
 from rarecast.reports import cautions
 from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render
@@ -18,10 +18,10 @@ _LISTED = 15
 
 def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
     """The page for one fit, in one population."""
-    fit, columns = cells.fit, cells._columns
+    fit, columns = cells.fit, cells.statistics
     table = fit.table
     is_sample = cells.population_size > table.sample_size
-    is_rare = columns["p_rare"] >= cells._cutoff
+    is_rare = columns["p_rare"] >= cells.cutoff
     # Among equals, the cell of the rarest levels comes first.
     commonness = log_level_shares(table, table.codes, 0).sum(axis=1)
     order = np.lexsort([commonness, -columns["match_risk" if is_sample else "surprise"]])
@@ -50,20 +50,20 @@ def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
 def _described(cells: RareCells, chosen: Ints) -> pd.DataFrame:
     """Some occupied cells: their scores, `reason`, `others` keys, and first `row` if known."""
     table = cells.fit.table
-    frame = pd.DataFrame({name: values[chosen] for name, values in cells._columns.items()})
+    frame = pd.DataFrame({name: values[chosen] for name, values in cells.statistics.items()})
     codes = table.codes[chosen]
     frame["reason"] = reasons(
         table,
         codes,
         left_out=np.ones(len(codes), np.int64),
-        rare=frame["p_rare"].to_numpy() >= min(cells._cutoff, 0.5),
+        rare=frame["p_rare"].to_numpy() >= min(cells.cutoff, 0.5),
         surprise=frame["surprise"].to_numpy(),
         threshold=cells.threshold,
         population=cells.population_size,
     )
     frame["others"] = [_others(table, *pair) for pair in zip(codes, frame["reason"], strict=True)]
     if isinstance(table.frame, pd.DataFrame):
-        cell_of_row = table._find(table._encode(table.frame))
+        cell_of_row = table.find(table.encode(table.frame))
         frame["row"] = [np.argmax(cell_of_row == cell) + 1 for cell in chosen]
     return frame
 
@@ -78,15 +78,15 @@ def _others(table: Table, cell: Ints, reason: str) -> dict[str, object]:
 def _run(cells: RareCells) -> dict[str, dict[str, object]]:
     fit = cells.fit
     table = fit.table
-    bins = {f"bins of {key.name}": key.edges for key in table._keys}
+    bins = {f"bins of {key.name}": key.edges for key in table.key_list}
     keys = {"keys": table.keys, "ordinal": table.ordinal, **bins}
     extras = {
         "survey weights": table.weights is not None and "yes",
-        "structural zeros": table._structural and f"{len(table._structural)} patterns",
+        "structural zeros": table.structural and f"{len(table.structural)} patterns",
     }
     return {
         "Table": stated(keys | extras) | {"records": f"{table.sample_size:,}"},
-        "Model": {"model": fit._family, **fit._facts()},
+        "Model": {"model": fit.family, **fit.facts()},
         "Sampling": sampling_facts(fit),
         "Test": {
             "population size": f"{cells.population_size:,.15g}",

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
-from rarecast.models.hmm import evidence
+from rarecast.models.hmm.kernel import likelihood as evidence
 
 
 def keep_shapes(monkeypatch):
@@ -26,7 +26,7 @@ def _data_in(logp, model):
     return [
         leaf
         for leaf in graph_inputs([logp])
-        if isinstance(leaf, Constant) and np.size(leaf.data) >= len(model._rows)
+        if isinstance(leaf, Constant) and np.size(leaf.data) >= len(model.rows)
     ]
 
 

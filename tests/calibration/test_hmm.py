@@ -6,8 +6,8 @@ Parameters and values are drawn from the model's own `pymc_model`.
 import numpy as np
 import pytest
 
-from rarecast.inference.hmm import density, modes, nuts
-from rarecast.inference.hmm.overlay import Overlay
+from rarecast.inference.hmm.samplers import density, modes, nuts
+from rarecast.inference.hmm.samplers.mode_jumps import Overlay
 from rarecast.inference.sampling import job_of, sampler_for
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.calibration.recompiled import compile_density, keep_shapes

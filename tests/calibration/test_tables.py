@@ -12,8 +12,8 @@ import pytest
 
 import rarecast as rc
 from rarecast.inference.sampling import sampler_for
-from rarecast.inference.tables import ipf
-from rarecast.models.tables import clumps
+from rarecast.inference.tables.samplers import ipf
+from rarecast.models.tables.clumps import model as clumps
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.tables.posteriors import UNCOMPILED, table_of
 
@@ -35,7 +35,7 @@ MODELS = {
 
 def model_of(counts, family, clumped):
     model = MODELS[family](table_of(np.reshape(counts, TEMPLATE.shape), ordinal="b"), clumped)
-    model._expected_size = float(TEMPLATE.sum())
+    model.expected_size = float(TEMPLATE.sum())
     return model
 
 

@@ -14,7 +14,7 @@ import xarray as xr
 
 import rarecast as rc
 from rarecast.cli import main
-from rarecast.inference.storage import FORMAT_VERSION
+from rarecast.inference.formats.storage import FORMAT_VERSION
 
 CALLS = "--entity subscriber --time day --cost pass:fraud=minutes --cost flag:normal=20"
 PEOPLE = "--keys sex,race,age --bin age=30,45,60 --ordinal age --population-size 3000"

@@ -17,17 +17,17 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 # Users meet these as results, and never import them.
 RESULTS = {
-    "Decisions": "decisions.hmm.decision",
-    "Diagnosis": "inference.diagnosis",
-    "DisclosureRisk": "decisions.tables.risk",
-    "Evaluation": "decisions.hmm.evaluation",
-    "ModelComparison": "inference.model_comparison",
+    "Decisions": "decisions.actions.decision",
+    "Diagnosis": "inference.diagnostics.diagnosis",
+    "DisclosureRisk": "decisions.cells.risk",
+    "Evaluation": "decisions.actions.evaluation",
+    "ModelComparison": "inference.diagnostics.model_comparison",
     "PredictiveCheck": "inference.tables.predictive",
-    "PriorSensitivity": "decisions.sensitivity",
-    "RareCells": "decisions.tables.cells",
+    "PriorSensitivity": "comparisons.priors",
+    "RareCells": "decisions.cells.rare",
     "Residuals": "inference.hmm.residuals",
-    "SamplerComparison": "decisions.sampler_comparison",
-    "WhatIf": "decisions.tables.risk",
+    "SamplerComparison": "comparisons.samplers",
+    "WhatIf": "decisions.cells.risk",
 }
 BUILT_BY_USERS = {"Costs", "Dirichlet", "HMM", "LogLinear", "Network", "Stack"}
 

@@ -8,7 +8,7 @@ import pytest
 
 import rarecast as rc
 from rarecast.cli import main
-from rarecast.inference.storage import FORMAT_VERSION
+from rarecast.inference.formats.storage import FORMAT_VERSION
 from rarecast.inference.tables.fit import _FAMILIES
 from tests.compatibility.make_saved import score
 from tests.compatibility.surface import PINNED, surface

@@ -13,7 +13,7 @@ def test_a_kernel_is_compiled_again_when_another_file_changes(tmp_path, monkeypa
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
 
     def compiled(digest, value):
-        monkeypatch.setattr(arrays, "kernels_digest", lambda: digest)
+        monkeypatch.setattr(arrays, "kernels_digest", lambda _: digest)
         monkeypatch.setitem(globals(), "FROM_ANOTHER_FILE", value)
         return arrays.kernel()(answer)()
 

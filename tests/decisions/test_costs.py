@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rarecast as rc
-from rarecast.decisions.hmm.expressions import MOST_CHARACTERS, MOST_DEPTH
+from rarecast.decisions.actions.expressions import MOST_CHARACTERS, MOST_DEPTH
 
 DATA = pd.DataFrame(
     {

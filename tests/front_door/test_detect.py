@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.inference.diagnosis import Check, Diagnosis
+from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
 
 COSTS = "--cost pass:fraud=minutes --cost 'flag:normal=20 + 0.1 * Line Fee (USD)'"
 CALLS = "--entity subscriber --time day --value minutes --emission exponential --pooled --seed 1"

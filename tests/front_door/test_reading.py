@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 import rarecast as rc
-from rarecast.reading import sources
-from rarecast.reading.files import read_file
-from rarecast.reading.options import Options
+from rarecast.io import sources
+from rarecast.io.files import read_file
+from rarecast.io.options import Options
 
 ROLES = {"labels": ["shop", "country"], "times": "day", "numbers": "amount"}
 CLEAN = """shop,country,day,amount

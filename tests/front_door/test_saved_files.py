@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import rarecast as rc
-from rarecast.inference import storage
+from rarecast.inference.formats import storage
 
 OPEN = {"fit.nc": rc.load, "checkpoint.nc": rc.Checkpoint.load}
 

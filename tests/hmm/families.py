@@ -44,17 +44,17 @@ def small_model(name):
     trials = "n" if "binomial" in emissions else None
     sequences = rc.Sequences.from_frame(frame, entity="who", value=list(columns), trials=trials)
     model = rc.HMM(sequences, emission=dict(zip(columns, emissions, strict=True)), **options)
-    return model.with_priors(default_priors(model._spec, width=0.3) | priors)
+    return model.with_priors(default_priors(model.spec, width=0.3) | priors)
 
 
 def prior_draws(model, count, seed):
     """Pairs of parameters from the prior, and the model on values drawn under them by PyMC."""
-    declared, rows = model.pymc_model, model._rows
+    declared, rows = model.pymc_model, model.rows
     variables = [*declared.free_RVs, *declared.observed_RVs]
     *parameters, observed = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
     for draw in range(count):
-        values = observed[draw][rows.entity_index, model._evidence.elapsed].reshape(
+        values = observed[draw][rows.entity_index, model.likelihood.elapsed].reshape(
             rows.values.shape
         )
         truth = {rv.name: drawn[draw] for rv, drawn in zip(variables, parameters, strict=False)}
-        yield truth, model._changed(replace(rows, values=values), model._given_priors)
+        yield truth, model.with_options(replace(rows, values=values), model.given_priors)

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.modes import posterior_of
+from rarecast.inference.hmm.samplers.modes import posterior_of
 from tests.hmm import oracle
 
 MODELS = {

@@ -9,8 +9,8 @@ from pytensor.graph.traversal import applys_between
 from scipy import special, stats
 
 import rarecast as rc
-from rarecast.inference.sampler import as_tree
-from rarecast.models.hmm.op import Forward, ForwardBackward
+from rarecast.inference.samplers.chains import as_tree
+from rarecast.models.hmm.kernel.op import Forward, ForwardBackward
 from tests.hmm import oracle
 from tests.hmm.oracle import MEAN, TRANSITION
 

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import rarecast as rc
-from rarecast.inference.hmm.modes import find_modes, posterior_of
+from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from tests.hmm.oracle import panel
 
 TRUTH = {

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from rarecast.inference.hmm import nuts
-from rarecast.inference.hmm.modes import Mode
-from rarecast.inference.hmm.overlay import Overlay
+from rarecast.inference.hmm.samplers import nuts
+from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.modes import Mode
 
 WEIGHTS = np.array([0.7, 0.3])
 MEANS = np.array([[0.0, 0.0], [12.0, -5.0]])

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from rarecast.inference.convergence import convergence_checks
-from rarecast.inference.sampler import as_tree
+from rarecast.inference.diagnostics.convergence import convergence_checks
+from rarecast.inference.samplers.chains import as_tree
 from rarecast.models.errors import InputError
 
 OF_DRAWS = {"r_hat", "ess_bulk", "ess_tail", "modes"}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rarecast.inference.sampler import as_tree
-from rarecast.inference.sampler_comparison import differences
+from rarecast.inference.diagnostics.differences import differences
+from rarecast.inference.samplers.chains import as_tree
 from tests.inference.test_convergence import chains
 
 

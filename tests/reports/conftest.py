@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 from matplotlib.figure import Figure
 
 import rarecast as rc
-from rarecast.inference.sampler import as_tree
+from rarecast.inference.samplers.chains import as_tree
 
 COSTS = {"pass": {"fraud": "minutes"}, "flag": {"normal": "5 + 0.01 * minutes"}}
 PARAMETERS = {
@@ -122,8 +122,8 @@ def sampled(known):
         }
         draws["mean"] = draws["mean"] * rng.lognormal(0, 0.02, (4, 400, 2))
         draws["mean"][-1] += apart
-        idata = as_tree(draws, dims=known._spec.dims, coords=known._spec.coords)
-        return rc.HMMFit(idata=idata, method="metropolis", random_seed=7, _spec=known._spec)
+        idata = as_tree(draws, dims=known.spec.dims, coords=known.spec.coords)
+        return rc.HMMFit(idata=idata, method="metropolis", random_seed=7, spec=known.spec)
 
     return sampled
 

@@ -93,7 +93,7 @@ def test_decisions_that_lose_money_are_condemned(page, calls, decided):
 )
 def test_a_misfit_is_a_caution(calls, decided, known, spoil, caution):
     def cautions(frame):
-        sequences = decided(frame)._rows.belief.sequences
+        sequences = decided(frame).rows.belief.sequences
         return pd.Series(of_residuals(known.predictive_check(sequences, random_seed=0)), dtype=str)
 
     assert cautions(calls).empty

@@ -74,7 +74,7 @@ def test_a_million_rows_stay_under_five_megabytes(page, sampled, decided, entiti
     rows = np.arange(1_000_000)
     frame = pd.DataFrame({"subscriber": rows % entities, "day": rows // entities, "minutes": 1.0})
     fit = sampled()
-    frame = fit.simulate(decided(frame)._rows.belief.sequences, random_seed=1)
+    frame = fit.simulate(decided(frame).rows.belief.sequences, random_seed=1)
     made = page(rc.evaluate(decided(frame, fit=fit), "state"), drawn=True)
     assert made.path.stat().st_size < 5_000_000
 

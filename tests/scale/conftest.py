@@ -1,6 +1,6 @@
 import pytest
 
-from rarecast.reading import pieces, regrouping
+from rarecast.scale import pieces, regrouping
 from tests.front_door.conftest import command
 from tests.scale.samples import LOOPBACK
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 import rarecast as rc
 from rarecast.inference.hmm.fit import HMMFit
-from rarecast.inference.sampler import as_tree
+from rarecast.inference.samplers.chains import as_tree
 
 COSTS = {"pass": {"fraud": "minutes"}, "flag": {"normal": "3 + 0.01 * minutes"}}
 COST_OPTIONS = "--cost pass:fraud=minutes --cost flag:normal=3+0.01*minutes"
@@ -53,10 +53,10 @@ def uncertain_fit():
         )
         for mean, entry in [(12, 0.1), (20, 0.04), (30, 0.02), (60, 0.005)]
     ]
-    spec = fits[0]._spec
+    spec = fits[0].spec
     draws = {name: np.hstack([fit.to_xarray()[name] for fit in fits]) for name in spec.dims}
     idata = as_tree(draws, dims=spec.dims, coords=spec.coords)
-    return HMMFit(idata=idata, method="given", _spec=spec, _belief_draws=len(fits))
+    return HMMFit(idata=idata, method="given", spec=spec, belief_draws=len(fits))
 
 
 def as_files(frame, folder, count=4):

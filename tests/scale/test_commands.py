@@ -160,7 +160,7 @@ def test_detect_counts_events_in_folders_named_after_their_day(command, tmp_path
 @pytest.mark.slow
 def test_many_entities_make_more_partitions(january, command, monkeypatch, tmp_path):
     monkeypatch.setattr(partitioned_monitoring, "BELIEF_BYTES", 500 * 20 * 2 * 8)
-    monkeypatch.setattr("rarecast.reading.regrouping.PARTITION_ROWS", 10**6)
+    monkeypatch.setattr("rarecast.scale.regrouping.PARTITION_ROWS", 10**6)
     day = pd.DataFrame({"subscriber": range(3000), "day": pd.Timestamp("2024-02-01"), "minutes": 1})
     folder = as_files(day, tmp_path / "day")
     run = command("score", january.out / "fit.nc", folder, out=tmp_path / "out")

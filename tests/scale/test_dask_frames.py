@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.modes import find_modes, posterior_of
-from rarecast.inference.sampler import cores
-from rarecast.models.hmm import partitioned
+from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
+from rarecast.inference.samplers.chains import cores
+from rarecast.models.hmm.data import partitioned
 from tests.scale import samples
 from tests.scale.samples import CALLS, COSTS, KEYS, assert_same
 
@@ -126,7 +126,7 @@ def test_the_density_and_its_gradient_sum_over_all_the_rows_not_the_sample(monke
     monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 100)
     whole, parts = (rc.HMM(one, **MODEL) for one in both(samples.calls()))
     assert len(parts.sequences) < len(whole.sequences) / 2
-    parts._spec = whole._spec  # the same priors
+    parts.spec = whole.spec  # the same priors
     expected, found = posterior_of(whole), posterior_of(parts)
     points = expected.prior.centre + np.random.default_rng(0).normal(size=(7, 1)) / 2
 

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import stats
 
 import rarecast as rc
-from rarecast.inference.sampler_comparison import differences
+from rarecast.inference.diagnostics.differences import differences
 from rarecast.inference.sampling import sampler_for
-from rarecast.inference.tables.remainder import Cells
-from rarecast.models.tables.loglinear_design import every_cell
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.models.tables.loglinear.design import every_cell
 
 # Graphs that are evaluated a few times are not worth compiling.
 UNCOMPILED = {"mode": "FAST_COMPILE"}
@@ -48,13 +48,13 @@ def sampled(model, method, draws=None):
 
 def all_cells(table):
     codes = every_cell(table.shape)
-    return Cells.at(table, codes[~table._impossible(codes)])
+    return Cells.at(table, codes[~table.impossible(codes)])
 
 
 def shares(fit):
     """Draws of the share of every possible cell, shape (chain, draw, cell)."""
-    cells, draws = all_cells(fit.table), np.arange(fit._draw_count)
-    drawn = fit._probabilities(cells, draws, np.random.default_rng(0))
+    cells, draws = all_cells(fit.table), np.arange(fit.draw_count)
+    drawn = fit.cell_probabilities(cells, draws, np.random.default_rng(0))
     return drawn.T.reshape(fit.idata["posterior"].sizes["chain"], -1, len(cells))
 
 

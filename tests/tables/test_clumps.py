@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 
 import rarecast as rc
-from rarecast.inference.tables.clump_intensity import draw_intensities
-from rarecast.inference.tables.clump_steps import split_counts
-from rarecast.models.tables import clumps, clumps_graph
-from rarecast.models.tables.clumps import LOWER, MAX_EXACT_COUNT, PARAMETERS, UPPER
+from rarecast.inference.tables.population.clump_intensity import draw_intensities
+from rarecast.inference.tables.samplers.clump_steps import split_counts
+from rarecast.models.tables.clumps import graph as clumps_graph
+from rarecast.models.tables.clumps import model as clumps
+from rarecast.models.tables.clumps.model import LOWER, MAX_EXACT_COUNT, PARAMETERS, UPPER
 from tests.tables.posteriors import (
     FALSE_ALARMS,
     UNCOMPILED,

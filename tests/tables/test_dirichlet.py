@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import rarecast as rc
-from rarecast.inference.tables import remainder
+from rarecast.inference.tables.population import remainder
 from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import rarecast as rc
 from rarecast.inference.tables.sampling import from_draws
-from rarecast.models.tables.loglinear_coefficients import possible_cells
+from rarecast.models.tables.loglinear.coefficients import possible_cells
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -29,7 +29,7 @@ def reference(shared, name, count, **options):
     frame = pd.read_csv(shared / "reference" / f"{name}.csv")
     keys = list(frame.columns[: frame.columns.get_loc(count)])
     table = rc.Table.from_frame(frame, keys, count=count, **options)
-    return frame.iloc[np.lexsort(table._encode(frame).T[::-1])], table
+    return frame.iloc[np.lexsort(table.encode(frame).T[::-1])], table
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_each_fitted_margin_is_dirichlet_beside_structural_zeros():
     table = table_of(SPARSE, structural_zeros={"b": 2, "c": [0, 2]})
     model = rc.LogLinear(table, prior=0.5)
     drawn = shares(from_draws(model, sampled(model, "gibbs", 1000), "gibbs"))
-    codes = possible_cells(model._design)
+    codes = possible_cells(model.design)
     for pair in ([0, 1], [0, 2], [1, 2]):
         under = pd.get_dummies(codes[:, pair] @ [10, 1]).to_numpy(float)
         a = (SPARSE[tuple(codes.T)] + 0.5) @ under
@@ -127,8 +127,8 @@ def test_the_pymc_model_has_the_density_in_the_docstring():
     model = rc.LogLinear(table_of(counts), clumps=False)
     rng = np.random.default_rng(0)
     log_k, factor = rng.normal(size=3), rng.gamma(2.0, size=1 + 3 + 4 + 12)
-    named = dict(zip(model._coords()["effect"], factor, strict=True))
-    k = dict(zip(model._coords()["term"], np.exp(log_k), strict=True))
+    named = dict(zip(model.coords()["effect"], factor, strict=True))
+    k = dict(zip(model.coords()["term"], np.exp(log_k), strict=True))
     pair = next(term for term in k if " x " in term)
 
     expected = stats.norm.logpdf(log_k, 1, 2).sum() + stats.expon.logpdf(named["baseline"])
@@ -149,7 +149,7 @@ def test_margins_from_faces_are_those_of_the_whole_table(terms):
     counts = np.ones((2, 3, 11, 4), dtype=int)
     counts[0, :, :, 1] = counts[1, 2, 5] = 0
     zeros = [{"a": 0, "d": 1}, {"a": 1, "b": 2, "c": 5}]
-    design = rc.LogLinear(table_of(counts, ordinal="c", structural_zeros=zeros), terms)._design
+    design = rc.LogLinear(table_of(counts, ordinal="c", structural_zeros=zeros), terms).design
     factor = np.random.default_rng(0).gamma(5.0, 0.2, design.size)
     matrix = design.matrix(np.argwhere(counts))
     np.testing.assert_allclose(design.margins(factor), matrix.T @ np.exp(matrix @ np.log(factor)))

@@ -5,9 +5,9 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import rarecast as rc
-from rarecast.inference.tables.random_steps import count_tables
+from rarecast.inference.tables.samplers.random_steps import count_tables
 from rarecast.inference.tables.sampling import from_draws
-from rarecast.models.tables import network_tree
+from rarecast.models.tables.network import tree as network_tree
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -101,12 +101,12 @@ def test_a_fit_that_keeps_customers_is_the_fit_that_keeps_probabilities(monkeypa
 def test_predictive_probabilities_add_up_and_simulated_samples_follow_them(clumps):
     table = table_of(SPARSE, ordinal="c")
     fit = quick_fit(rc.Network(table, parents={"c": ["a", "b"]}, clumps=clumps), draws=50)
-    chances = np.exp(fit._log_predictive(all_cells(table), leave_one_out=False))
+    chances = np.exp(fit.log_predictive(all_cells(table), leave_one_out=False))
     assert chances.sum() == pytest.approx(1)
     if not clumps:
         rng, simulated = np.random.default_rng(0), np.zeros((400, *table.shape))
         for i, sample in enumerate(simulated):
-            codes, counts = fit._replicate(i % 100, rng)
+            codes, counts = fit.replicate(i % 100, rng)
             np.add.at(sample, tuple(codes.T), counts)
         assert_means(simulated.reshape(4, 100, -1), table.sample_size * chances)
 
@@ -127,7 +127,7 @@ def test_the_search_finds_a_planted_structure():
     a, b, noise = (rng.integers(size, size=2000) for size in (2, 3, 4))
     c = np.where(rng.random(2000) < 0.8, 3 * a + b, rng.integers(6, size=2000))
     frame = pd.DataFrame({"a": a, "b": b, "noise": noise, "c": c})
-    nodes = rc.Network(rc.Table.from_frame(frame, list(frame)))._nodes
+    nodes = rc.Network(rc.Table.from_frame(frame, list(frame))).nodes
     parents = {node.target.key: {parent.key for parent in node.parents} for node in nodes}
     assert parents == {0: set(), 1: set(), 2: set(), 3: {0, 1}}
 

@@ -66,7 +66,7 @@ def test_empty_cells_share_what_the_occupied_ones_leave(table, draws):
     fit = rc.TableFit.from_idata(tree(draws[:, :, COUNTS > 0], ["cell"]), table)
     empty = shares(fit)[..., COUNTS.ravel() == 0]
     np.testing.assert_allclose(empty, draws[:, :, COUNTS == 0].mean(2, keepdims=True) + 0 * empty)
-    codes, counts = fit._replicate(0, np.random.default_rng(0))
+    codes, counts = fit.replicate(0, np.random.default_rng(0))
     assert counts.sum() == table.sample_size and len(codes) == len(counts)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.inference.tables import remainder
+from rarecast.inference.tables.population import remainder
 from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders, stacked_fit
 
 
@@ -71,7 +71,7 @@ def test_p_rare_rises_with_the_threshold(decided):
 
 def test_all_cells_add_up_to_the_population(decided):
     cells = decided(orders(120))
-    every, draws = cells.query({}), cells.fit._draw_count
+    every, draws = cells.query({}), cells.fit.draw_count
     empty = every[every["sample_count"] == 0]
     # A stack draws each empty cell apart from the rest, so their errors add in squares.
     allowed = 4 * np.sqrt((every["population_sd"] ** 2).sum() / draws)

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import rarecast as rc
-from rarecast.decisions.tables.cells import rejection_cutoff
+from rarecast.decisions.cells.rare import rejection_cutoff
 from tests.tables.samples import (
     KEYS,
     dense_counts,

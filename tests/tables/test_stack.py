@@ -13,8 +13,8 @@ import xarray as xr
 from scipy import stats
 
 import rarecast as rc
-from rarecast.inference.tables import chains
-from rarecast.inference.tables.remainder import Cells
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.inference.tables.samplers import chains
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -86,7 +86,7 @@ def test_arviz_takes_the_fit(family, fits):
     loo, cells = az.loo(fit.idata), all_cells(fit.table)
     cells = cells[cells.counts > 0]
     assert loo.n_data_points == fit.table.sample_size
-    own = cells.counts @ fit._log_predictive(cells, leave_one_out=True)
+    own = cells.counts @ fit.log_predictive(cells, leave_one_out=True)
     assert loo.elpd == pytest.approx(own, abs=loo.se)
 
 
@@ -96,7 +96,7 @@ def test_arviz_leaves_a_record_out_of_every_member_of_a_stack():
     table = rc.Table.from_frame(rc.datasets.adult()[:600], keys)
     stack, single = (quick_fit(f(table), draws=200, tune=100) for f in (rc.Stack, rc.LogLinear))
     ours, theirs = (
-        fit._log_predictive(Cells.occupied(table), leave_one_out=True) for fit in (stack, single)
+        fit.log_predictive(Cells.occupied(table), leave_one_out=True) for fit in (stack, single)
     )
     gain = (ours - theirs).repeat(table.counts)
     estimate = az.loo(stack.idata).elpd - az.loo(single.idata).elpd
@@ -113,7 +113,7 @@ def test_pymc_simulates_from_gibbs_draws(family):
     assert simulated.dims == ("chain", "draw", "cell")
     rng, own = np.random.default_rng(0), np.zeros((200, *SPARSE.shape))
     for draw, sample in enumerate(own):
-        codes, counts = fit._replicate(draw, rng)
+        codes, counts = fit.replicate(draw, rng)
         np.add.at(sample, tuple(codes.T), counts)
     assert_means(np.log1p(simulated.to_numpy()) - np.log1p(own).reshape(2, 100, -1), 0.0)
 
@@ -139,7 +139,7 @@ def test_a_stack_is_the_mixture_of_its_members(table):
     drawn = np.bincount(fit.idata["sample_stats"]["member"].to_numpy().ravel())
     np.testing.assert_allclose(drawn, 500 * np.array(list(fit.weights.values())), atol=3)
     cells = all_cells(table)
-    predictive = np.exp(fit._log_predictive(cells, leave_one_out=False))
+    predictive = np.exp(fit.log_predictive(cells, leave_one_out=False))
     assert_means(shares(fit)[..., cells.counts > 0], predictive[cells.counts > 0])
 
 

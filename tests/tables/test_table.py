@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import rarecast as rc
-from rarecast.models.tables.table import MAX_KEYS
+from rarecast.models.tables.data.table import MAX_KEYS
 from tests.tables.samples import KEYS, exact_fit, orders
 
 

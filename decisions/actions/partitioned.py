@@ -1,0 +1,159 @@
+"""Deciding partition by partition, under one capacity for all of them.
+
+A capacity takes two passes. In the first, each partition lists its own best candidates, and the
+lists are merged and cut again, which `within_capacity` allows. In the second, each partition is
+told which of its rows were admitted. That is done for the mean belief and for each posterior draw,
+since `agreement` asks what every draw would have decided.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, count
+from typing import TYPE_CHECKING, Any, override
+
+import numpy as np
+import pandas as pd
+
+from rarecast.decisions.actions.capacity import within_capacity
+from rarecast.decisions.actions.decision import Decisions, decide
+from rarecast.inference.formats.storage import PathLike
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.display import Card, Displayed
+
+if TYPE_CHECKING:
+    from rarecast.inference.hmm.filtering.belief import Belief
+    from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PartitionedDecisions(Displayed):
+    """What `decide` makes of a belief in partitions. It is computed each time it is used.
+
+    Attributes
+    ----------
+    costs, capacity
+        As given to `decide`.
+    """
+
+    _belief: "PartitionedBelief"
+    costs: Any
+    capacity: int | None
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many rows take each action."""
+        parts = self._belief.each(partial(_counts, self.costs), self._admitted)
+        return added(part for part in parts if part is not None)
+
+    def to_frame(self) -> pd.DataFrame:
+        """`Decisions.to_frame` of all the rows, in this process."""
+        return self._belief.gather(partial(_table, self.costs, None), self._admitted)
+
+    def to_parquet(self, path: PathLike, *, checkpoint: PathLike | None = None) -> None:
+        """Write those rows as a folder of Parquet files, one a partition.
+
+        Parameters
+        ----------
+        checkpoint
+            Another folder, to which the same pass writes the checkpoint. `resume` takes it.
+        """
+        self.write(None, path, checkpoint)
+
+    def write[N](
+        self,
+        note: Callable[[Decisions, pd.DataFrame], N] | None,
+        path: PathLike,
+        checkpoint: PathLike | None,
+    ) -> list[N]:
+        """Write the rows, and return a `note` on each partition's decisions and their table."""
+        tabulate = partial(_table, self.costs, note)
+        return self._belief.write(tabulate, path, checkpoint, self._admitted)
+
+    @cached_property
+    def _admitted(self) -> list[pd.DataFrame | None]:
+        """For each partition, the `row` of each intervention admitted under each `draw`."""
+        numbers = range(len(self._belief.sequences.slots))
+        if self.capacity is None:
+            return [None for _ in numbers]
+        lists = self._belief.each(partial(_shortlist, self.costs, self.capacity), numbers)
+        best = lists.fold(partial(_merged, self.capacity))
+        if best is None:
+            return [None for _ in numbers]
+        places = best.groupby("part").indices
+        return [best[["draw", "row"]].take(places.get(number, [])) for number in numbers]
+
+    @override
+    def card(self) -> Card:
+        facts = {} if self.capacity is None else {"capacity": f"{self.capacity:,} a time step"}
+        parts = len(self._belief.sequences.slots)
+        return Card(f"Decisions on {parts:,} partitions, yet to be computed", facts)
+
+
+def added(counts: Any) -> dict[str, int]:
+    """The partitions' counts of each action, added up."""
+    total: Counter[str] = Counter()
+    for part in counts:
+        total.update(part)
+    return dict(total)
+
+
+class _Admitting(Decisions):
+    """Decisions whose capacity was shared out beforehand."""
+
+    def __init__(self, free: Decisions, admitted: pd.DataFrame) -> None:
+        self._admitted, self._draw = admitted, count()
+        super().__init__(free.rows, free.costs, free.matrix, len(admitted))
+
+    def admit(self, wanted: Bools, priority: Floats) -> Bools:
+        # Asked first of the mean belief, and then of each draw in turn.
+        rows = self._admitted["row"][self._admitted["draw"] == next(self._draw)]
+        admitted = np.zeros(len(wanted), bool)
+        admitted[rows] = True
+        return admitted & wanted
+
+
+def _decided(costs: Any, belief: "Belief", admitted: pd.DataFrame | None) -> Decisions:
+    free: Decisions = decide(belief, costs)
+    return free if admitted is None else _Admitting(free, admitted)
+
+
+def _counts(costs: Any, belief: "Belief", admitted: pd.DataFrame | None) -> dict[str, int]:
+    return _decided(costs, belief, admitted).counts
+
+
+def _table(
+    costs: Any, note: Any, belief: "Belief", admitted: pd.DataFrame | None
+) -> tuple[pd.DataFrame, Any]:
+    decisions = _decided(costs, belief, admitted)
+    table = decisions.to_frame()
+    return table, note and note(decisions, table)
+
+
+def _shortlist(costs: Any, capacity: int, belief: "Belief", part: int) -> pd.DataFrame:
+    """A partition's best candidates under each draw, the mean belief being draw 0."""
+    free, lists = decide(belief, costs), []
+    step, entity = free.rows.step, free.rows.entity
+    for draw, probabilities in enumerate(chain([free.rows.probabilities], belief.per_draw())):
+        risk = free.matrix.expected(probabilities)
+        rows = np.flatnonzero(free.choose(risk) != free.default_index)
+        gain = risk[free.default_index, rows] - risk[:, rows].min(axis=0)
+        kept = within_capacity(gain, step[rows], entity[rows], capacity)
+        lists.append(pd.DataFrame({"draw": draw, "row": rows[kept], "gain": gain[kept]}))
+    listed = pd.concat(lists, ignore_index=True)
+    names = belief.sequences.entities.take(entity[listed["row"]]).reset_index(drop=True)
+    labels = {f"name {place}": names[name] for place, name in enumerate(names)}
+    return listed.assign(part=part, step=step[listed["row"]], **labels)
+
+
+def _merged(capacity: int, lists: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
+    present = [listed for listed in lists if listed is not None]
+    if len(present) < 2:
+        return present[0] if present else None
+    listed = pd.concat(present, ignore_index=True)
+    turn, entity = (
+        listed.groupby(by, sort=True, observed=True).ngroup().to_numpy()
+        for by in (["draw", "step"], list(listed.filter(like="name ")))
+    )
+    return listed[within_capacity(listed["gain"].to_numpy(), turn, entity, capacity)]

@@ -1,0 +1,302 @@
+"""The test for rare cells: whether a cell's count in the population is below a threshold."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rarecast.decisions.cells import zeros
+from rarecast.decisions.cells.partitioned import score_dask
+from rarecast.decisions.cells.records import fitted_rows, score_rows
+from rarecast.decisions.cells.surprise import surprise
+from rarecast.inference.sampling import whole_seed
+from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.population.remainder import Cells, Remainder
+from rarecast.models.arrays import Floats, Ints, Seed
+from rarecast.models.display import Card, Displayed
+from rarecast.models.errors import InputError, bad_row
+from rarecast.models.frames import as_pandas
+from rarecast.models.partitions import is_dask
+from rarecast.models.tables.data.cells import group, inside
+from rarecast.models.tables.data.keys import UNSEEN
+from rarecast.models.tables.data.table import along, beside
+
+MAX_DRAWS = 10_000_000
+_COLUMNS = (
+    "population_mean",
+    "population_sd",
+    "population_mode",
+    "population_q05",
+    "population_median",
+    "population_q95",
+    "skewness",
+    "p_rare",
+    "p_low_rate",
+    "p_unique",
+    "match_risk",
+)
+_WHOLE = ("population_mode", "population_q05", "population_median", "population_q95")
+
+
+def rare_cells(
+    fit: TableFit,
+    *,
+    population_size: float | None = None,
+    threshold: float = 5,
+    fdr: float = 0.05,
+    random_seed: Seed = None,
+) -> "RareCells":
+    """Test each occupied cell for a population count F below `threshold`.
+
+    Parameters
+    ----------
+    fit
+        A fit of any table model.
+    population_size
+        The size of the population that was sampled. By default it is the sum of the survey
+        weights. With neither, the file is the population: F is known, and `surprise` ranks.
+    threshold
+        A cell is rare if F is strictly below it.
+    fdr
+        The largest share of the cells called rare that may be expected not to be.
+    random_seed
+        For what is simulated. By default the fit's seed.
+    """
+    population, seed = settled(fit, population_size, random_seed)
+    if not isinstance(threshold, Real) or not 0 < threshold < math.inf:
+        raise InputError(f"The threshold must be a positive number, not {threshold!r}.")
+    if not isinstance(fdr, Real) or not 0 <= fdr < 1:
+        raise InputError(f"fdr must be a share from 0 to below 1, such as 0.05, not {fdr!r}.")
+    return RareCells(fit, population, threshold, fdr, seed)
+
+
+def settled(fit: TableFit, population_size: float | None, random_seed: Seed) -> tuple[float, int]:
+    """The population size and the seed that a decision about this fit uses."""
+    if not isinstance(fit, TableFit):
+        raise InputError(
+            f"Expected a table's fit, such as fit(Stack(table)), not {type(fit).__name__}."
+        )
+    seed = (fit.random_seed or 0) if random_seed is None else whole_seed(random_seed)
+    return fit.table.population(population_size), seed
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RareCells(Displayed):
+    """What `rare_cells` found. The attributes are its arguments, with the defaults filled in."""
+
+    fit: TableFit
+    population_size: float
+    threshold: float
+    fdr: float
+    random_seed: int
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row an occupied cell: the keys, the posterior of F, the risks and `is_rare`."""
+        table = self.fit.table
+        is_rare = self.statistics["p_rare"] >= self.cutoff
+        return beside(table.label_frame(table.codes), self.statistics | {"is_rare": is_rare})
+
+    def to_xarray(self) -> xr.Dataset:
+        """The same, along the dimension `cell`."""
+        return along("cell", self.to_frame())
+
+    def records(self, frame: Any = None) -> pd.DataFrame:
+        """Rows, then `p_rare`, `p_unique`, `match_risk`, `surprise`, `is_rare` and `reason`.
+
+        Parameters
+        ----------
+        frame
+            New rows, which may hold levels never seen. By default the rows that were fitted.
+            Those of a Dask DataFrame are scored into another.
+        """
+        rows = fitted_rows(self.fit.table) if frame is None else frame
+        if is_dask(rows):
+            return score_dask(self, rows, fitted=frame is None)
+        return score_rows(self, as_pandas(rows), fitted=frame is None)
+
+    def query(self, cells: Any) -> pd.DataFrame:
+        """The posterior of F in any cells, sampling zeros and structural zeros included.
+
+        Parameters
+        ----------
+        cells
+            A frame with a column for each key, or a dict from some keys to a level or a list of
+            levels, which stands for every cell that agrees with it.
+        """
+        table = self.fit.table
+        codes = zeros.every_cell(table, cells) if isinstance(cells, Mapping) else self._named(cells)
+        position, counts = table.find(codes), table.counts_at(codes)
+        empty = (counts == 0) & ~table.impossible(codes)
+        of_empty = self._summaries(Cells.at(table, codes[empty], self.ratio))
+        columns = {"sample_count": counts}
+        for name in _COLUMNS:
+            in_structural_zero = int(name in ("p_rare", "p_low_rate"))
+            columns[name] = np.where(
+                counts > 0, self.statistics[name][position], in_structural_zero
+            )
+            columns[name][empty] = of_empty[name]
+        return beside(table.label_frame(codes), columns)
+
+    def sampling_zeros(self) -> pd.Series:
+        """A summary of the cells that could hold a record and hold none, however many they are.
+
+        Returns
+        -------
+        pandas.Series
+            `cells`; `share`, the chance that one more record falls in one of them;
+            `population_mean`, their expected members together; and `p_rare`, the mean over them.
+        """
+        table = self.fit.table
+        occupied = self.fit.log_predictive(Cells.occupied(table), leave_one_out=False)
+        empty = table.size - len(table.counts)
+        share = max(1 - float(np.exp(occupied).sum()), 0.0) if empty else 0.0
+        some = zeros.some_empty(table, table.region({}), self.fit.generator(self.random_seed))
+        p_rare = self._summaries(Cells.at(table, some, self.ratio))["p_rare"]
+        summary = {
+            "cells": empty,
+            "share": share,
+            "population_mean": share * (self.population_size - table.sample_size),
+            "p_rare": float(p_rare.mean()) if empty else math.nan,
+        }
+        return pd.Series(summary, dtype=object, name="sampling zeros")
+
+    def minimum(
+        self,
+        where: Any = None,
+        *,
+        sampling_zeros: bool = False,
+        expected: bool = False,
+        draws: int = 4000,
+    ) -> xr.DataArray:
+        """Draws of the smallest population count in a set of cells.
+
+        Parameters
+        ----------
+        where
+            A mask over the rows of `to_frame()`, or a function from that frame to one; a dict
+            from some keys to a level or a list of levels; or a frame of cells, occupied or not.
+            By default every occupied cell.
+        sampling_zeros
+            Whether a dict, or the default, takes in the empty cells too.
+        expected
+            Take the smallest expected count N p, as the paper does, in place of the count F.
+        draws
+            How many to return, along the dimension `draw`.
+        """
+        if not isinstance(draws, Integral) or not 1 <= draws <= MAX_DRAWS:
+            raise InputError(
+                f"draws must be a whole number from 1 to {MAX_DRAWS:,}, not {draws!r}."
+            )
+        table, rng = self.fit.table, self.fit.generator(self.random_seed)
+        where = {} if where is None else where
+        codes, unlisted = self.chosen(where), False
+        if sampling_zeros:
+            if not isinstance(where, Mapping):
+                raise InputError("sampling_zeros needs `where` to be a dict from keys to levels.")
+            region = table.region(where)
+            codes = np.vstack([codes, zeros.some_empty(table, region, rng)])
+            unlisted = len(codes) < zeros.count(table, region)
+        if not len(codes):
+            raise InputError("`where` selects no cell. Widen it, or pass sampling_zeros=True.")
+        position = table.find(codes)
+        ratio = np.where(position < 0, self.ratio, self._occupied.ratio[position])
+        cells = Cells(codes, table.counts_at(codes), ratio)
+        chunks = self.fit.joint(cells, draws, rng, expected=expected)
+        least = np.min([chunk.min(axis=0) for chunk in chunks], axis=0)
+        # Cells left unlisted cannot lower a minimum that is already nothing.
+        if unlisted and least.any():
+            raise InputError(
+                f"`where` covers over {zeros.MOST_SIMULATED:,} sampling zeros. Narrow it."
+            )
+        return xr.DataArray(least, {"draw": np.arange(draws)}, "draw", name="minimum")
+
+    @property
+    def ratio(self) -> float:
+        return (self.population_size - self.fit.table.sample_size) / self.fit.table.sample_size
+
+    @cached_property
+    def _occupied(self) -> Cells:
+        return Cells.occupied(self.fit.table, self.fit.table.unsampled_ratio(self.population_size))
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        return {
+            "sample_count": self.fit.table.counts,
+            **self._summaries(self._occupied),
+            "surprise": surprise(self.fit, self._occupied, leave_one_out=True),
+        }
+
+    @cached_property
+    def cutoff(self) -> float:
+        """The least `p_rare` that is called rare. New rows are held to it too."""
+        return rejection_cutoff(self.statistics["p_rare"], self.fdr)
+
+    def _summaries(self, cells: Cells) -> dict[str, Any]:
+        rng = self.fit.generator(self.random_seed)
+        law: Remainder = self.fit.remainder(cells, self.threshold, rng)
+        return {
+            name: getattr(law, name).astype(np.int64 if name in _WHOLE else float)
+            for name in _COLUMNS
+        }
+
+    def _named(self, cells: Any) -> Ints:
+        """The codes of a frame of cells, all of whose levels must be known."""
+        frame = as_pandas(cells)
+        codes = self.fit.table.encode(frame)
+        for row, key in np.argwhere(codes == UNSEEN)[:1]:
+            problem = "the table has no such level. Score the row with records() instead."
+            raise bad_row(self.fit.table.keys[key], row, problem)
+        return codes
+
+    def chosen(self, where: Any) -> Ints:
+        table = self.fit.table
+        if isinstance(where, Mapping):
+            return table.codes[inside(table.region(where), table.codes)]
+        if hasattr(where, "columns"):
+            codes = group(self._named(where))[0]
+            return codes[~table.impossible(codes)]
+        mask = where(self.to_frame()) if callable(where) else where
+        # A mask made from a sorted frame still means the rows that its index names.
+        mask = np.asarray(mask.sort_index() if isinstance(mask, pd.Series) else mask)
+        if mask.dtype != bool or mask.shape != table.counts.shape:
+            raise InputError(
+                f"`where` must be a dict, a frame of cells, or True or False for each of the "
+                f"{len(table.counts):,} rows of to_frame()."
+            )
+        return table.codes[mask]
+
+    @override
+    def card(self) -> Card:
+        frame, table = self.to_frame(), self.fit.table
+        rare = frame["is_rare"]
+        is_census = self.population_size == table.sample_size
+        facts = {
+            "population": "the file itself" if is_census else f"{self.population_size:,.0f}",
+            "rare": f"fewer than {self.threshold:g} members",
+            "false discovery rate": self.fdr,
+            "records in rare cells": f"{table.counts[rare].sum():,} of {table.sample_size:,}",
+        }
+        shown = ["sample_count", "population_mean", "p_rare", "p_unique", "surprise"]
+        ranked = frame.sort_values("surprise" if is_census else "p_rare", ascending=False)
+        return Card(
+            f"{rare.sum():,} of {len(frame):,} occupied cells are rare",
+            facts,
+            ranked[[*frame.columns[: len(table.keys)], *shown]].head(10),
+        )
+
+
+def rejection_cutoff(p_rare: Floats, fdr: float) -> float:
+    """The least probability in the largest top-ranked set whose mean (1 - p) is at most `fdr`.
+
+    Ties stay together, and a cell that is certainly not rare is never taken. The result is at most
+    1 - fdr, which any cell could meet alone.
+    """
+    values, ties = (a[::-1] for a in np.unique(p_rare[p_rare > 0], return_counts=True))
+    within = np.cumsum((1 - values) * ties) <= fdr * np.cumsum(ties)
+    return float(values[within].min(initial=1 - fdr))

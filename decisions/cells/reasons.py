@@ -1,0 +1,114 @@
+"""Why a record stands out: the smallest set of keys that makes it rare or surprising."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rarecast.decisions.cells.subsets import Search, affordable_size, members
+from rarecast.decisions.cells.surprise import log_level_shares
+from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.tables.data.keys import Level, as_level
+from rarecast.models.tables.data.table import Table
+
+type Texts = NDArray[np.object_]
+# Given a subset of keys, some cells and the records in their margins, how good a reason the subset
+# is for each: higher is better, and minus infinity is no reason.
+type Merit = Callable[[tuple[int, ...], Ints, Ints], Floats]
+
+SURPRISING_BITS = 1.0
+_AMPLE_BITS = 3.0
+_MOST_KEYS_THAT_SURPRISE = 4
+
+
+def reasons(
+    table: Table,
+    codes: Ints,
+    *,
+    left_out: Ints,
+    rare: Bools,
+    surprise: Floats,
+    threshold: float,
+    population: float,
+) -> Texts:
+    """The reason for a record in each cell, or "" if it is neither rare nor surprising.
+
+    A set of keys makes a record rare if, on those keys alone, it has no more company than on all of
+    them, or too little to reach the threshold once scaled to the population. It makes a record
+    surprising if its levels meet far less often than independence predicts.
+    """
+    others = table.sample_size - left_out
+    shares = log_level_shares(table, codes, left_out)
+    few = np.maximum(
+        table.counts_at(codes), math.ceil(threshold * table.sample_size / population) - 1
+    )
+    surprising = surprise >= SURPRISING_BITS
+    enough = np.where(surprising, np.clip(surprise / 2, SURPRISING_BITS, _AMPLE_BITS), _AMPLE_BITS)
+
+    def log_share(keys: tuple[int, ...], cells: Ints) -> Floats:
+        return sum((shares[:, key][cells] for key in keys), np.zeros(len(cells)))
+
+    def rarity(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
+        return -log_share(keys, cells)
+
+    def shortfall(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
+        expected = others[cells] * np.exp(log_share(keys, cells))
+        bits = np.log2((expected + 0.5) / (records - left_out[cells] + 0.5))
+        return np.where(bits >= enough[cells], bits, -np.inf)
+
+    # Surprise is what ranks when the file is the population, so there it explains first.
+    asked = surprising | rare if population == table.sample_size else surprising & ~rare
+    by_surprise = _smallest(table, codes, asked, shortfall, _MOST_KEYS_THAT_SURPRISE)
+    is_rare = rare & (by_surprise == 0)
+    masks = by_surprise | _smallest(table, codes, is_rare, rarity, len(table.keys), few)
+    masks[(masks == 0) & (rare | surprising)] = 2 ** len(table.keys) - 1
+    return _worded(table, codes, masks, is_rare)
+
+
+def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Texts:
+    """The reason for rows that hold levels which the table has never seen."""
+    texts = np.full(len(rows), "", dtype=object)
+    for k, name in enumerate(table.keys):
+        index, values = pd.factorize(rows[name][unseen[:, k]], use_na_sentinel=False)
+        so_far = texts[unseen[:, k]]
+        lead = np.where(so_far == "", "new level: ", so_far + ", ")
+        texts[unseen[:, k]] = lead + _terms(name, map(as_level, values))[index]
+    return texts
+
+
+def _smallest(
+    table: Table, codes: Ints, asked: Bools, merit: Merit, largest: int, few: Ints | None = None
+) -> Ints:
+    """For each cell asked about, the best of the smallest subsets that have merit, or 0."""
+    masks, source = np.zeros(len(codes), dtype=np.int64), np.flatnonzero(asked)
+    if not len(source):
+        return masks
+    largest = min(largest, affordable_size(len(table.keys), len(table.counts)))
+    search = Search(table, codes[source], largest, None if few is None else few[source])
+    best = np.full(len(source), -np.inf)
+    for mask, cells, records in search:
+        found, size = merit(members(mask), source[cells], records), mask.bit_count()
+        better = found > np.where(size < search.largest[cells], -np.inf, best[cells])
+        cells = cells[better]
+        best[cells], masks[source[cells]], search.largest[cells] = found[better], mask, size
+    return masks
+
+
+def _terms(key: str, levels: Iterable[Level]) -> Texts:
+    texts = ("(missing)" if level is None else str(level) for level in levels)
+    terms = [f"{key} {x}" if x.startswith(("< ", ">= ")) else f"{key}={x}" for x in texts]
+    return np.array(terms, dtype=object)
+
+
+def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:
+    terms = [_terms(name, levels) for name, levels in table.levels.items()]
+    texts = np.full(len(codes), "", dtype=object)
+    for mask, cells in pd.Series(masks).groupby(masks).indices.items():
+        if mask:
+            parts = (terms[key][codes[cells, key]] for key in members(int(mask)))
+            lead = np.where(is_rare[cells], "rare: ", "surprising: ").astype(object)
+            texts[cells] = lead + reduce(lambda left, right: left + ", " + right, parts)
+    return texts

@@ -1,0 +1,78 @@
+"""Scores for rows: those that were fitted, and new ones."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rarecast.decisions.cells.reasons import new_levels, reasons
+from rarecast.decisions.cells.surprise import on_known_keys, surprise
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.models.arrays import Floats
+from rarecast.models.errors import InputError
+from rarecast.models.tables.data.cells import group
+from rarecast.models.tables.data.keys import UNSEEN
+from rarecast.models.tables.data.table import Table, beside
+
+if TYPE_CHECKING:
+    from rarecast.decisions.cells.rare import RareCells
+
+_RISKS = ["p_rare", "p_unique", "match_risk"]
+
+
+def fitted_rows(table: Table) -> pd.DataFrame:
+    """The rows that a table was counted from."""
+    if table.frame is None:
+        raise InputError("A loaded fit holds no rows. Pass the frame whose rows you want scored.")
+    return table.frame
+
+
+def score_rows(result: "RareCells", rows: pd.DataFrame, *, fitted: bool) -> pd.DataFrame:
+    """The rows with their scores. Each depends on its own keys alone, never on the other rows."""
+    fit, table, ratio = result.fit, result.fit.table, result.ratio
+    row_codes = table.encode(rows)
+    codes, cell_of_row = group(row_codes)
+    position = table.find(codes)
+    occupied, impossible = position >= 0, table.impossible(codes)
+    novel = (codes == UNSEEN).any(axis=1) & ~impossible
+    known = ~novel & ~impossible
+    cells, empty = Cells.at(table, codes, ratio), known & ~occupied
+
+    risks = _with_companions(np.zeros(len(codes)), result.threshold)
+    risks[:, occupied] = [result.statistics[name][position[occupied]] for name in _RISKS]
+    if ratio and empty.any():
+        risks[:, empty] = fit.newcomer(cells[empty], result.threshold)
+
+    bits, left_out = np.full(len(codes), np.inf), occupied & fitted
+    bits[left_out] = result.statistics["surprise"][position[left_out]]
+    bits[known & ~left_out] = surprise(fit, cells[known & ~left_out], leave_one_out=False)
+    bits[novel], share = on_known_keys(fit, codes[novel])
+    risks[:, novel] = _with_companions(ratio * share, result.threshold)
+
+    is_rare = risks[0] >= result.cutoff
+    reason = np.full(len(codes), "impossible: a structural zero", dtype=object)
+    reason[known] = reasons(
+        table,
+        codes[known],
+        left_out=left_out[known].astype(np.int64),
+        rare=(is_rare | (risks[0] >= 0.5))[known],
+        surprise=bits[known],
+        threshold=result.threshold,
+        population=result.population_size,
+    )
+    by_cell = dict(zip(_RISKS, risks, strict=True), surprise=bits, is_rare=is_rare, reason=reason)
+    scores = {name: values[cell_of_row] for name, values in by_cell.items()}
+    new = novel[cell_of_row]
+    scores["reason"][new] = new_levels(table, rows[new], row_codes[new] == UNSEEN)
+    return beside(rows, scores)
+
+
+def _with_companions(mean: Floats, threshold: float) -> Floats:
+    """The three risks of a record whose companions in the population are geometric.
+
+    That is their law when a level has been met once, for its share is then about Exponential / n.
+    """
+    rare = 1 - (mean / (1 + mean)) ** (math.ceil(threshold) - 1)
+    match = np.divide(np.log1p(mean), mean, out=np.ones_like(mean), where=mean > 0)
+    return np.vstack([rare, 1 / (1 + mean), match])

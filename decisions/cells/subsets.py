@@ -1,0 +1,167 @@
+"""Every margin of a table that a cell falls in, found by splitting groups one key at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from rarecast.models.arrays import Ints, kernel
+from rarecast.models.tables.data.cells import group, total
+from rarecast.models.tables.data.table import Table
+
+MAX_SUBSETS = 100_000
+MAX_SUBSET_CELLS = 5_000_000_000
+
+type Index = NDArray[np.uint32]
+type Small = NDArray[np.int8]
+
+
+class Margin(NamedTuple):
+    """Some cells, and the records that agree with each of them on a subset of the keys."""
+
+    mask: int
+    cells: Ints
+    records: Ints
+
+
+def affordable_size(keys: int, cells: int) -> int:
+    """The size up to which all subsets of the keys can be searched."""
+    budget, size = min(MAX_SUBSETS, MAX_SUBSET_CELLS // cells), 0
+    while size < keys and (budget := budget - math.comb(keys, size + 1)) >= 0:
+        size += 1
+    return max(size, 1)
+
+
+def members(mask: int) -> tuple[int, ...]:
+    """The keys of a subset that is held one bit a key."""
+    return tuple(key for key in range(mask.bit_length()) if mask >> key & 1)
+
+
+def company_without(codes: Ints, counts: Ints, key: int) -> Ints:
+    """The records that agree with each cell on every key but one."""
+    position = group(np.delete(codes, key, axis=1))[1]
+    return total(position, counts)[position]
+
+
+class Search:
+    """A search of the subsets of a table's keys, on behalf of some cells, occupied or not.
+
+    Parameters
+    ----------
+    table, codes
+        The table, and the distinct cells to search for.
+    largest
+        The most keys in a subset.
+    few
+        If given, a cell is reported only where its margin has at most this many records.
+
+    Attributes
+    ----------
+    largest
+        One value for each of `codes`. Lower it on the way to prune the search.
+    """
+
+    def __init__(self, table: Table, codes: Ints, largest: int, few: Ints | None = None) -> None:
+        position = table.find(codes)
+        bystanders = np.delete(np.arange(len(table.counts)), position[position >= 0])
+        every = np.vstack([codes, table.codes[bystanders]])
+        self._counts = np.append(table.counts_at(codes), table.counts[bystanders])
+        self._columns = np.ascontiguousarray(every.T, dtype=np.int32)
+        self._shape = table.shape
+        # Most branches begin with the keys that come last, so those should split the cells most.
+        evenness = [entr(table.margin(k) / table.sample_size).sum() for k in range(len(table.keys))]
+        self._keys: list[int] = np.argsort(evenness, kind="stable").tolist()
+        self.largest = np.full(len(codes), largest, dtype=np.int8)
+        self._few = np.full(len(codes), table.sample_size) if few is None else few
+        # A key that a cell cannot do without when it has all the others is in each of its subsets.
+        self._required = np.zeros(len(codes), dtype=np.int64)
+        if few is not None and len(codes):
+            for key in self._keys:
+                company = company_without(every, self._counts, key)[: len(codes)]
+                self._required[company > few] |= 1 << key
+
+    def __iter__(self) -> Iterator[Margin]:
+        """Each subset after all of its own. A cell that stands alone is not followed further."""
+        everyone = np.arange(len(self._counts), dtype=np.uint32)
+        return self._visit(0, self._keys, everyone, np.array([0, len(everyone)], dtype=np.uint32))
+
+    def _visit(self, mask: int, free: list[int], order: Index, starts: Index) -> Iterator[Margin]:
+        for rank, key in enumerate(free):
+            taken, later = mask | 1 << key, free[:rank]
+            reachable = taken | sum(1 << k for k in later)
+            room = _room(order, self._required, self.largest, taken, reachable)
+            finer, bounds, cells, records = _split(
+                order, starts, self._columns[key], self._shape[key], self._counts, self._few, room
+            )
+            yield Margin(taken, cells, records)
+            if len(finer):
+                yield from self._visit(taken, later, finer, bounds)
+
+
+@kernel()
+def _room(cells: Index, required: Ints, largest: Small, taken: int, reachable: int) -> Small:
+    """How many keys each cell can yet add to those `taken`: negative if it wants none of this."""
+    room, depth = np.full(len(cells), -1, np.int8), _bits(taken)
+    for i, cell in enumerate(cells):
+        if cell < len(required) and required[cell] & ~reachable == 0:
+            spare = largest[cell] - depth
+            if _bits(required[cell] & ~taken) <= spare:
+                room[i] = spare if reachable != taken else 0
+    return room
+
+
+@kernel()
+def _bits(mask: int) -> int:
+    count = 0
+    while mask:
+        mask, count = mask & (mask - 1), count + 1
+    return count
+
+
+@kernel()
+def _split(
+    order: Index, starts: Index, key: Ints, levels: int, counts: Ints, few: Ints, room: Small
+) -> tuple[Index, Index, Ints, Ints]:
+    """Split each group `order[starts[g]:starts[g + 1]]` by one more key.
+
+    Returns, in the same form, the new groups that have several cells and one that wants more keys;
+    then the cells to report, and the records in the group of each.
+    """
+    finer, bounds = np.empty_like(order), np.zeros(len(order) // 2 + 1, np.uint32)
+    cells, records = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+    level_of = np.empty_like(order)
+    size, company = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
+    most_room, place = np.zeros(levels, np.int8), np.full(levels, -1)
+    groups = found = 0
+    for g in range(len(starts) - 1):
+        span, wanted = range(starts[g], starts[g + 1]), False
+        for i in span:
+            if room[i] >= 0:
+                wanted = True
+                break
+        if not wanted:
+            continue
+        for i in span:
+            level_of[i] = key[order[i]]
+            size[level_of[i]] += 1
+            company[level_of[i]] += counts[order[i]]
+            most_room[level_of[i]] = max(most_room[level_of[i]], room[i])
+        for i in span:
+            level = level_of[i]
+            if room[i] >= 0 and company[level] <= few[order[i]]:
+                cells[found], records[found] = order[i], company[level]
+                found += 1
+            if most_room[level] > 0 and size[level] > 1:
+                if place[level] < 0:
+                    place[level] = bounds[groups]
+                    bounds[groups + 1] = bounds[groups] + size[level]
+                    groups += 1
+                finer[place[level]] = order[i]
+                place[level] += 1
+        for i in span:
+            level = level_of[i]
+            size[level], company[level], most_room[level], place[level] = 0, 0, 0, -1
+    return finer[: bounds[groups]], bounds[: groups + 1], cells[:found], records[:found]

@@ -1,0 +1,71 @@
+"""Minimal sample uniques, and the SUDA score of Elliot, Manning and Ford (2002)."""
+
+import math
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from rarecast.decisions.cells.subsets import Search, affordable_size, members
+from rarecast.models.arrays import Ints, kernel
+from rarecast.models.errors import InputError
+from rarecast.models.tables.data.table import Table
+
+MAX_MINIMAL_UNIQUES = 50_000_000
+
+
+def suda(table: Table, max_size: int | None) -> pd.DataFrame:
+    """For each occupied cell, `suda_score` and `minimal_uniques`, the smallest subsets first."""
+    keys, cells = len(table.keys), len(table.counts)
+    if max_size is not None and (not isinstance(max_size, Integral) or max_size < 1):
+        raise InputError(f"max_size must be a whole number of at least 1, not {max_size!r}.")
+    largest, affordable = min(max_size or keys, keys), affordable_size(keys, cells)
+    if largest > affordable:
+        raise InputError(
+            f"{keys} keys have too many subsets of up to {largest} to search in {cells:,} cells. "
+            f"Pass max_size={affordable} or less."
+        )
+    owner, masks = _minimal_uniques(table, largest)
+    kind, distinct = pd.factorize(masks, sort=True)
+    subsets = [tuple(table.keys[key] for key in members(int(mask))) for mask in distinct]
+    sizes = np.array([len(subset) for subset in subsets], dtype=np.int64)[kind]
+    worth = np.array([float(math.factorial(keys - size)) for size in range(keys + 1)])
+    named = np.fromiter(subsets, dtype=object)[kind[np.lexsort((sizes, owner))]].tolist()
+    ends = np.bincount(owner, minlength=cells).cumsum().tolist()
+    return pd.DataFrame(
+        {
+            "suda_score": np.bincount(owner, worth[sizes], cells),
+            "minimal_uniques": [tuple(named[a:b]) for a, b in zip([0, *ends], ends, strict=False)],
+        }
+    )
+
+
+def _minimal_uniques(table: Table, largest: int) -> tuple[Ints, Ints]:
+    """Each subset on which a record is unique while on no part of it: its cell, and its mask."""
+    # One linked list a cell. An entry is (cell, mask, the cell's previous entry).
+    entries, used = np.empty((0, 3), dtype=np.int64), 0
+    latest = np.full(len(table.counts), -1)
+    uniques = np.flatnonzero(table.counts == 1)
+    for margin in Search(table, table.codes[uniques], largest, few=table.counts[uniques]):
+        alone = uniques[margin.cells]
+        if used > MAX_MINIMAL_UNIQUES:
+            raise InputError(
+                f"There are over {MAX_MINIMAL_UNIQUES:,} minimal uniques. Pass a smaller max_size."
+            )
+        if used + len(alone) > len(entries):
+            entries = np.vstack([entries, np.empty((used // 2 + len(alone), 3), dtype=np.int64)])
+        used = _add_if_minimal(alone, margin.mask, entries, used, latest)
+    return entries[:used, 0], entries[:used, 1]
+
+
+@kernel()
+def _add_if_minimal(cells: Ints, mask: int, entries: Ints, used: int, latest: Ints) -> int:
+    for cell in cells:
+        entry = latest[cell]
+        while entry >= 0 and entries[entry, 1] & ~mask:
+            entry = entries[entry, 2]
+        if entry < 0:
+            entries[used] = cell, mask, latest[cell]
+            latest[cell] = used
+            used += 1
+    return used

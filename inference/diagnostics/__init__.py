@@ -1,0 +1,1 @@
+"""Convergence, and comparisons of samplers and models."""

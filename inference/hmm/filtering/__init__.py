@@ -1,0 +1,1 @@
+"""From draws and rows to beliefs and checkpoints."""

@@ -1,0 +1,86 @@
+"""The probability of each state on each row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, override
+
+import pandas as pd
+import xarray as xr
+
+from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
+from rarecast.models.arrays import Floats
+from rarecast.models.display import Card, Displayed
+from rarecast.models.hmm.data.sequences import Sequences
+
+if TYPE_CHECKING:
+    from rarecast.inference.hmm.fit import HMMFit
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Belief(Displayed):
+    """State probabilities, computed under each posterior draw and then averaged.
+
+    Attributes
+    ----------
+    probabilities
+        (row, state), the rows those of `sequences.frame`.
+    sequences
+        The rows that were scored.
+    fit
+        The fit that scored them; None for a user's own PyMC model.
+    usual_level
+        For each row, the mean of the entity's value in the first state, as far as its rows so far
+        tell. It is per trial or unit of exposure, and leaves out zeros under a hurdle.
+    checkpoint
+        What `filter` needs to go on from here. A smoothed belief has none.
+    """
+
+    probabilities: xr.DataArray
+    sequences: Sequences
+    fit: "HMMFit | None" = None
+    usual_level: Floats | None = None
+    checkpoint: Checkpoint | None = None
+    each_draw: Callable[[], Iterator[Floats]]
+    filter_again: Callable[[Sequences, float | None], "Belief"] | None = None
+
+    def per_draw(self) -> Iterator[Floats]:
+        """The (row, state) probabilities under each draw in turn, computed afresh."""
+        return self.each_draw()
+
+    def to_frame(self) -> pd.DataFrame:
+        """The entity, time and value columns, then `p_<state>` and `usual_level`."""
+        columns = self.sequences.columns
+        own = [name for name in (*columns.entity, columns.time, *columns.value) if name is not None]
+        added = {f"p_{p['state'].item()}": p.to_numpy() for p in self.probabilities.T}
+        if self.usual_level is not None:
+            added["usual_level"] = self.usual_level
+        return pd.concat([self.sequences.frame[own], pd.DataFrame(added)], axis=1)
+
+    def to_xarray(self) -> xr.Dataset:
+        """`probabilities` and `usual_level`."""
+        level: dict[str, Any] = (
+            {} if self.usual_level is None else {"usual_level": ("row", self.usual_level)}
+        )
+        return xr.Dataset({"probabilities": self.probabilities, **level})
+
+    def refilter(
+        self, sequences: Sequences | None = None, prevalence: float | None = None
+    ) -> "Belief":
+        """Filter the same rows again, with other verdicts or another prevalence."""
+        if self.filter_again is None:
+            raise TypeError("Only a belief from HMMFit.filter can be filtered again.")
+        return self.filter_again(self.sequences if sequences is None else sequences, prevalence)
+
+    @override
+    def card(self) -> Card:
+        shares = self.probabilities.mean("row")
+        facts = {f"mean p_{share['state'].item()}": f"{share.item():.4g}" for share in shares}
+        return Card(f"Belief about {len(self.sequences):,} rows", facts, self.to_frame())
+
+
+def labelled(probabilities: Floats, sequences: Sequences, states: Sequence[Any]) -> xr.DataArray:
+    """(row, state), with each row's entity and step as coordinates."""
+    rows = {"entity": ("row", sequences.entity_index), "step": ("row", sequences.step)}
+    return xr.DataArray(
+        probabilities, dims=("row", "state"), coords={"state": list(states), **rows}
+    )

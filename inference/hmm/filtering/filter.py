@@ -1,0 +1,157 @@
+"""Filtering from a checkpoint to a checkpoint, with verdicts that may come late."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
+from rarecast.inference.hmm.filtering.passes import NONE, average, filter_pass
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.errors import InputError, bad_row
+from rarecast.models.frames import as_text, refuse
+from rarecast.models.hmm.data.events import check_total, spans
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.maths import NUMPY, Parameters
+from rarecast.models.hmm.specification import Specification
+
+_LEAST_LOG_START = -700.0
+
+
+class Filter:
+    """The filter of some sequences under each of several parameter draws.
+
+    A resumed entity's chain begins at the step of its saved belief, as a step with no row, and
+    the rows that the checkpoint kept back are put before the new ones.
+    """
+
+    def __init__(
+        self,
+        spec: Specification,
+        draws: list[Parameters],
+        sequences: Sequences,
+        resume: Checkpoint | None,
+    ) -> None:
+        self._spec, self._draws, self._sequences, self._resume = spec, draws, sequences, resume
+        self._names = (
+            sequences.entities.apply(as_text) if sequences.columns.entity else sequences.entities
+        )
+        rows = Observations.of(sequences, spec)
+        first = None
+        if resume is not None:
+            self._saved = resume.positions(self._names)
+            rows, first = self._continued(rows, resume)
+        self._evidence = Evidence(spec, rows, first)
+        self._rewind = _rewinds(self._evidence)
+        own = self._evidence.layout.slot[len(rows) - len(sequences) :]
+        self.layout = replace(self._evidence.layout, slot=own)
+
+    def probabilities(self, draw: int) -> Floats:
+        """The packed state probabilities under one draw."""
+        return self._pass(draw, NONE)[0][:-1]
+
+    def run(self, fingerprint: str) -> tuple[Floats, Floats, Checkpoint]:
+        """The mean probabilities (row, state), each row's usual level, and the next checkpoint."""
+        evidence, rows = self._evidence, self._evidence.rows
+        last_step = evidence.first + evidence.lengths - 1
+        awaited = rows.known_step > last_step[rows.entity_index]
+        keep = evidence.lengths - 1
+        np.minimum.at(keep, rows.entity_index[awaited], evidence.elapsed[awaited] - 1)
+        shape = len(self._draws), len(keep), self._spec.level_points, len(self._spec.states)
+        log_belief = np.empty(shape)
+
+        def one_pass(draw: int) -> Floats:
+            out, kept = self._pass(draw, keep)
+            with np.errstate(invalid="ignore"):  # an impossible row is named below
+                np.subtract(kept, kept.max(axis=(1, 2), keepdims=True), out=log_belief[draw])
+            return out
+
+        mean = average(one_pass, len(self._draws), self.layout)
+        refuse_impossible(mean[:, :-1], self._sequences)
+        checkpoint = Checkpoint(
+            self._names,
+            fingerprint,
+            self._sequences.clock,
+            last_step,
+            evidence.first + np.maximum(keep, 0),
+            log_belief,
+            rows.take(evidence.elapsed > keep[rows.entity_index]),
+        )
+        if self._resume is not None:
+            checkpoint = checkpoint.with_absent(self._resume, self._saved[self._saved >= 0])
+        return mean[:, :-1], mean[:, -1], checkpoint
+
+    def _pass(self, draw: int, keep: Ints) -> tuple[Floats, Floats]:
+        parameters = self._draws[draw]
+        chain = self._evidence.arrays(parameters)
+        start = chain.start
+        if len(chain.known):  # a verdict outranks an initial probability of zero
+            start = np.maximum(start, _LEAST_LOG_START)
+        if self._resume is not None:
+            saved = self._resume.log_belief[draw][self._saved]
+            start = np.where(self._saved[:, None, None] >= 0, saved, start)
+        with np.errstate(divide="ignore"):
+            linked = self._spec.linked_means(NUMPY, parameters, 0)[:, 0]
+        usual = self._spec.emissions[0].link.invert(NUMPY, linked).copy()
+        return filter_pass(chain._replace(start=start), usual, self._rewind, keep)
+
+    def _continued(self, rows: Observations, resume: Checkpoint) -> tuple[Observations, Ints]:
+        """The rows with those kept back before them, and the step at which each entity begins."""
+        sequences, saved = self._sequences, self._saved
+        old = saved >= 0
+        if sequences.columns.time is None:  # rows without times follow on from the last
+            shift = np.where(old, resume.last_step[saved] + 1, 0)[rows.entity_index]
+            rows = replace(rows, step=rows.step + shift, known_step=rows.known_step + shift)
+        stale = old[rows.entity_index] & (rows.step <= resume.last_step[saved][rows.entity_index])
+        if stale[sequences.event_row].any():
+            row = int(stale[sequences.event_row].argmax())
+            time = str(sequences.columns.time)
+            raise bad_row(
+                time,
+                row,
+                f"{sequences.entity_name(rows.entity_index[sequences.event_row[row]])} at "
+                f"{sequences.events[time].iloc[row]} is not after the last step that the "
+                "checkpoint saw. Drop the rows already scored, or use an earlier checkpoint.",
+            )
+        first, last = spans(rows.entity_index, rows.step, len(saved))
+        first = np.where(old, resume.belief_step[saved], first)
+        check_total(last - first + 1, len(rows), "From the checkpoint on, the data")
+        renumbered = np.full(len(resume.entities), -1)
+        renumbered[saved[old]] = np.flatnonzero(old)
+        pending = replace(resume.pending, entity_index=renumbered[resume.pending.entity_index])
+        return pending.take(pending.entity_index >= 0).followed_by(rows), first
+
+
+def _rewinds(evidence: Evidence) -> Ints:
+    """For each packed step, the earliest step whose verdict comes then; empty if none is late."""
+    rows, layout = evidence.rows, evidence.layout
+    delay = rows.known_step - rows.step
+    late = (delay > 0) & (evidence.elapsed + delay < evidence.lengths[rows.entity_index])
+    if not late.any():
+        return NONE
+    rewind = np.arange(layout.bounds[-1]) - np.repeat(layout.bounds[:-1], np.diff(layout.bounds))
+    np.minimum.at(rewind, layout.slot[late] // layout.width + delay[late], evidence.elapsed[late])
+    return rewind
+
+
+def refuse_impossible(probabilities: Floats, sequences: Sequences) -> None:
+    """Name the first row that has no belief, since no path of states could have made it."""
+    refuse(
+        sequences.columns.value[0],
+        ~(np.abs(probabilities.sum(axis=1) - 1) < 1e-6),
+        lambda _: "no path of states allows this entity's rows. Check its values and known states.",
+    )
+
+
+def check_resumable(resume: Checkpoint, fingerprint: str, draws: int | None) -> None:
+    """Refuse a checkpoint that another fit, or another number of draws, made."""
+    if resume.fingerprint != fingerprint:
+        raise InputError(
+            f"The checkpoint was made by another fit ({resume.fingerprint[:8]}, not "
+            f"{fingerprint[:8]}). Use that fit, or score the history again with this one."
+        )
+    if draws not in (None, len(resume.log_belief)):
+        raise InputError(
+            f"The checkpoint holds {len(resume.log_belief)} draws. Leave `draws` unset."
+        )

@@ -1,0 +1,86 @@
+"""Plain recursions in logs, one step at a time: the likeliest path, and one-step forecasts."""
+
+import numpy as np
+
+from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.maths import NUMPY, Parameters
+
+_CHUNK = 5_000_000  # steps x levels x states held at once
+
+
+def step_densities(evidence: Evidence, parameters: Parameters, verdicts: bool = True) -> Floats:
+    """(steps, levels, states): the log-density at each of `evidence.steps`, 0 where no row is."""
+    spec, rows, (matrix, row_step) = evidence.spec, evidence.rows, evidence.steps
+    density = np.zeros((len(matrix), spec.level_points, len(spec.states)))
+    with np.errstate(divide="ignore"):
+        columns = range(len(spec.emissions))
+        density[row_step] = sum(rows.log_density(NUMPY, spec, parameters, c) for c in columns)
+    if verdicts and (rows.known >= 0).any():
+        ruled_out = (rows.known[:, None] >= 0) & (
+            rows.known[:, None] != np.arange(len(spec.states))
+        )
+        density[row_step] += np.where(ruled_out, -np.inf, 0)[:, None]
+    return density
+
+
+def _log_chain(evidence: Evidence, parameters: Parameters) -> tuple[Floats, Floats, Ints]:
+    with np.errstate(divide="ignore"):
+        start = np.log(parameters["initial"]) + evidence.spec.level_grid[1][:, None]
+        transitions = np.log(evidence.spec.transitions(NUMPY, parameters, evidence.moves))
+    return start, transitions, evidence.steps[0]
+
+
+def viterbi(evidence: Evidence, parameters: Parameters) -> Ints:
+    """Each row's state on its entity's likeliest path, taken jointly with the likeliest level."""
+    spec, rows = evidence.spec, evidence.rows
+    chunk = evidence.lengths.cumsum() * spec.level_points * len(spec.states) // _CHUNK
+    states = np.empty(len(rows), np.int64)
+    for chosen in (chunk == number for number in np.unique(chunk)):
+        part = Evidence(spec, rows.of_entities(chosen))
+        path = _best_path(*_log_chain(part, parameters), step_densities(part, parameters))
+        states[chosen[rows.entity_index]] = path[part.steps[1]]
+    return states
+
+
+@kernel()
+def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats) -> Ints:
+    n_steps, _, n_states = density.shape
+    best = density  # overwritten with the log probability of the best path that ends at each entry
+    came_from = np.zeros(density.shape, np.int8)
+    for t, level, j in np.ndindex(density.shape):
+        top = start[level, j] if matrix[t] < 0 else -np.inf
+        for i in range(n_states if matrix[t] >= 0 else 0):
+            through = best[t - 1, level, i] + transitions[matrix[t], i, j]
+            if through > top:
+                top, came_from[t, level, j] = through, i
+        best[t, level, j] += top
+    path, level = np.zeros(n_steps, np.int64), 0
+    for t in range(n_steps - 1, -1, -1):
+        if t == n_steps - 1 or matrix[t + 1] < 0:
+            level, path[t] = divmod(best[t].argmax(), n_states)
+        else:
+            path[t] = came_from[t + 1, level, path[t + 1]]
+    return path
+
+
+def forecasts(evidence: Evidence, parameters: Parameters) -> tuple[Floats, Floats]:
+    """For each row, given its entity's earlier values alone: P(level, state), and its log score."""
+    density = step_densities(evidence, parameters, verdicts=False)
+    predicted, score = _forecasts(*_log_chain(evidence, parameters), density)
+    return np.exp(predicted[evidence.steps[1]]), score[evidence.steps[1]]
+
+
+@kernel()
+def _forecasts(
+    start: Floats, transitions: Floats, matrix: Ints, density: Floats
+) -> tuple[Floats, Floats]:
+    predicted, score = np.empty(density.shape), np.full(len(density), -np.inf)
+    for t, level, j in np.ndindex(density.shape):
+        total = start[level, j] if matrix[t] < 0 else -np.inf
+        for i in range(density.shape[2] if matrix[t] >= 0 else 0):
+            filtered = predicted[t - 1, level, i] + density[t - 1, level, i] - score[t - 1]
+            total = np.logaddexp(total, filtered + transitions[matrix[t], i, j])
+        predicted[t, level, j] = total
+        score[t] = np.logaddexp(score[t], total + density[t, level, j])
+    return predicted, score

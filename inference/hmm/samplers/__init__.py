@@ -1,0 +1,1 @@
+"""The hand-written samplers of hidden Markov models."""

@@ -1,0 +1,1 @@
+"""The general samplers, which see only a log-density."""

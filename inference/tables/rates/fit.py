@@ -1,0 +1,240 @@
+"""The fits of `LogLinear`, `Network` and `Stack`: each is a mixture of one or more members."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import exprel, logsumexp, pdtr
+
+from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.samplers.chains import as_tree
+from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.inference.tables.rates.loglinear import LogLinearMember
+from rarecast.inference.tables.rates.member import Member
+from rarecast.inference.tables.rates.network import NetworkMember
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.tables.clumps.model import PARAMETERS
+from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.network.model import Network
+
+_SHARES_REMEMBERED = 40_000_000
+_MOST_SUMMARISED = 300
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class RateFit(TableFit):
+    """A fit whose draws give every cell a rate, which the clump layer turns into a share."""
+
+    members: tuple[Member, ...]
+    _remembered: dict[int, Any] = field(default_factory=dict, init=False)
+
+    def to_frame(self) -> pd.DataFrame:
+        """ArviZ's summary, with 95% intervals, of the variables that have at most 300 values."""
+        posterior = self.to_xarray()
+        large = [n for n, v in posterior.items() if v.size > _MOST_SUMMARISED * self.draw_count]
+        small = xr.DataTree.from_dict({"posterior": posterior.drop_vars(large)})
+        return TableFit.to_frame(replace(self, idata=small))
+
+    @property
+    def _weights(self) -> Floats:
+        return np.ones(1)
+
+    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
+        """Each member, which of `draws` it supplies, and its own draw for each of those."""
+        yield self.members[0], np.arange(len(draws)), draws
+
+    def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
+        shares, position = np.empty((len(draws), len(cells))), self.table.find(cells.codes)
+        empty = position < 0
+        for member, rows, own in self._sources(draws):
+            if not empty.all():
+                for row, draw in zip(rows, own, strict=True):
+                    shares[row] = self._occupied_shares(int(draws[row]), member, draw)[position]
+            if empty.any():
+                shares[np.ix_(rows, np.flatnonzero(empty))] = member.empty_shares(
+                    cells.codes[empty], own, rng
+                )
+        return np.ascontiguousarray(shares.T)
+
+    def _occupied_shares(self, draw: int, member: Member, own: int) -> Floats:
+        """Seeded by the draw, so that cells asked about in separate calls are still joint."""
+        if draw in self._remembered:
+            return np.asarray(self._remembered[draw])
+        shares = member.occupied_shares(own, np.random.default_rng([self.random_seed or 0, draw]))
+        if len(self._remembered) * len(shares) < _SHARES_REMEMBERED:
+            self._remembered[draw] = shares
+        return shares
+
+    def newcomer(self, cells: Cells, threshold: float) -> Floats:
+        # An empty cell's intensity lies mostly in clumps that few draws have, so the draws are
+        # made given the record, where `TableFit` would reweight them.
+        draws, parts = self.some_draws(), [np.empty((3, 0))]
+        most_companions = math.ceil(threshold) - 2
+        for chunk in cells.chunks(len(draws)):
+            rng, both = self.generator(), np.empty((2, len(draws), len(chunk)))
+            for member, rows, own in self._sources(draws):
+                both[:, rows] = member.shares_around_newcomer(chunk.codes, own, rng)
+            shares, weights = both
+            rates = self.table.sample_size * chunk.ratio * shares
+            rare = pdtr(most_companions, rates) if most_companions >= 0 else np.zeros_like(rates)
+            risks = rare, np.exp(-rates), exprel(-rates)
+            parts.append(np.vstack([np.average(risk, 0, weights) for risk in risks]))
+        return np.hstack(parts)
+
+    def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+        logs = [m.log_predictive(cells, leave_one_out=leave_one_out) for m in self.members]
+        return np.asarray(logsumexp(logs, axis=0, b=self._weights[:, None]))
+
+    def record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
+        """Of a record given all the others, since records in one clump are not independent.
+
+        Importance sampling leaves a record out by a harmonic mean, and that of a mixture is above
+        the mixture of its members'. Each cell's draws are scaled to make the two equal.
+        """
+        chance, left_out = np.zeros((len(draws), len(self.table.counts))), 0.0
+        for member, weight in zip(self.members, self._weights, strict=True):
+            own, again = np.unique(draws * member.count // self.draw_count, return_inverse=True)
+            chunks = Cells.occupied(self.table).chunks(len(own))
+            each = np.hstack([member.next_row(c, own, leave_one_out=True) for c in chunks])[again]
+            chance += weight * each
+            left_out += weight / np.mean(1 / each, axis=0)
+        return np.log(chance * np.mean(1 / chance, axis=0) * left_out).T
+
+    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        member, _, own = next(self._sources(np.array([draw])))
+        return member.replicate(own[0], rng)
+
+    def sampler_checks(self) -> list[Check]:
+        """Judge what the decisions use: single factors trade against each other and mix slower."""
+        from rarecast.inference.diagnostics.convergence import convergence_checks
+
+        if "monitors" not in self.idata:
+            return super().sampler_checks()
+        monitors = self.idata["monitors"].to_dataset()
+        return convergence_checks(xr.DataTree.from_dict({"posterior": monitors}))
+
+    def particulars(self) -> dict[str, Any]:
+        models = [member.model for member in self.members]
+        return {
+            "members": [
+                {
+                    "kind": "loglinear" if isinstance(model, LogLinear) else "network",
+                    "options": model.options(self.table),
+                    "structure": model.structure(),
+                }
+                for model in models
+            ]
+        }
+
+    @classmethod
+    def from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
+        models = []
+        for saved in particulars["members"]:
+            kind = {"loglinear": LogLinear, "network": Network}[saved["kind"]]
+            models.append(kind(fields["table"], **saved["options"]))
+            models[-1].adopt(saved["structure"])
+        return cls.around(models, **fields)
+
+    @classmethod
+    def around(cls, models: Sequence[LogLinear | Network], **fields: Any) -> Self:
+        """The fit of these members' models. `fields` holds `idata` and the rest."""
+        return cls(members=(member_of(models[0], fields["idata"]),), **fields)
+
+    def facts(self) -> dict[str, object]:
+        model = self.members[0].model
+        return {**model.facts(), "prior": model.prior, "clumps": "yes" if model.clumps else "no"}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LogLinearFit(RateFit):
+    """A fit of `LogLinear`."""
+
+    family: ClassVar[str] = "loglinear"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NetworkFit(RateFit):
+    """A fit of `Network`."""
+
+    family: ClassVar[str] = "network"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class StackFit(RateFit):
+    """A fit of `Stack`.
+
+    `idata["members"]` has each member's own draws. A draw of `idata["posterior"]` is a draw of the
+    member that `idata["sample_stats"]` names, and has the parameters that all members share.
+    """
+
+    family: ClassVar[str] = "stack"
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The weight of each member that has any."""
+        members = self.idata["members"].children
+        return {name: float(member.attrs["weight"]) for name, member in sorted(members.items())}
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return np.array(list(self.weights.values()))
+
+    @classmethod
+    def around(cls, models: Sequence[LogLinear | Network], **fields: Any) -> Self:
+        """The fit of the members' models, in the order of their names."""
+        draws = (tree for _, tree in sorted(fields["idata"]["members"].children.items()))
+        return cls(members=tuple(map(member_of, models, draws)), **fields)
+
+    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
+        stats = self.idata["sample_stats"]
+        which, own = (stats[name].to_numpy().ravel()[draws] for name in ("member", "member_draw"))
+        for number in np.unique(which):
+            rows = np.flatnonzero(which == number)
+            yield self.members[number], rows, own[rows]
+
+    def facts(self) -> dict[str, object]:
+        facts: dict[str, object] = {
+            "weights": ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items()),
+            "clumps": "yes" if self.members[0].model.clumps else "no",
+        }
+        note = self.idata["members"].attrs.get("note")
+        return facts | ({"note": note} if note else {})
+
+
+def member_of(model: LogLinear | Network, idata: xr.DataTree) -> Member:
+    """A model's draws, ready to be asked about cells."""
+    return (LogLinearMember if isinstance(model, LogLinear) else NetworkMember)(model, idata)
+
+
+def mix(members: dict[str, xr.DataTree], weights: Floats, draws: int) -> xr.DataTree:
+    """A stack's `idata`: its members' draws, and `draws` a chain taken from them by weight."""
+    posteriors = [tree["posterior"] for tree in members.values()]
+    shape = posteriors[0].sizes["chain"], draws
+    # Steps of the golden ratio give every evenly spaced subset its fair share of each member.
+    which = np.searchsorted(np.cumsum(weights)[:-1], np.arange(math.prod(shape)) * _GOLDEN % 1)
+    own = np.empty_like(which)
+    shared = {
+        name: np.empty(len(which)) for name in ("total", *PARAMETERS) if name in posteriors[0]
+    }
+    for number, posterior in enumerate(posteriors):
+        slots = np.flatnonzero(which == number)
+        own[slots] = np.arange(len(slots)) * posterior["total"].size // max(len(slots), 1)
+        for name, values in shared.items():
+            values[slots] = posterior[name].to_numpy().ravel()[own[slots]]
+    idata = as_tree(
+        {name: values.reshape(shape) for name, values in shared.items()},
+        dims={},
+        coords={},
+        sample_stats={"member": which.reshape(shape), "member_draw": own.reshape(shape)},
+    )
+    for (name, tree), weight in zip(members.items(), weights, strict=True):
+        tree.attrs["weight"] = weight
+        idata[f"members/{name}"] = tree
+    return idata

@@ -1,0 +1,165 @@
+"""The draws of one log-linear or network model, and what the clump layer makes of its rates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from rarecast.inference.tables.population.clump_intensity import draw_intensities
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.tables.clumps import model as clumps
+from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpLaw
+
+_TINY = 1e-300
+_CELL_DRAWS_FOR_NORMALISER = 1_000_000
+_CELLS_AT_ONCE = 10_000
+_RATE_GRID = np.append(0, np.geomspace(1e-4, 1e6, 120))
+
+
+class Member(ABC):
+    """One model's posterior. A draw is an index into the chains laid end to end."""
+
+    # How many draws an average over the posterior needs.
+    _averaged: ClassVar[int]
+
+    def __init__(self, model: Any, idata: xr.DataTree) -> None:
+        self.model, self.idata, self.table = model, idata, model.table
+        self.total = self.values("total")
+        self.count = len(self.total)
+        self._clumps = None
+        if model.clumps:
+            self._clumps = np.stack([self.values(name) for name in clumps.PARAMETERS], axis=1)
+
+    @abstractmethod
+    def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
+        """A joint draw of the rates of the occupied cells."""
+
+    @abstractmethod
+    def moments(self, codes: Ints, draws: Ints, *, leave_one_out: bool) -> tuple[Floats, Floats]:
+        """The mean of each cell's rate given each draw, and its variance over that mean squared.
+
+        Both have shape (draws, cells). Where a draw fixes the rates, the second is 0 and
+        `leave_one_out` changes nothing.
+        """
+
+    @abstractmethod
+    def draw_cells(self, draw: int, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """The codes and counts of independent rows, drawn in proportion to the rates."""
+
+    def self_support(self, cells: Cells) -> Floats:
+        """What leaving a row out takes from its cell's log rate, beyond a log-normal's loss."""
+        return np.zeros(len(cells))
+
+    def values(self, name: str, group: str = "posterior") -> Any:
+        """A variable's draws, along the first axis."""
+        array = self.idata[group][name].transpose("chain", "draw", ...).to_numpy()
+        return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+    def law(self, draw: int, largest: int) -> ClumpLaw | None:
+        """The clump law of a draw, if the model has clumps."""
+        return None if self._clumps is None else clumps.clump_law(self._clumps[draw], largest)
+
+    def occupied_shares(self, draw: int, rng: np.random.Generator) -> Floats:
+        """A joint draw of the occupied cells' shares of the population."""
+        counts, rates = self.table.counts, self.occupied_rates(draw, rng)
+        law = self.law(draw, clumps.largest_exact(counts))
+        if law is None:
+            return np.asarray(rates / self.total[draw])
+        elsewhere = max(self.total[draw] - rates.sum(), _TINY)
+        intensity = draw_intensities(law, np.append(counts, 0), np.append(rates, elsewhere), rng)
+        return intensity[:-1] / intensity.sum()
+
+    def empty_shares(self, codes: Ints, draws: Ints, rng: np.random.Generator) -> Floats:
+        """Draws of the shares of empty cells, shape (draws, cells)."""
+        rates, spread = self.moments(codes, draws, leave_one_out=False)
+        shape = 1 / spread.clip(1e-12)
+        rates = (rates * rng.standard_gamma(shape) / shape).clip(_TINY)
+        nobody = np.zeros(len(codes), dtype=np.int64)
+        for i, draw in enumerate(draws):
+            if (law := self.law(draw, 1)) is not None:
+                rates[i] = draw_intensities(law, nobody, rates[i], rng)
+        return np.asarray(rates / self._normaliser[draws, None])
+
+    def shares_around_newcomer(
+        self, codes: Ints, draws: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The shares of empty cells once a record is met in them, and each draw's weight.
+
+        All cells use the same random numbers, so none depends on which others are asked about.
+        """
+        weight, spread = self.moments(codes, draws, leave_one_out=False)
+        # Meeting a record adds 1 to a gamma's shape. Its quantile is Wilson and Hilferty's.
+        ninth, normal = spread / (1 + spread) / 9, rng.standard_normal((len(draws), 1))
+        rates = weight * (1 + spread) * (1 - ninth + normal * np.sqrt(ninth)).clip(0) ** 3
+        # The record's own clump, then the unseen clumps, as a process that grows with the rate.
+        counts, increments = np.append(1, np.zeros(len(_RATE_GRID) - 1, int)), np.diff(_RATE_GRID)
+        for i, draw in enumerate(draws):
+            if (law := self.law(draw, 1)) is not None:
+                path = draw_intensities(law, counts, np.append(_TINY, increments), rng).cumsum()
+                rates[i] = np.interp(rates[i], _RATE_GRID, path)
+                weight[i] *= law.v[1]
+        normaliser = self._normaliser[draws, None]
+        return rates / normaliser, (weight / normaliser).clip(_TINY)
+
+    def next_row(self, cells: Cells, draws: Ints, *, leave_one_out: bool) -> Floats:
+        """Given each draw, the chance that one more row falls in each cell: (draws, cells)."""
+        rates, _ = self.moments(cells.codes, draws, leave_one_out=leave_one_out)
+        joining = self._joining(cells.counts - leave_one_out, rates, draws)
+        return (joining / self._normaliser[draws, None]).clip(_TINY, 1)
+
+    def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+        """The log of `next_row`, averaged over the posterior."""
+        draws, parts = self._spaced(self._averaged), [np.empty(0)]
+        for chunk in _few_at_a_time(cells):
+            chance = self.next_row(chunk, draws, leave_one_out=leave_one_out)
+            if leave_one_out:
+                # The harmonic mean of a log-normal: that of the draws has no finite variance.
+                logs = np.log(chance)
+                parts.append(logs.mean(0) - logs.var(0) / 2 - self.self_support(chunk))
+            else:
+                parts.append(np.log(chance.mean(0)))
+        return np.concatenate(parts)
+
+    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """The codes and counts of a new sample. With clumps, its size is random."""
+        if self._clumps is None:
+            return self.draw_cells(draw, self.table.sample_size, rng)
+        rho = clumps.clump_law(self._clumps[draw], 1).rho
+        codes, counts = self.draw_cells(draw, max(rng.poisson(rho * self.total[draw]), 1), rng)
+        return codes, clumps.rows_in(counts, self._clumps[draw], rng)
+
+    def _joining(self, counts: Ints, rates: Floats, draws: Ints) -> Floats:
+        if self._clumps is None:
+            return rates
+        counts = counts.clip(0)
+        largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
+        laws = (clumps.clump_law(self._clumps[draw], largest) for draw in draws)
+        return np.stack(
+            [clumps.next_row_rates(law, counts, own) for law, own in zip(laws, rates, strict=True)]
+        )
+
+    @cached_property
+    def _normaliser(self) -> Floats:
+        """For each draw, the sum over all cells of the rate at which further rows come."""
+        if self._clumps is None:
+            return np.asarray(self.total)
+        affordable = _CELL_DRAWS_FOR_NORMALISER // len(self.table.counts)
+        draws = self._spaced(min(max(affordable, 10), self._averaged))
+        alone = np.array([clumps.clump_law(self._clumps[draw], 1).v[1] for draw in draws])
+        sums = alone * self.total[draws]
+        for chunk in _few_at_a_time(Cells.occupied(self.table)):
+            rates, _ = self.moments(chunk.codes, draws, leave_one_out=False)
+            sums += self._joining(chunk.counts, rates, draws).sum(1) - alone * rates.sum(1)
+        return np.full(self.count, sums.mean())
+
+    def _spaced(self, size: int) -> Ints:
+        size = min(size, self.count)
+        return np.arange(size) * self.count // size
+
+
+def _few_at_a_time(cells: Cells) -> Iterator[Cells]:
+    return (cells[start : start + _CELLS_AT_ONCE] for start in range(0, len(cells), _CELLS_AT_ONCE))

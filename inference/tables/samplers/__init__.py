@@ -1,0 +1,1 @@
+"""The hand-written samplers of table models."""

@@ -1,0 +1,237 @@
+"""Running Gibbs chains of table models, for as long as what the decisions use needs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rarecast.inference.progress import log
+from rarecast.inference.samplers.chains import as_tree, in_threads
+from rarecast.inference.tables.rates.loglinear import LogLinearMember
+from rarecast.inference.tables.rates.network import NetworkMember
+from rarecast.inference.tables.samplers.clump_steps import ClumpSteps
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, PARAMETERS, largest_exact
+from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.network.model import Network
+
+# Chains double in length until they converge, or until the next doubling would pass one of these.
+MAX_SWEEPS = 16_000
+MAX_RECKONED_SECONDS = 180
+
+_TUNE, _SWEEPS, _FEWEST_SWEEPS = 300, 500, 100
+_SECONDS_OF_FIRST_ROUND = 45
+_TOO_FEW_TO_PASS = 400
+_VALUES_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2_500_000, 10, 1000
+_WATCHED_SWEEPS, _WATCHED_CELLS, _WATCHED_UNIQUES = 1000, 6, 2000
+# The monitor of tau1 is that of a 10% sample.
+_UNSAMPLED_PER_SAMPLED = 9
+# Quicker sweeps spend so much of their time in Python that threads only get in each other's way.
+_SECONDS_WORTH_A_THREAD = 5e-4
+
+
+def member_class(model: LogLinear | Network) -> Any:
+    """The class that knows this model's sampler and draws."""
+    return LogLinearMember if isinstance(model, LogLinear) else NetworkMember
+
+
+class Chain:
+    """One chain: the model's own sampler, under the clump layer's if it has clumps."""
+
+    def __init__(self, model: LogLinear | Network, rng: np.random.Generator) -> None:
+        self._counts = counts = model.table.counts
+        self._sampler = member_class(model).sampler(model, rng)
+        self._clumps = ClumpSteps(counts, rng) if model.clumps else None
+        self._cells = watched_cells(counts)
+        self._uniques = _spread(np.flatnonzero(counts == 1), _WATCHED_UNIQUES)
+
+    def sweep(self, gain: float = 0.0) -> None:
+        """Update every parameter once. A positive `gain` also tunes the proposals."""
+        sampler = self._sampler
+        if self._clumps is None:
+            sampler.sweep(self._counts, 1.0, gain)
+            return
+        clumps, scale = self._clumps.step(sampler.rates, sampler.scale_prior(), gain > 0)
+        sampler.scale(scale)
+        sampler.sweep(clumps, self._clumps.law.rho, gain)
+
+    def state(self) -> dict[str, Any]:
+        """A copy of the parameters."""
+        clumps = (
+            {} if self._clumps is None else zip(PARAMETERS, self._clumps.parameters, strict=True)
+        )
+        return {"total": self._sampler.total, **dict(clumps), **self._sampler.state()}
+
+    def monitors(self) -> Floats:
+        """What decisions rest on: P(F = 1) over sample uniques, some log rates, the clump law."""
+        rates, r = self._sampler.rates, _UNSAMPLED_PER_SAMPLED
+        # A sample unique stays alone if neither its own clump nor an unseen one gains a member.
+        own, unseen, parameters = 1.0, float(r), np.empty(0)
+        if self._clumps is not None:
+            law, parameters = self._clumps.law, self._clumps.parameters
+            alone, gained = law.weight * np.exp(-law.twins), -np.expm1(-r * law.twins)
+            own = float(1 - alone @ gained / law.v[1])
+            unseen = r * law.solitary + float(alone @ (gained / law.twins))
+        unique = own * np.exp(-unseen * rates[self._uniques]).sum() / max(len(self._uniques), 1)
+        return np.concatenate([[unique], np.log(rates[self._cells]), parameters])
+
+
+class Run:
+    """All the chains of one model.
+
+    Parameters
+    ----------
+    draws
+        The states that each chain keeps. They are evenly spaced, however long it runs.
+    sweeps
+        The least length of the first round.
+    """
+
+    def __init__(
+        self,
+        model: LogLinear | Network,
+        rng: np.random.Generator,
+        *,
+        chains: int,
+        draws: int,
+        sweeps: int,
+        tune: int,
+    ) -> None:
+        self.model, self.draws, self._tune, self._rng = model, draws, tune, rng
+        self.cost = chains * sweep_cost(model)
+        self._thin, self.sweeps = math.ceil(sweeps / draws), 0
+        self._chains = [Chain(model, stream) for stream in rng.spawn(chains)]
+        self._states: list[list[dict[str, Any]]] = [[] for _ in range(chains)]
+        self._monitors: list[list[Floats]] = [[] for _ in range(chains)]
+
+    def advance(self) -> None:
+        """Tune and run the first round, or else double the length of the chains."""
+        if self.sweeps:
+            self._thin *= 2
+            self._states = [states[1::2] for states in self._states]
+        chains = range(len(self._chains))
+        threaded = self.cost / len(chains) > _SECONDS_WORTH_A_THREAD
+        list((in_threads if threaded else map)(self._advance, chains))
+        self.sweeps = self.draws * self._thin
+
+    def monitors(self, length: int) -> Floats:
+        """The monitors at evenly spaced sweeps, shape (chain, length, monitor)."""
+        sweeps = (np.arange(1, length + 1) * self.sweeps - 1) // length
+        return np.array([[chain[sweep] for sweep in sweeps] for chain in self._monitors])
+
+    def idata(self, *, whole: bool) -> xr.DataTree:
+        """The kept states. With `whole`, they have every variable that the table's size allows."""
+        draws = {
+            name: np.array([[state[name] for state in chain] for chain in self._states])
+            for name in self._states[0][0]
+        }
+        idata: xr.DataTree = member_class(self.model).gather(
+            self.model, draws, self._rng, whole=whole
+        )
+        idata["posterior"].attrs["sweeps"] = self.sweeps
+        return idata
+
+    def _advance(self, number: int) -> None:
+        chain = self._chains[number]
+        for sweep in range(0 if self.sweeps else self._tune):
+            chain.sweep(gain=(sweep + 1) ** -0.4)
+        for sweep in range(self.sweeps, self.draws * self._thin):
+            chain.sweep()
+            self._monitors[number].append(chain.monitors())
+            if (sweep + 1) % self._thin == 0:
+                self._states[number].append(chain.state())
+
+
+def sample(
+    model: LogLinear | Network, *, draws: int, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
+    """The plain Gibbs sampler: one draw a sweep, and no extension."""
+    rng, tune = np.random.default_rng(random_seed), _TUNE if tune is None else tune
+    run = Run(model, rng, chains=chains, draws=draws, sweeps=draws, tune=tune)
+    run.advance()
+    return run.idata(whole=True)
+
+
+def sample_until_converged(
+    models: Sequence[LogLinear | Network],
+    weights: Floats,
+    rng: np.random.Generator,
+    *,
+    draws: int | None,
+    tune: int | None,
+    chains: int,
+    whole: bool = False,
+) -> tuple[list[xr.DataTree], xr.Dataset]:
+    """Sample a mixture of models, or one. Returns each one's draws, and the mixture's monitors."""
+    from rarecast.inference.diagnostics.convergence import convergence_checks
+
+    runs = []
+    for model, weight in zip(models, weights, strict=True):
+        size = member_class(model).values_per_draw(model, whole=whole)
+        kept = draws or int(
+            np.clip(_VALUES_KEPT // (chains * size + 1), _FEWEST_DRAWS, _MOST_DRAWS)
+        )
+        kept = math.ceil(weight * kept)
+        # A member of little weight supplies few of the draws, and needs fewer sweeps.
+        effort = min(affordable_effort(model, chains * len(models)), 1) * math.sqrt(weight)
+        sweeps = kept if draws else max(round(effort * _SWEEPS), _FEWEST_SWEEPS)
+        tuning = max(round(effort * _TUNE), _FEWEST_SWEEPS) if tune is None else tune
+        runs.append(
+            Run(model, rng.spawn(1)[0], chains=chains, draws=kept, sweeps=sweeps, tune=tuning)
+        )
+
+    most_sweeps = MAX_SWEEPS
+    if draws:
+        # Thinning cannot make too few draws enough.
+        most_sweeps = min(MAX_SWEEPS, 16 * draws) if chains * draws > _TOO_FEW_TO_PASS else 0
+    chooser = rng.spawn(1)[0]
+    while True:
+        for run in runs:
+            run.advance()
+        longest = max(run.sweeps for run in runs)
+        length = draws or min(sum(run.sweeps for run in runs), _WATCHED_SWEEPS)
+        member = chooser.choice(len(runs), (1, chains, length, 1), p=weights)
+        values = np.take_along_axis(np.stack([run.monitors(length) for run in runs]), member, 0)[0]
+        monitors = _labelled(values, models[0])
+        if (
+            2 * longest > most_sweeps
+            or 2 * sum(run.cost * run.sweeps for run in runs) > MAX_RECKONED_SECONDS
+            or all(check.status != "failed" for check in convergence_checks(monitors))
+        ):
+            return [run.idata(whole=whole) for run in runs], monitors["posterior"].to_dataset()
+        log.info("Extending the chains to %s sweeps", f"{2 * longest:,}")
+
+
+def sweep_cost(model: LogLinear | Network) -> float:
+    """Roughly the seconds that one chain's sweep takes."""
+    counts = model.table.counts
+    clumps = 0.0
+    if model.clumps:
+        splitting = 2e-7 * np.count_nonzero(counts > 1) + 2e-6 * np.sum(counts > MAX_EXACT_COUNT)
+        clumps = 1e-4 + splitting + 1e-10 * largest_exact(counts) ** 3
+    return float(1e-4 + clumps + member_class(model).sweep_cost(model))
+
+
+def affordable_effort(model: LogLinear | Network, chains: int) -> float:
+    """The share of the usual first round that this many chains have time for."""
+    return _SECONDS_OF_FIRST_ROUND / (chains * (_TUNE + _SWEEPS) * sweep_cost(model))
+
+
+def watched_cells(counts: Ints) -> Ints:
+    """A few occupied cells, spread over the rarer half."""
+    return _spread(np.argsort(counts, kind="stable")[: len(counts) // 2 + 1], _WATCHED_CELLS)
+
+
+def _spread(items: Ints, most: int) -> Ints:
+    size = min(most, len(items))
+    return items[np.arange(size) * len(items) // max(size, 1)]
+
+
+def _labelled(values: Floats, model: LogLinear | Network) -> xr.DataTree:
+    cells = watched_cells(model.table.counts)
+    monitors = {"share_of_uniques": values[..., 0], "log_rate": values[..., 1 : 1 + len(cells)]}
+    if model.clumps:
+        monitors |= dict(zip(PARAMETERS, np.moveaxis(values[..., -3:], 2, 0), strict=True))
+    return as_tree(monitors, dims={"log_rate": ["cell"]}, coords={"cell": cells})

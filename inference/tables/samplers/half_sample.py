@@ -1,0 +1,99 @@
+"""Fitting a random half of the records, to weigh models and check them on the other half."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.tables.population.remainder import Cells
+from rarecast.inference.tables.rates.member import Member
+from rarecast.inference.tables.samplers.chains import Run, affordable_effort, member_class
+from rarecast.models.arrays import Floats
+from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.network.model import Network
+
+_FEWEST_RECORDS, _FEWEST_UNIQUES = 10, 10
+_TUNE, _SWEEPS, _DRAWS = 200, 300, 100
+_MOST_Z = 3.0
+# In a large file any model is off by three standard errors, so a miss must also be of some size.
+_NEGLIGIBLE_ERROR = 0.05
+_EM_STEPS = 500
+_LEAST_WEIGHT = 0.03
+
+
+class HalfSample:
+    """Short fits of some models to one half of their table."""
+
+    def __init__(self, models: Sequence[LogLinear | Network], rng: np.random.Generator) -> None:
+        table = models[0].table
+        self._table, self._rng = table, rng
+        self._models = len(models)
+        self._seen = rng.binomial(table.counts, 0.5)
+        self._held_out = table.counts - self._seen
+        self._members: list[Member] = []
+        if min(self._seen.sum(), self._held_out.sum()) >= _FEWEST_RECORDS:
+            half = table.with_counts(self._seen)
+            self._members = [self._fit(model, half) for model in models]
+
+    def stacking_weights(self) -> Floats:
+        """The mixture with the best log score on the held-out rows (Yao et al., 2018), by EM.
+
+        One imaginary row for each model keeps a small sample's weights from the extremes. Those
+        that are still too small to matter become 0.
+        """
+        weights = np.full(self._models, 1 / self._models)
+        if not self._members:
+            return weights
+        scored = self._held_out > 0
+        rows = self._held_out[scored]
+        cells = Cells(self._table.codes[scored], self._seen[scored], np.ones(len(rows)))
+        scores = np.stack([m.log_predictive(cells, leave_one_out=False) for m in self._members])
+        chances = np.exp(scores - scores.max(0))
+        for _ in range(_EM_STEPS):
+            credit = weights * (chances @ (rows / (weights @ chances))) + 1
+            weights = credit / credit.sum()
+        weights[weights < _LEAST_WEIGHT] = 0
+        return np.asarray(weights / weights.sum())
+
+    def check(self, weights: Floats) -> Check:
+        """Count the half's uniques that gain no row in the other half, against the prediction.
+
+        This is the estimate of population uniques, made where the answer is known.
+        """
+        unique = self._seen == 1
+        if not self._members or unique.sum() < _FEWEST_UNIQUES:
+            return Check(
+                "half_sample", "skipped", "Half of the sample has too few uniques to test."
+            )
+        observed, rows = np.count_nonzero(self._held_out[unique] == 0), self._held_out.sum()
+        mean = square = 0.0
+        for member, weight in zip(self._members, weights, strict=True):
+            for draw in range(member.count if weight else 0):
+                shares = member.occupied_shares(draw, self._rng)[member.table.counts == 1]
+                alone = np.exp(-rows * shares)
+                mean += weight / member.count * alone.sum()
+                square += weight / member.count * (alone.sum() ** 2 + alone @ (1 - alone))
+        z = (observed - mean) / math.sqrt(max(square - mean**2, 1.0))
+        return Check.judge(
+            "half_sample",
+            ok=bool(abs(z) <= _MOST_Z or abs(observed - mean) <= _NEGLIGIBLE_ERROR * observed),
+            finding=f"Fitted to half of the records, the model expects {mean:,.0f} of that half's "
+            f"{unique.sum():,} uniques to stay unique in the whole, and {observed:,} do "
+            f"(z = {z:+.1f}).",
+            advice=f"It probably {'under' if z > 0 else 'over'}states the number of population "
+            "uniques. Try Stack with clumps if this is another model, or coarser keys.",
+        )
+
+    def _fit(self, model: LogLinear | Network, half: Table) -> Member:
+        # A network learns its structure anew, since the whole table's has seen the held-out rows.
+        smaller = model.on_table(half)
+        if isinstance(model, Network) and isinstance(smaller, Network):
+            smaller.variant = model.variant
+        effort = np.clip(affordable_effort(smaller, self._models), 1 / 3, 1)
+        sweeps, tune = round(effort * _SWEEPS), round(effort * _TUNE)
+        run = Run(smaller, self._rng.spawn(1)[0], chains=1, draws=_DRAWS, sweeps=sweeps, tune=tune)
+        run.advance()
+        member: Member = member_class(smaller)(smaller, run.idata(whole=False))
+        return member

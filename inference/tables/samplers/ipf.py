@@ -1,0 +1,210 @@
+"""Bayesian iterative proportional fitting: a Gibbs sampler for `LogLinear`.
+
+Classical IPF scales the table until one margin matches the observed counts, then turns to the
+next. The Bayesian version scales it to a random margin instead (Gelman et al., Bayesian Data
+Analysis). A factor multiplies the rates of the cells under it, so given all the others
+
+    factor ~ Gamma(k + the count of those cells, k + their exposure),
+
+where the exposure is what their rates would add up to if the factor were 1. Under a flattening
+constant k is 0, and the constant is added to the count and the exposure of every cell.
+
+Two more moves make it mix. Each k is drawn with its factors summed out. And since the data fix
+only products of factors, a factor is traded against the finer ones under it.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarecast.inference.tables.samplers.random_steps import accepts, adapted
+from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.tables.clumps.model import log_rising
+from rarecast.models.tables.loglinear.coefficients import along_links, pass_up
+from rarecast.models.tables.loglinear.design import Links
+from rarecast.models.tables.loglinear.faces import Face, margin, multiply, summed_out
+from rarecast.models.tables.loglinear.model import LogLinear
+
+# An empty margin under a tiny prior draws factors that floating point cannot hold.
+SMALLEST_FACTOR, LARGEST_FACTOR = 1e-25, 1e25
+
+
+class BayesianIPF:
+    """One chain.
+
+    Attributes
+    ----------
+    rates, total
+        The rate of each occupied cell, and the sum over all cells.
+    """
+
+    rates: Floats
+    total: float
+
+    def __init__(self, model: LogLinear, rng: np.random.Generator) -> None:
+        design, table = model.design, model.table
+        self._model, self._design, self._rng = model, design, rng
+        self._places = design.places_on_faces(table.codes)
+        self._positions = design.positions(table.codes).astype(np.int32)
+        self._steps = np.ones(len(design.terms))
+        self._counts = table.counts
+        self._margins = _margin_counts(self._positions, table.counts, design.size)
+        self._weights = along_links(design, self._margins + model.prior_counts)
+
+        self._k = np.zeros(len(design.terms))
+        if model.alpha is None:
+            self._k = np.exp(rng.normal(model.log_shrinkage[0], 1, len(design.terms)))
+            self._k[0] = 1.0
+
+        # From independent keys, lest an interaction start by soaking up a main effect.
+        self._factor = np.ones(design.size)
+        for j, term in enumerate(design.terms):
+            if len(term) == 1 and term[0].rank == 0:
+                own = slice(design.start[j], design.start[j + 1])
+                self._factor[own] = (self._margins[own] + 0.5) / (self._margins[own] + 0.5).mean()
+        self._read_rates(design.face_values(self._factor))
+
+    def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
+        """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
+        model, design, factor, rng = self._model, self._design, self._factor, self._rng
+        if counts is not self._counts:
+            self._counts = counts
+            self._margins = _margin_counts(self._positions, counts, design.size)
+        if model.alpha is None:
+            _trade(design.links, design.start, factor, self._k, rng)
+        else:
+            # No prior holds the factors in place, so they are kept from drifting out of range.
+            log_factor = np.log(factor)
+            pass_up(design, log_factor, self._weights)
+            factor[:] = np.exp(log_factor).clip(SMALLEST_FACTOR, LARGEST_FACTOR)
+
+        margins = self._margins + model.prior_counts
+        per_cell = exposure * model.unit + (model.alpha or 0.0)
+        values = design.face_values(factor)
+        for f, face in enumerate(design.faces):
+            if len(face.terms):
+                others = per_cell * summed_out(values, f)
+                learning = self._k, self._steps, model.log_shrinkage, gain
+                _scale_margins(face, values[f], others, margins, factor, *learning, rng)
+        self._read_rates(values)
+
+    def scale_prior(self) -> tuple[float, float]:
+        """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
+        alpha = self._model.alpha
+        if alpha is None:
+            return 1.0, self._factor[0]
+        return alpha * self._model.table.size, alpha * self.total / self._model.unit
+
+    def scale(self, u: float) -> None:
+        """Multiply all rates by u."""
+        self._factor[0] *= u
+        self.rates, self.total = u * self.rates, u * self.total
+
+    def state(self) -> dict[str, Floats]:
+        """A copy of the parameters."""
+        if self._model.alpha is None:
+            return {"log_shrinkage": np.log(self._k[1:]), "factor": self._factor.copy()}
+        return {"factor": self._factor.copy()}
+
+    def _read_rates(self, values: list[Floats]) -> None:
+        x, y, z = (face.take(places) for face, places in zip(values, self._places, strict=True))
+        self.rates = self._model.unit * x * y * z
+        self.total = self._model.unit * float(np.vdot(values[0], summed_out(values, 0)))
+
+
+@kernel()
+def _scale_margins(
+    face: Face,
+    values: Floats,
+    others: Floats,
+    margins: Floats,
+    factor: Floats,
+    k: Floats,
+    steps: Floats,
+    prior: tuple[float, float],
+    gain: float,
+    rng: np.random.Generator,
+) -> None:
+    """Redraw each term of one face. The table, summed onto the face, is `values * others`."""
+    for i, term in enumerate(face.terms):
+        ratio = margin(face, i, values, others)
+        start, stop = face.start[i], face.start[i] + len(ratio)
+        own, count, exposure = factor[start:stop], margins[start:stop], ratio
+        for cell in range(len(own)):
+            exposure[cell] /= own[cell]
+
+        if term > 0 and k[term] > 0:
+            proposed = k[term] * math.exp(steps[term] * rng.standard_normal())
+            moved = accepts(
+                _log_density_of_k(proposed, count, exposure, prior)
+                - _log_density_of_k(k[term], count, exposure, prior),
+                rng,
+            )
+            k[term] = proposed if moved else k[term]
+            steps[term] = adapted(steps[term], moved, gain)
+
+        for cell in range(len(own)):
+            drawn = own[cell]
+            # With no prior and no exposure, as at a structural zero, a factor has no meaning.
+            if k[term] + exposure[cell] > 0:
+                drawn = rng.standard_gamma(k[term] + count[cell]) / (k[term] + exposure[cell])
+                drawn = min(max(drawn, SMALLEST_FACTOR), LARGEST_FACTOR)
+            ratio[cell], own[cell] = drawn / own[cell], drawn
+        multiply(face, i, values, ratio)
+
+
+@kernel()
+def _log_density_of_k(
+    k: float, count: Floats, exposure: Floats, prior: tuple[float, float]
+) -> float:
+    """The posterior of log k with the term's factors summed out: negative binomial counts."""
+    total = -0.5 * ((math.log(k) - prior[0]) / prior[1]) ** 2
+    log_k = math.log(k)
+    for cell in range(len(count)):
+        total -= (k + count[cell]) * math.log1p(exposure[cell] / k)
+        if count[cell] > 1:
+            total += log_rising(k, count[cell]) - count[cell] * log_k
+    return total
+
+
+@kernel()
+def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.Generator) -> None:
+    """Multiply a factor by u and the finer ones under it by 1 / u.
+
+    No rate changes, so only the prior judges the move. Its log is p log u - a u - b / u.
+    """
+    for link in range(len(links.child)):
+        child, parent = links.child[link], links.parent[link]
+        children = factor[start[child] : start[child + 1]]
+        parents = factor[start[parent] : start[parent + 1]]
+        above = links.above[links.first[link] : links.first[link + 1]]
+        power, below, u = (
+            np.full(len(parents), k[parent]),
+            np.zeros(len(parents)),
+            np.empty(len(parents)),
+        )
+        for cell in range(len(children)):
+            power[above[cell]] -= k[child]
+            below[above[cell]] += k[child] * children[cell]
+        for cell in range(len(parents)):
+            p, a, b = power[cell], k[parent] * parents[cell], below[cell]
+            # The curvature at the mode, which the move leaves as it is, so the step is symmetric.
+            curvature = math.sqrt(p * p + 4 * a * b)
+            log_u = 2.4 / math.sqrt(curvature + 0.1) * rng.standard_normal()
+            u[cell] = math.exp(log_u)
+            if not accepts(p * log_u - a * (u[cell] - 1) - b * (1 / u[cell] - 1), rng):
+                u[cell] = 1.0
+            parents[cell] *= u[cell]
+        for cell in range(len(children)):
+            children[cell] /= u[above[cell]]
+
+
+@kernel()
+def _margin_counts(positions: NDArray[np.int32], counts: Ints, size: int) -> Floats:
+    """The count under each factor."""
+    margins = np.zeros(size)
+    for cell in range(len(counts)):
+        for factor in positions[cell]:
+            margins[factor] += counts[cell]
+    return margins

@@ -1,0 +1,1 @@
+"""Rows of many entities over time, from a frame to plain numbers."""

@@ -1,0 +1,299 @@
+"""Many entities, each observed over time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.display import Card, Displayed
+from rarecast.models.errors import InputError
+from rarecast.models.frames import as_pandas, as_text, column, names, numbers, refuse
+from rarecast.models.hmm.data.clock import Clock, read_times
+from rarecast.models.hmm.data.columns import Columns
+from rarecast.models.hmm.data.events import check_grid, every_step, merge_events, spans
+from rarecast.models.partitions import is_dask
+
+COUNT = "count"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sequences(Displayed):
+    """Rows of many entities on a common grid of time steps. Build it with `from_frame`.
+
+    Attributes
+    ----------
+    frame
+        One row for each modelled row. They are the input rows in their order, unless `aggregate`
+        or `absent="zero"` reshaped them: then they run by entity and time.
+    columns
+        The part that each column plays.
+    entities
+        One row an entity, in sorted order.
+    entity_index, step
+        For each row, its entity's position in `entities` and its time step.
+    """
+
+    frame: pd.DataFrame
+    columns: Columns
+    entities: pd.DataFrame
+    entity_index: Ints
+    step: Ints
+    clock: Clock
+    events: pd.DataFrame  # the input, and the row of `frame` that each of its rows went to
+    event_row: Ints
+    verdicts: tuple[pd.Series, Ints] | None = None
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        *,
+        entity: str | Iterable[str] | None = None,
+        time: str | None = None,
+        value: str | Iterable[str] | None = None,
+        every: str | float | None = None,
+        aggregate: str | None = None,
+        absent: str = "missing",
+        trials: str | None = None,
+        exposure: str | None = None,
+        known_state: str | None = None,
+        known_at: str | None = None,
+    ) -> "Sequences":
+        """Read sequences from a pandas, Polars or Arrow frame, whose rows may be in any order.
+
+        A Dask DataFrame gives sequences in partitions, which `HMM` and `HMMFit.filter` take.
+
+        Parameters
+        ----------
+        entity
+            The column or columns that say whose row it is. None makes one sequence.
+        time
+            Dates, timestamps or numbers. A gap is time passing. None takes the rows' order.
+        value
+            The observed column or columns, with missing values allowed. None counts the rows of
+            each step into a column "count".
+        every
+            The length of a step: "15min", "1h", "1D", "1W" (from Monday), "1M", or a number. By
+            default whole numbers step by 1, and dates by the rhythm that they keep.
+        aggregate
+            "sum", "count" or "mean" merges the rows of one entity and step. Without it, two such
+            rows are an error.
+        absent
+            A step with no row is "missing", or "zero" from the entity's first row to the last
+            step of the frame.
+        trials
+            The column that a binomial value is counted out of.
+        exposure
+            A column to which the value's mean is proportional.
+        known_state, known_at
+            The state's name on rows where it is known, and the time at which that verdict came.
+            A belief uses only the verdicts that had come by its own time.
+
+        Examples
+        --------
+        >>> frame = pd.DataFrame({"day": [1, 2, 5], "minutes": [3.0, None, 40.0]})
+        >>> len(Sequences.from_frame(frame, time="day", value="minutes"))
+        3
+        """
+        values = names(value)
+        if not values and aggregate not in (None, "count"):
+            raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
+        events = frame if is_dask(frame) else as_pandas(frame)
+        if not values:
+            events, values, aggregate = events.assign(**{COUNT: 1}), (COUNT,), "count"
+        columns = Columns(
+            names(entity),
+            time,
+            values,
+            every,
+            aggregate,
+            absent,
+            trials,
+            exposure,
+            known_state,
+            known_at,
+        )
+        return read_sequences(events, columns)
+
+    def with_known(self, states: Any, known_at: Any = None) -> "Sequences":
+        """A copy with these verdicts: a state's name or None for each row, and the step it came."""
+        states = pd.Series(np.asarray(states, object))
+        arrival = self.step if known_at is None else np.asarray(known_at, np.int64)
+        if len(states) != len(self) or arrival.shape != self.step.shape:
+            raise InputError(f"Give one verdict, and one step, for each of the {len(self):,} rows.")
+        return replace(self, verdicts=(states, np.maximum(arrival, self.step)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy of `frame`."""
+        return self.frame.copy()
+
+    def to_xarray(self) -> xr.Dataset:
+        """The same, along the dimension `row`."""
+        return xr.Dataset.from_dataframe(self.frame.rename_axis("row"))
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def covariate(self, name: str) -> pd.Series:
+        """A column by row: its mean over merged events, and missing on rows added as zeros."""
+        time = self.columns.time
+        if name == "weekend" and name not in self.frame and self.clock.kind == "time" and time:
+            return (read_times(self.frame, time).dt.day_of_week >= 5).astype(float)
+        raw = column(self.events, name)
+        refuse(name, raw.isna().to_numpy(), lambda _: "a covariate is missing. Fill it in.")
+        numeric = raw.dtype.kind in "biuf"
+        if numeric:
+            raw = pd.Series(numbers(self.events, name))
+        if not self.columns.reshapes:
+            return raw
+        grouped = raw.groupby(self.event_row)
+        return (grouped.mean() if numeric else grouped.last()).reindex(range(len(self)))
+
+    def numbers(self, name: str | None) -> Floats | None:
+        return None if name is None else numbers(self.frame, name)
+
+    def entity_name(self, index: int) -> str:
+        parts = self.entities.iloc[index].items()
+        return ", ".join(f"{name} {str(label)!r}" for name, label in parts) or "the series"
+
+    @override
+    def card(self) -> Card:
+        facts = {"entities": f"{len(self.entities):,}", "time step": self.clock}
+        return Card(f"Sequences of {len(self):,} rows", facts, self.frame)
+
+
+def read_sequences(
+    events: pd.DataFrame,
+    columns: Columns,
+    clock: Clock | None = None,
+    seen: tuple[pd.DataFrame, Ints] | None = None,
+    latest: pd.Series | None = None,
+) -> Sequences:
+    """Put rows on the grid of `clock`, or of the clock that they keep.
+
+    `seen` lists entities and their last steps in earlier data, after which zeros are due.
+    Where these are the rows of one partition, zeros run on to the `latest` times of the others.
+    """
+    if is_dask(events):
+        from rarecast.models.hmm.data.partitioned import PartitionedSequences
+
+        return PartitionedSequences.of(events, columns)  # type: ignore[return-value]
+    if events.empty and (seen is None or latest is None):
+        raise InputError("There are no rows. Give at least one.")
+    events = _checked(events, columns)
+    entities, entity_index, seen_index = _index_entities(events, columns.entity, seen)
+    if columns.time is None:
+        times = pd.Series(entity_index).groupby(entity_index).cumcount()
+    elif latest is not None and events.empty:
+        times = latest[:0]
+    else:
+        times = read_times(events, columns.time)
+    clock = clock or Clock.of(times, entity_index, columns.every)
+    step = clock.steps(times)
+
+    first, last = spans(entity_index, step, len(entities))
+    if seen is not None:
+        first[seen_index] = np.minimum(first[seen_index], seen[1] + 1)
+    end = (step if latest is None else clock.steps(latest)).max()
+    lengths = np.maximum((end if columns.absent == "zero" else last) - first + 1, 0)
+    check_grid(lengths, step, times, clock)
+    cell = (lengths.cumsum() - lengths - first)[entity_index] + step
+    as_given = Sequences(
+        events, columns, entities, entity_index, step, clock, events, np.arange(len(events))
+    )
+    if columns.aggregate is None:
+        _refuse_duplicates(as_given, cell)
+    sequences = _reshaped(as_given, times, cell, first, lengths) if columns.reshapes else as_given
+    return _with_verdicts(sequences)
+
+
+def _checked(events: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """The events, once every named column is there and holds what it should."""
+    for name in columns.value:
+        column(events, name)
+    amounts = [name for name in (columns.trials, columns.exposure) if name is not None]
+    for name in amounts:
+        refuse(name, numbers(events, name) < 0, lambda _: "it cannot be negative. Correct it.")
+    if columns.reshapes and columns.aggregate != "count":
+        amounts += columns.value
+    text = [name for name in amounts if events[name].dtype.kind not in "iuf"]
+    return events.assign(**{name: numbers(events, name) for name in text}) if text else events
+
+
+def _index_entities(
+    events: pd.DataFrame, entity: tuple[str, ...], seen: tuple[pd.DataFrame, Ints] | None
+) -> tuple[pd.DataFrame, Ints, Ints]:
+    """The sorted entities, each row's position among them, and that of each one seen before."""
+    if not entity:
+        return pd.DataFrame(index=[0]), np.zeros(len(events), np.int64), np.zeros(1, np.int64)
+    for name in entity:
+        missing = column(events, name).isna().to_numpy()
+        refuse(name, missing, lambda _: "the entity is missing. Fill it in or drop the row.")
+    labels = events[list(entity)]
+    if seen is not None:
+        labels = pd.concat([labels.apply(as_text), seen[0]], ignore_index=True)
+    index = labels.groupby(list(entity), sort=True, observed=True).ngroup().to_numpy(np.int64)
+    example = np.zeros(index.max() + 1, np.int64)
+    example[index] = np.arange(len(index))
+    return labels.iloc[example].reset_index(drop=True), index[: len(events)], index[len(events) :]
+
+
+def _refuse_duplicates(sequences: Sequences, cell: Ints) -> None:
+    def problem(row: int) -> str:
+        return (
+            f"{sequences.entity_name(sequences.entity_index[row])} already has row "
+            f"{np.argmax(cell == cell[row]) + 1} in this step of {sequences.clock}. Drop the "
+            "duplicate, name the entity's columns, or merge rows with `aggregate`."
+        )
+
+    if np.bincount(cell).max(initial=0) > 1:
+        refuse(str(sequences.columns.time), pd.Series(cell).duplicated().to_numpy(), problem)
+
+
+def _reshaped(
+    raw: Sequences, times: pd.Series, cell: Ints, first: Ints, lengths: Ints
+) -> Sequences:
+    """One row for each entity and step that has events or, where absence is zero, for all."""
+    columns, events = raw.columns, raw.frame
+    if columns.absent == "zero":
+        event_row, (entity_index, step) = cell, every_step(first, lengths)
+    else:
+        _, example, event_row = np.unique(cell, return_index=True, return_inverse=True)
+        entity_index, step = raw.entity_index[example], raw.step[example]
+    if columns.known_at is not None:
+        dated = events[columns.known_at].dropna().to_frame()
+        events = events.assign(
+            **{columns.known_at: read_times(dated, columns.known_at).set_axis(dated.index)}
+        )
+    frame = merge_events(events, columns, event_row, len(step))
+    added = np.bincount(event_row, minlength=len(step)) == 0
+    for name in frame.select_dtypes("number").columns.difference([columns.known_state or ""]):
+        frame[name] = frame[name].mask(added, 0)
+        whole = frame[name].to_numpy(float, na_value=np.nan) % 1 == 0
+        if events[name].dtype.kind in "iu" and whole.all():
+            frame[name] = frame[name].astype("int64")
+    for name in columns.entity:
+        frame[name] = raw.entities[name].iloc[entity_index].reset_index(drop=True)
+    frame[columns.time] = raw.clock.starts(step, times)
+    return replace(raw, frame=frame, entity_index=entity_index, step=step, event_row=event_row)
+
+
+def _with_verdicts(sequences: Sequences) -> Sequences:
+    frame, columns = sequences.frame, sequences.columns
+    if columns.known_state is None:
+        return sequences
+    states = column(frame, columns.known_state)
+    states = states.mask(states.astype(str).str.strip() == "")
+    arrival, known = sequences.step.copy(), states.notna().to_numpy()
+    if columns.known_at is not None and known.any():
+        came = column(frame, columns.known_at)
+        undated = known & came.isna().to_numpy()
+        refuse(columns.known_at, undated, lambda _: "a verdict has no time. Say when it came.")
+        # Rows with no verdict borrow a time, so that an error counts rows as the user does.
+        filled = came.where(known, came[known].iloc[0]).to_frame()
+        arrival[known] = sequences.clock.steps(read_times(filled, columns.known_at))[known]
+    return sequences.with_known(states.where(known, None), arrival)

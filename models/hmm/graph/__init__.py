@@ -1,0 +1,1 @@
+"""The PyMC distributions that hidden Markov models are declared with."""

@@ -1,0 +1,1 @@
+"""The layer for rows that come in clumps."""

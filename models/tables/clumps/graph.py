@@ -1,0 +1,87 @@
+"""The observed counts in PyMC: Poisson, or Poisson numbers of clumps. `clumps` has the algebra."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.special import gammaln
+
+from rarecast.models.arrays import Floats, Ints
+from rarecast.models.tables.clumps import model as clumps
+from rarecast.models.tables.clumps.model import (
+    LOWER,
+    NODE_WEIGHTS,
+    NODES,
+    PARAMETERS,
+    SPREAD_SD,
+    UPPER,
+)
+
+
+def observe(rate: Any, counts: Ints, *, clumped: bool) -> None:
+    """Declare `counts` along the dim `cell`, with the clump parameters if it is `clumped`."""
+    if not clumped:
+        pm.Poisson("counts", rate, observed=counts, dims="cell")
+        return
+    twins = pm.Uniform(PARAMETERS[0], LOWER[0], UPPER[0])
+    spread = pm.TruncatedNormal(PARAMETERS[1], 0, SPREAD_SD, upper=UPPER[1])
+    solitary = pm.Uniform(PARAMETERS[2], LOWER[2], UPPER[2])
+    pm.CustomDist(
+        "counts",
+        rate,
+        pt.stack([twins, spread, solitary]),
+        logp=partial(_logp, largest=clumps.largest_exact(counts)),
+        random=_random,
+        signature="(),(p)->()",
+        class_name="ClumpedPoisson",
+        dtype="int64",
+        observed=counts,
+        dims="cell",
+    )
+
+
+def _logp(count: Any, rate: Any, parameters: Any, *, largest: int) -> Any:
+    log_twins, log_spread, log_solitary = (parameters.ravel()[i] for i in range(3))
+    spread, solitary = pt.exp(log_spread), pt.exp(log_solitary)
+    log_y = log_twins - spread**2 / 2 + spread * NODES
+    y, weight = pt.exp(log_y), (1 - solitary) * NODE_WEIGHTS
+    j = np.arange(1, largest + 1)
+    poisson = pt.exp((j - 1)[:, None] * log_y - y - gammaln(j)[:, None])
+    v = pt.dot(poisson, weight) + solitary * (j == 1)
+    rho = solitary - pt.sum(weight * pt.expm1(-y) / y)
+
+    # Up to `largest`: sum over the number t of clumps, which is Poisson.
+    rows_given_clumps = _convolution_powers(pt.concatenate([[0.0], v / j / rho]), largest)
+    t, mean = np.arange(largest + 1), (rho * rate)[..., None]
+    log_terms = t * pt.log(mean + 1e-300) - gammaln(t + 1)
+    log_terms += pt.log(rows_given_clumps + 1e-300).T[pt.minimum(count, largest)]
+    reachable = pt.le(t, pt.minimum(count, largest)[..., None])
+    exact = pt.logsumexp(pt.switch(reachable, log_terms, -1e300), axis=-1)
+
+    # Beyond: the negative binomial with as many clumps, log(1 + d) / d = rho.
+    target = pt.maximum(-pt.log(rho), 1e-9)
+    u = 2 * target
+    for _ in range(clumps.NEWTON_STEPS):
+        u -= (pt.log(pt.expm1(u) / u) - target) / (-1 / pt.expm1(-u) - 1 / u)
+    d = pt.expm1(u)
+    shape = rate / d + 1e-300
+    beyond = pt.gammaln(shape + count) - pt.gammaln(shape) - pt.gammaln(count + 1)
+    beyond -= count * pt.log1p(1 / d)
+    return pt.switch(count > largest, beyond, exact) - rho * rate
+
+
+def _convolution_powers(pmf: Any, largest: int) -> Any:
+    """Row t is the law of a sum of t sizes, cut off at `largest`. The rows double at each step."""
+    lag = np.arange(largest + 1) - np.arange(largest + 1)[:, None]
+    powers, reach = pmf[None], 1
+    while reach < largest:
+        shifted = powers[-1][lag.clip(0)] * (lag >= 0)
+        powers, reach = pt.concatenate([powers, pt.dot(powers, shifted)]), 2 * reach
+    return pt.concatenate([lag[:1] == 0, powers[:largest]])
+
+
+def _random(rate: Floats, parameters: Floats, rng: np.random.Generator, size: Any) -> Ints:
+    rho = clumps.clump_law(parameters.ravel(), 1).rho
+    return clumps.rows_in(np.asarray(rng.poisson(rho * rate, size)), parameters.ravel(), rng)

@@ -1,0 +1,393 @@
+"""A contingency table, held as its occupied cells."""
+
+import math
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self, cast, override
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.display import Card, Displayed
+from rarecast.models.errors import InputError, choose
+from rarecast.models.frames import as_pandas, names, numbers, refuse
+from rarecast.models.partitions import is_dask
+from rarecast.models.tables.data import cells
+from rarecast.models.tables.data.cells import Region
+from rarecast.models.tables.data.keys import Key, Level, per_key
+
+MAX_KEYS = 60
+MAX_CELLS = 10**250
+MAX_RECORDS = 10**15
+_IDENTIFIER_SHARE = 0.9
+_FEWEST_TO_TELL_AN_IDENTIFIER = 10
+
+type Pattern = Mapping[str, object]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table(Displayed):
+    """Counts of records by their combination of keys. Build one with `Table.from_frame`.
+
+    Attributes
+    ----------
+    codes
+        The occupied cells, shape (cells, keys), in lexical order. A code is a position in `levels`.
+    counts
+        The records in each occupied cell.
+    weights
+        The sum of the survey weights in each occupied cell, or None.
+    frame
+        The rows that were counted. The table of a loaded fit has none.
+    """
+
+    key_list: tuple[Key, ...]
+    codes: Ints
+    counts: Ints
+    weights: Floats | None = None
+    structural: tuple[Region, ...] = ()
+    frame: pd.DataFrame | None = None
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        keys: str | Iterable[str],
+        *,
+        ordinal: str | Iterable[str] | None = None,
+        count: str | None = None,
+        weight: str | None = None,
+        levels: Mapping[str, Iterable[object]] | None = None,
+        bins: Mapping[str, Iterable[float]] | None = None,
+        structural_zeros: Pattern | Iterable[Pattern] | None = None,
+    ) -> Self:
+        """Count the rows of a pandas, Polars, Arrow or Dask frame. Missing is a level of its own.
+
+        Parameters
+        ----------
+        keys
+            The columns to cross-classify by.
+        ordinal
+            The keys whose levels have an order: that of `levels`, of an ordered categorical, or
+            of the numbers in them.
+        count
+            A column with the number of records that each row stands for.
+        weight
+            A column of survey weights: the members of the population per record.
+        levels
+            For some keys, every level in order, those that no row has included.
+        bins
+            For some numeric keys, the edges to cut at. A bin holds its lower edge, values beyond
+            the ends get bins of their own, and the key is ordinal.
+        structural_zeros
+            Combinations that cannot occur, such as ``[{"class": "crew", "age": "child"}]``.
+            A value may be a list of levels.
+        """
+        if is_dask(frame):
+            from rarecast.models.tables.data.tally import count_dask
+
+            given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
+            table = count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
+            return cast("Self", table)
+        frame = as_pandas(frame)
+        keys, ordinal = names(keys), names(ordinal)
+        levels, bins = per_key("levels", levels), per_key("bins", bins)
+        _check_keys(keys, (*ordinal, *levels, *bins))
+        records = _records(frame, count)
+        coded = [
+            Key.from_column(
+                frame, key, ordinal=key in ordinal, stated=levels.get(key), edges=bins.get(key)
+            )
+            for key in keys
+        ]
+        rows = np.stack([codes for _, codes in coded]).T
+        weights = None if weight is None else _weights(frame, weight, records)
+        table = cls(tuple(key for key, _ in coded), rows, records, weights, frame=frame)
+        if math.prod(table.shape) > MAX_CELLS:
+            raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
+        table = table._forbidding(structural_zeros).merged()._by_frequency(keep=levels)
+        table._warn_of_identifiers()
+        return table
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The names of the keys."""
+        return tuple(key.name for key in self.key_list)
+
+    @property
+    def ordinal(self) -> tuple[str, ...]:
+        """The names of the keys whose levels are in order."""
+        return tuple(key.name for key in self.key_list if key.ordinal)
+
+    @property
+    def levels(self) -> dict[str, tuple[Level, ...]]:
+        """Each key's levels, commonest first unless ordinal or stated. None is missing."""
+        return {key.name: key.levels for key in self.key_list}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of levels of each key."""
+        return tuple(len(key.levels) for key in self.key_list)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of cells, occupied or not, that are not structural zeros."""
+        return cells.count_outside(self.region({}), self.structural)
+
+    @cached_property
+    def sample_size(self) -> int:
+        """The number of records."""
+        return int(self.counts.sum())
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row an occupied cell: the keys and `sample_count`."""
+        return beside(self.label_frame(self.codes), {"sample_count": self.counts})
+
+    def to_xarray(self) -> xr.Dataset:
+        """The same, along the dimension `cell`."""
+        return along("cell", self.to_frame())
+
+    def encode(self, frame: pd.DataFrame) -> Ints:
+        """The codes of any rows, shape (rows, keys): `keys.UNSEEN` for a level never seen."""
+        return np.stack([key.encode(frame) for key in self.key_list]).T
+
+    def label_frame(self, codes: Ints) -> pd.DataFrame:
+        return pd.DataFrame(
+            {key.name: key.labels(codes[:, k]) for k, key in enumerate(self.key_list)}
+        )
+
+    def find(self, codes: Ints) -> Ints:
+        """The position of each cell among the occupied ones, or -1."""
+        words = cells.as_words(codes)
+        position = np.searchsorted(self._words, words).clip(max=len(self.counts) - 1)
+        return np.where(self._words[position] == words, position, -1)
+
+    def counts_at(self, codes: Ints) -> Ints:
+        position = self.find(codes)
+        return np.where(position < 0, 0, self.counts[position])
+
+    def margin(self, key: int) -> Ints:
+        """The records at each level of one key."""
+        return cells.total(self.codes[:, key], self.counts, self.shape[key])
+
+    def impossible(self, codes: Ints) -> Bools:
+        """Which cells are structural zeros."""
+        return ~cells.outside(self.structural, codes)
+
+    def population(self, size: float | None) -> float:
+        """The population's size: as given, or the sum of the weights, or else the sample's."""
+        records = self.sample_size
+        if size is None:
+            size = records if self.weights is None else float(self.weights.sum())
+            if size < records * (1 - 1e-9):
+                raise InputError(
+                    f"The weights add up to {size:,.6g}, less than the {records:,} records. "
+                    "Give the population size, and they will be scaled to it."
+                )
+            return max(size, records)
+        if not isinstance(size, Real) or not size <= MAX_RECORDS:
+            raise InputError(
+                f"The population size must be a number up to {MAX_RECORDS:.0e}, not {size!r}."
+            )
+        if size < records:
+            raise InputError(
+                f"The population size {size:,} is smaller than the sample of {records:,} records. "
+                "Give the size of the whole population, or none if the file is the population."
+            )
+        return int(size) if size % 1 == 0 else float(size)
+
+    def unsampled_ratio(self, population: float) -> Floats:
+        """For each occupied cell, the members of the population left out per record sampled."""
+        if self.weights is None:
+            return np.full(len(self.counts), (population - self.sample_size) / self.sample_size)
+        # Skinner and Shlomo (2008): a cell's sampling fraction is its count over its weight.
+        scaled = self.weights * (population / self.weights.sum())
+        return np.maximum(scaled / self.counts - 1, 0)
+
+    def with_counts(self, counts: Ints) -> Self:
+        """The same keys with other counts in the occupied cells, such as those of a half-sample."""
+        return replace(self, counts=counts, weights=None, frame=None).merged()
+
+    def region(self, pattern: Pattern) -> Region:
+        """The cells that have, for each key named, the level or one of the levels given."""
+        if not isinstance(pattern, Mapping):
+            raise InputError(f"Name cells by a dict from keys to levels, not by {pattern!r}.")
+        masks = [np.ones(size, dtype=bool) for size in self.shape]
+        for name, given in pattern.items():
+            k = self.keys.index(choose("key", name, self.keys))
+            chosen = (
+                given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            )
+            masks[k][:] = False
+            masks[k][[self.key_list[k].code(level) for level in chosen]] = True
+        return tuple(masks)
+
+    @cached_property
+    def _words(self) -> Any:
+        return cells.as_words(self.codes)
+
+    def merged(self) -> Self:
+        """With repeated cells added up, empty ones dropped, and the rest in order."""
+        codes, position = cells.group(self.codes)
+        counts = cells.total(position, self.counts)
+        occupied, weights = counts > 0, self.weights
+        if weights is not None:
+            # Added in order of size, so that the order of the rows cannot move the last digit.
+            order = np.argsort(weights)
+            weights = np.bincount(position[order], weights[order])[occupied]
+        codes = np.ascontiguousarray(codes[occupied])
+        return replace(self, codes=codes, counts=counts[occupied], weights=weights)
+
+    def _forbidding(self, patterns: Any) -> Self:
+        if patterns is None:
+            return self
+        if isinstance(patterns, pd.DataFrame):
+            patterns = patterns.to_dict("records")
+        several = isinstance(patterns, Iterable) and not isinstance(patterns, Mapping | str)
+        listed = list(patterns) if several else [patterns]
+        regions = tuple(map(self.region, listed))
+        for pattern, region in zip(listed, regions, strict=True):
+            breach = cells.inside(region, self.codes) & (self.counts > 0)
+            if breach.any():
+                raise InputError(
+                    f"Row {np.argmax(breach) + 1} lies in the structural zero {dict(pattern)!r}. "
+                    "Correct the row or the structural zeros."
+                )
+        return replace(self, structural=regions)
+
+    def _by_frequency(self, keep: Iterable[str]) -> Self:
+        """With the levels of unordered keys, other than those to `keep`, commonest first."""
+        fixed = [key.ordinal or key.name in keep for key in self.key_list]
+        orders = cells.orders_by_frequency(self.codes, self.counts, self.shape, fixed)
+        return replace(
+            self,
+            key_list=tuple(
+                replace(key, levels=tuple(key.levels[code] for code in order))
+                for key, order in zip(self.key_list, orders, strict=True)
+            ),
+            codes=np.stack([np.argsort(o)[self.codes[:, k]] for k, o in enumerate(orders)]).T,
+            structural=tuple(
+                tuple(mask[order] for mask, order in zip(region, orders, strict=True))
+                for region in self.structural
+            ),
+        ).merged()
+
+    def _warn_of_identifiers(self) -> None:
+        for k, name in enumerate(self.keys):
+            distinct = np.count_nonzero(self.margin(k))
+            if distinct >= max(_FEWEST_TO_TELL_AN_IDENTIFIER, _IDENTIFIER_SHARE * self.sample_size):
+                warnings.warn(
+                    f"Key {name!r} looks like an identifier: it has {distinct:,} values in "
+                    f"{self.sample_size:,} records, so it makes them unique. Drop it or bin it.",
+                    stacklevel=3,
+                )
+
+    def store(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        """The arrays to save, and a JSON description. The rows are left out."""
+        arrays = xr.Dataset(
+            {
+                "codes": (("cell", "key"), self.codes.astype(np.min_scalar_type(max(self.shape)))),
+                "counts": ("cell", self.counts),
+            },
+            attrs={"notice": "Confidential: these are the counts of every cell of the sample."},
+        )
+        if self.weights is not None:
+            arrays["weights"] = ("cell", self.weights)
+        structural = [[np.flatnonzero(m).tolist() for m in region] for region in self.structural]
+        return arrays, {
+            "keys": [asdict(key) for key in self.key_list],
+            "structural_zeros": structural,
+        }
+
+    @classmethod
+    def restore(cls, arrays: xr.Dataset, description: dict[str, Any]) -> Self:
+        keys = tuple(
+            Key(k["name"], tuple(k["levels"]), k["ordinal"], k["edges"] and tuple(k["edges"]))
+            for k in description["keys"]
+        )
+        structural = tuple(
+            tuple(np.isin(range(len(k.levels)), c) for k, c in zip(keys, region, strict=True))
+            for region in description["structural_zeros"]
+        )
+        codes, counts = (arrays[name].to_numpy().astype(np.int64) for name in ("codes", "counts"))
+        weights = arrays["weights"].to_numpy() if "weights" in arrays else None
+        table = cls(keys, codes, counts, weights, structural)
+        if (codes < 0).any() or (codes >= table.shape).any() or (counts < 1).any():
+            raise ValueError("The cells do not agree with the keys.")
+        return table
+
+    @override
+    def card(self) -> Card:
+        facts = {
+            "keys": ", ".join(f"{key.name} ({len(key.levels):,})" for key in self.key_list),
+            "cells": f"{len(self.counts):,} occupied of {self.size:,}",
+            "sample uniques": f"{np.count_nonzero(self.counts == 1):,}",
+        }
+        return Card(f"Table of {self.sample_size:,} records", facts)
+
+
+def beside(given: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
+    """The user's columns, then results. One that has a result's name gains the suffix `_input`."""
+    renamed = {}
+    for name in results.keys() & set(given.columns):
+        renamed[name] = f"{name}_input"
+        while renamed[name] in given.columns:
+            renamed[name] += "_input"
+    return given.rename(columns=renamed).assign(**results)
+
+
+def along(dimension: str, frame: pd.DataFrame) -> xr.Dataset:
+    """A frame's columns as variables along one dimension."""
+    return xr.Dataset({name: (dimension, values.to_numpy()) for name, values in frame.items()})
+
+
+def _check_keys(keys: Sequence[str], mentioned: Iterable[str]) -> None:
+    if not keys:
+        raise InputError("There are no keys. Name at least one column to count by.")
+    if len(keys) > MAX_KEYS:
+        raise InputError(
+            f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep those that matter most."
+        )
+    for key in keys:
+        if not isinstance(key, Hashable):
+            raise InputError(f"A key is the name of one column, not {key!r}.")
+        if keys.count(key) > 1:
+            raise InputError(f"The key {key!r} is named twice. Name it once.")
+    for name in mentioned:
+        choose("key", name, keys)
+
+
+def _records(frame: pd.DataFrame, count: str | None) -> Ints:
+    records = np.ones(len(frame))
+    if count is not None:
+        records = numbers(frame, count)
+        refuse(
+            count,
+            ~(records >= 0) | (records % 1 != 0),
+            lambda row: (
+                f"{records[row]:g} is not a count. Give a whole number from 0, or use the "
+                "column as a weight."
+            ),
+        )
+        if records.sum() > MAX_RECORDS:
+            raise InputError(
+                f"Column {count!r} adds up to over {MAX_RECORDS:.0e}. Check its units."
+            )
+    if not records.any():
+        raise InputError("There are no records to count. Check the file and any filter on it.")
+    return records.astype(np.int64)
+
+
+def _weights(frame: pd.DataFrame, weight: str, records: Ints) -> Floats:
+    each = numbers(frame, weight)
+    refuse(
+        weight,
+        ~(each > 0) & (records > 0),
+        lambda row: f"{each[row]:g} is not a positive weight. Correct it or drop the row.",
+    )
+    return np.nan_to_num(each) * records

@@ -1,0 +1,1 @@
+"""The hierarchical log-linear model."""

@@ -1,0 +1,1 @@
+"""Input that is too large to read at once."""
