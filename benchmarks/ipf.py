@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import rarecast as rc
 from benchmarks.common import best_seconds, show
-from rarecast.inference.tables.samplers.chains import Chain
+from rarecast.inference.tables.samplers.chains import TableGibbs
 from rarecast.models.tables.loglinear.coefficients import fit_proportionally
 
 KEYS = ["sex", "race", "marital", "workclass", "education", "age"]
@@ -57,7 +57,7 @@ def loglin(table: rc.Table) -> tuple[float, np.ndarray]:
 
 
 def sweep_seconds(model: rc.LogLinear) -> float:
-    chain = Chain(model, np.random.default_rng(0))
+    chain = TableGibbs(model, np.random.default_rng(0))
     return best_seconds(lambda: [chain.sweep() for _ in range(SWEEPS)]) / SWEEPS
 
 

@@ -1,14 +1,14 @@
 """What every fit has: draws, the way they were drawn, a diagnosis, and a file."""
 
-from abc import abstractmethod
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import pandas as pd
 import xarray as xr
 
+from rarecast.inference import formats
 from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
-from rarecast.inference.formats.storage import PathLike, write_tree
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.display import Displayed
 
 
@@ -46,15 +46,7 @@ class Fit(Displayed):
 
     def save(self, path: PathLike) -> None:
         """Write the fit as netCDF that `rarecast.load` and ArviZ open, whole or not at all."""
-        tree, particulars = self.store()
-        description = {
-            "method": self.method,
-            "random_seed": self.random_seed,
-            "settings": self.settings,
-            "data_checks": [asdict(check) for check in self.data_checks],
-            "model": particulars,
-        }
-        write_tree(path, tree, self.kind, description)
+        formats.save(self, path)
 
     def to_xarray(self) -> xr.Dataset:
         """The posterior draws."""
@@ -70,12 +62,3 @@ class Fit(Displayed):
         from rarecast.inference.diagnostics.convergence import convergence_checks
 
         return convergence_checks(self.idata)
-
-    @abstractmethod
-    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        """The arrays to save, and a JSON description of the model."""
-
-    @classmethod
-    @abstractmethod
-    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
-        """The inverse of `_store`. `common` holds the fields of `Fit` other than `idata`."""

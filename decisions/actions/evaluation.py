@@ -217,7 +217,8 @@ class Evaluation(Displayed):
 
     @override
     def card(self) -> Card:
-        title = f"Evaluation on {self.true_states.known.sum():,} rows, {self.true_states.event.sum():,} events"
+        truth = self.true_states
+        title = f"Evaluation on {truth.known.sum():,} rows, {truth.event.sum():,} events"
         facts = {
             "savings": f"{self.savings:.3f}",
             "AUC": f"{self.auc:.3f}",

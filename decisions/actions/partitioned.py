@@ -18,7 +18,7 @@ import pandas as pd
 
 from rarecast.decisions.actions.capacity import within_capacity
 from rarecast.decisions.actions.decision import Decisions, decide
-from rarecast.inference.formats.storage import PathLike
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.display import Card, Displayed
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
 from rarecast.decisions.cells.records import score_rows
+from rarecast.inference import formats
+from rarecast.inference.tables.fit import TableFit
 from rarecast.models.partitions import Origins, dask_origins, dask_partitions
 
 if TYPE_CHECKING:
@@ -18,8 +20,7 @@ def scorer(
     result: "RareCells", origins: Origins, *, fitted: bool
 ) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """The function that scores one partition. It carries the tested cells, and no model or rows."""
-    fit = result.fit
-    bare = fit.restore(*fit.store(), method=fit.method, random_seed=fit.random_seed)
+    bare = cast("TableFit", formats.from_contents(formats.contents_of(result.fit)))
     portable = replace(result, fit=bare)
     vars(portable)["statistics"] = result.statistics
     return partial(_score, portable, origins, fitted)

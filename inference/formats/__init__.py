@@ -1,1 +1,78 @@
-"""The saved forms of fits and checkpoints: one reader and writer for each version."""
+"""The saved forms of fits and checkpoints: one module for each version of each kind.
+
+A module spells out every key of its format, so that renaming a field in the code cannot change a
+file. It has `read(contents)`, and the newest of a kind also has `write(thing)`. A released module
+is never changed in what it reads: a new key needs a new version.
+"""
+
+from collections.abc import Collection
+from importlib import import_module
+from typing import ClassVar, Protocol, cast
+
+from rarecast.inference.formats import storage
+from rarecast.inference.formats.atomic import PathLike
+from rarecast.inference.formats.storage import Contents
+from rarecast.models.errors import InputError
+
+# Only these are ever imported, whatever a file says. Each loads when its kind is first met.
+FITS = {
+    "hmm": {1: "hmm_v1"},
+    "tables": {1: "tables_v1"},
+}
+CHECKPOINTS = {
+    "checkpoint": {1: "checkpoint_v1"},
+}
+
+
+class Savable(Protocol):
+    """A fit or a checkpoint, whose `kind` is a key of `FITS` or of `CHECKPOINTS`."""
+
+    kind: ClassVar[str]
+
+
+class _Format(Protocol):
+    def write(self, thing: Savable) -> Contents: ...
+
+    def read(self, contents: Contents) -> Savable: ...
+
+
+def _format(kind: str, version: int | None = None) -> _Format:
+    versions = (FITS | CHECKPOINTS)[kind]
+    return cast("_Format", import_module(f"{__name__}.{versions[version or max(versions)]}"))
+
+
+def contents_of(thing: Savable) -> Contents:
+    """A fit or a checkpoint as arrays and plain JSON, in the newest format of its kind."""
+    return _format(thing.kind).write(thing)
+
+
+def from_contents(contents: Contents) -> Savable:
+    """The inverse of `contents_of`."""
+    return _format(contents.kind, contents.version).read(contents)
+
+
+def save(thing: Savable, path: PathLike) -> None:
+    """Write a fit or a checkpoint, whole or not at all."""
+    storage.write(contents_of(thing), path)
+
+
+def load(path: PathLike, what: str, kinds: Collection[str]) -> Savable:
+    """Open a file that must hold one of `kinds`. `what` is "fit" or "checkpoint"."""
+    name, contents = repr(str(path)), storage.read(path, what)
+    if contents.version not in (FITS | CHECKPOINTS).get(contents.kind, ()):
+        raise InputError(
+            f"{name} has format version {contents.version} of {contents.kind!r}, newer than any "
+            "that this rarecast reads. Upgrade rarecast."
+        )
+    if contents.kind not in kinds:
+        held = "fit" if contents.kind in FITS else "checkpoint"
+        raise InputError(f"{name} holds a {held}, not a {what}. Give {what}.nc.")
+    try:
+        return from_contents(contents)
+    except InputError:
+        raise
+    except Exception as error:
+        raise RuntimeError(
+            f"rarecast failed to open {name}, though the file is intact. This is a bug in "
+            "rarecast: keep the file, and report this message."
+        ) from error

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from rarecast.inference.formats.storage import PathLike, replacing
+from rarecast.inference.formats.atomic import PathLike, replacing
 from rarecast.models.errors import InputError
 from rarecast.models.partitions import Partitions
 
@@ -32,17 +31,11 @@ def replacing_parts(path: PathLike) -> Iterator[Path]:
     if target.is_file() or (any(target.glob("*")) and not is_parts(target)):
         raise InputError(f"{str(path)!r} exists, and is not a folder of parts. Name another.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))
-    try:
-        (new := scratch / "new").mkdir()
+    with replacing(target) as new:
+        new.mkdir()
         yield new
         for abandoned in new.glob(".*"):  # by a worker that was lost
-            abandoned.unlink()
-        if target.exists():
-            target.rename(scratch / "old")
-        new.rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(abandoned)
 
 
 def part_paths(folder: Path, count: int) -> list[Path]:

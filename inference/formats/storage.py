@@ -1,50 +1,64 @@
-"""The file format of fits and checkpoints: netCDF with a versioned JSON description."""
+"""The file that holds a fit or a checkpoint: netCDF, a JSON description and a checksum."""
 
 import io
 import json
-import os
-import secrets
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
+from rarecast.inference.formats.atomic import PathLike, replacing
 from rarecast.models.errors import InputError
 
-FORMAT_VERSION = 1
+type Json = dict[str, Any]
+
 _ATTRIBUTE = "rarecast"
 # HDF5 checks only some of its own bytes, and ignores any that follow them.
 _SEAL = b"rarecast crc32 "
 
-type PathLike = str | os.PathLike[str]
+
+@dataclass(frozen=True)
+class Contents:
+    """What a file holds. Its `kind` and `version` say which reader understands the rest."""
+
+    kind: str
+    version: int
+    description: Json
+    arrays: xr.DataTree
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only once it is written whole."""
-    target = Path(path)
-    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def write_tree(path: PathLike, tree: xr.DataTree, kind: str, description: dict[str, Any]) -> None:
-    """Save arrays together with the JSON that describes them, and end with a checksum."""
-    tree = tree.copy()
-    header = {"format_version": FORMAT_VERSION, "kind": kind, **description}
+def write(contents: Contents, path: PathLike) -> None:
+    """Save the contents, whole or not at all."""
+    tree = contents.arrays.copy()
+    header = {"format_version": contents.version, "kind": contents.kind, **contents.description}
     tree.attrs = {_ATTRIBUTE: json.dumps(header)}
-    content = _netcdf(tree)
+    netcdf = _netcdf(tree)
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(content)
-        file.write(_seal(content))
+        file.write(netcdf)
+        file.write(_seal(netcdf))
+
+
+def read(path: PathLike, what: str) -> Contents:
+    """The contents of a file whose checksum holds. `what` names it in an error."""
+    name = repr(str(path))
+    if not Path(path).is_file():
+        raise InputError(f"There is no {what} at {name}. Check the path.")
+    try:
+        sealed = _is_sealed(Path(path))
+    except PermissionError as error:
+        raise InputError(f"{name} cannot be read. Check its permissions.") from error
+    if not sealed:
+        if _is_foreign_netcdf(Path(path)):
+            raise InputError(f"{name} is netCDF, but not a {what} that rarecast saved.")
+        raise InputError(
+            f"{name} is damaged, or is not a rarecast {what}. Restore it or make it again."
+        )
+    with xr.open_datatree(path, engine="h5netcdf") as opened:
+        tree = opened.load()
+    header = json.loads(tree.attrs.pop(_ATTRIBUTE))
+    return Contents(header.pop("kind"), header.pop("format_version"), header, tree)
 
 
 def _netcdf(tree: xr.DataTree) -> bytes:
@@ -63,49 +77,24 @@ def _netcdf(tree: xr.DataTree) -> bytes:
     return content.getvalue()
 
 
-def _seal(content: bytes) -> bytes:
+def _seal(content: bytes | memoryview) -> bytes:
     return b"%s%08x" % (_SEAL, zlib.crc32(content))
 
 
 def _is_sealed(path: Path) -> bool:
-    """Whether the file ends with a checksum. One that does not match is an error."""
-    with path.open("rb") as file:
-        size = file.seek(max(path.stat().st_size - len(_seal(b"")), 0))
-        seal = file.read()
-        if not seal.startswith(_SEAL):
-            return False
-        file.seek(0)
-        if _seal(file.read(size)) != seal:
-            raise ValueError("the checksum does not match")
-    return True
+    content, length = memoryview(path.read_bytes()), len(_seal(b""))
+    return _seal(content[:-length]) == content[-length:]
 
 
-@contextmanager
-def reading(path: PathLike, what: str) -> Iterator[tuple[xr.DataTree, dict[str, Any]]]:
-    """Yield a saved file's arrays and description. What they lack is reported as damage."""
-    name = repr(str(path))
-    if not Path(path).is_file():
-        raise InputError(f"There is no {what} at {name}. Check the path.")
+def _is_foreign_netcdf(path: Path) -> bool:
+    """Whether another program wrote it. One of ours shows the start of its description."""
+    content = path.read_bytes()
+    if _SEAL in content or b'{"format_version"' in content:
+        return False
+    import h5py
+
     try:
-        sealed = _is_sealed(Path(path))
-        with xr.open_datatree(path, engine="h5netcdf") as opened:
-            tree = opened.load()
-        if _ATTRIBUTE not in tree.attrs:
-            raise InputError(f"{name} is netCDF, but not a {what} that rarecast saved.")
-        description = json.loads(tree.attrs.pop(_ATTRIBUTE))
-        if description["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{name} has format version {description['format_version']}, newer than the "
-                f"version {FORMAT_VERSION} that this rarecast reads. Upgrade rarecast."
-            )
-        if not sealed:
-            raise ValueError("the checksum is missing")
-        yield tree, description
-    except InputError:
-        raise
-    except PermissionError as error:
-        raise InputError(f"{name} cannot be read. Check its permissions.") from error
-    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"{name} is damaged, or is not a rarecast {what}. Restore it or make it again."
-        ) from error
+        h5py.File(path).close()
+    except OSError:
+        return False
+    return True

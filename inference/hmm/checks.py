@@ -11,7 +11,7 @@ from rarecast.inference.hmm.parameters import parameter_draws
 from rarecast.inference.hmm.samplers.modes import sample_of_entities
 from rarecast.inference.samplers.chains import in_threads
 from rarecast.models.arrays import Floats
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.simulation import draw_values
 
@@ -29,31 +29,38 @@ def state_checks(fit: Any, rng: np.random.Generator) -> tuple[Check, ...]:
     spec = fit.spec
     if len(spec.states) == 1:
         return ()
-    evidence = sample_of_entities(fit.model.likelihood, _WORK, rng)
+    likelihood = sample_of_entities(fit.model.likelihood, _WORK, rng)
     draws = parameter_draws(fit.to_xarray(), spec, _DRAWS)
-    rows = np.array(in_threads(lambda draw: _rows_by_state(evidence, draw), draws))
+    rows = np.array(in_threads(lambda draw: _rows_by_state(likelihood, draw), draws))
     with np.errstate(divide="ignore"):
         durations = np.array([1 / (1 - np.diag(draw["transition"])) for draw in draws])
-    spells = np.minimum(durations, evidence.lengths.mean())
-    divergences = np.array([_divergences(evidence, draw, rng) for draw in draws])
+    spells = np.minimum(durations, likelihood.lengths.mean())
+    divergences = np.array([_divergences(likelihood, draw, rng) for draw in draws])
     checks = [
         _alive(spec, rows),
         _distinct(spec, divergences * np.minimum(spells[:, 1:], spells[:, :-1])),
     ]
     if spec.rare:
-        share, length = rows[:, -1].mean() / len(evidence.rows), float(np.median(evidence.lengths))
+        share, length = (
+            rows[:, -1].mean() / len(likelihood.rows),
+            float(np.median(likelihood.lengths)),
+        )
         checks += [_rare(spec, share), _passing(spec, float(np.median(durations[:, -1])), length)]
     return tuple(checks)
 
 
-def _rows_by_state(evidence: Evidence, parameters: Parameters) -> Floats:
-    return np.asarray(evidence.layout.unpack(smooth_pass(evidence.arrays(parameters))).sum(axis=0))
+def _rows_by_state(likelihood: Likelihood, parameters: Parameters) -> Floats:
+    return np.asarray(
+        likelihood.layout.unpack(smooth_pass(likelihood.arrays(parameters))).sum(axis=0)
+    )
 
 
-def _divergences(evidence: Evidence, parameters: Parameters, rng: np.random.Generator) -> Floats:
+def _divergences(
+    likelihood: Likelihood, parameters: Parameters, rng: np.random.Generator
+) -> Floats:
     """For each state and the next, the mean log-likelihood ratio of a row, at the middle level."""
-    spec = replace(evidence.spec, level_points=1)
-    rows = evidence.rows.take(rng.integers(len(evidence.rows), size=2000))
+    spec = replace(likelihood.spec, level_points=1)
+    rows = likelihood.rows.take(rng.integers(len(likelihood.rows), size=2000))
     n_states, columns = len(spec.states), range(len(spec.emissions))
     scores = np.empty((n_states, n_states))  # of each state, on rows drawn from each
     for state in range(n_states):
@@ -81,8 +88,8 @@ def _alive(spec: Any, rows: Floats) -> Check:
     )
 
 
-def _distinct(spec: Any, evidence: Floats) -> Check:
-    alike = (evidence < _TELLING).mean(axis=0)
+def _distinct(spec: Any, likelihood: Floats) -> Check:
+    alike = (likelihood < _TELLING).mean(axis=0)
     ok, first = bool(alike.max() < _DOUBTFUL), int(alike.argmax())
     return Check.judge(
         "distinct_states",

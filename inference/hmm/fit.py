@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
-from rarecast.inference.formats.storage import PathLike
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.hmm.filtering import passes, paths
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
@@ -32,7 +32,7 @@ from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import PartitionedSequences
 from rarecast.models.hmm.data.sequences import COUNT, Sequences, read_sequences
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 from rarecast.models.hmm.simulation import simulate
 from rarecast.models.hmm.specification import Specification
@@ -40,8 +40,6 @@ from rarecast.models.partitions import is_dask
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.residuals import Residuals
-
-_SAVED_GROUPS = ("posterior", "sample_stats")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -157,18 +155,18 @@ class HMMFit(Fit):
     def smooth(self, sequences: Sequences, *, draws: int | None = None) -> Belief:
         """The probability of each state on each row, given all its entity's rows and verdicts."""
         sequences = self._on_clock(sequences, self.spec.clock)
-        evidence, parameters = self.likelihood(sequences), self.parameter_draws(draws)
+        likelihood, parameters = self.likelihood(sequences), self.parameter_draws(draws)
 
         def one_pass(draw: int) -> Any:
-            return passes.smooth_pass(evidence.arrays(parameters[draw]))
+            return passes.smooth_pass(likelihood.arrays(parameters[draw]))
 
-        probabilities = passes.average(one_pass, len(parameters), evidence.layout)
+        probabilities = passes.average(one_pass, len(parameters), likelihood.layout)
         refuse_impossible(probabilities, sequences)
         return Belief(
             probabilities=labelled(probabilities, sequences, self.states),
             sequences=sequences,
             fit=self,
-            each_draw=partial(passes.each, one_pass, len(parameters), evidence.layout),
+            each_draw=partial(passes.each, one_pass, len(parameters), likelihood.layout),
         )
 
     def viterbi(self, sequences: Sequences) -> xr.DataArray:
@@ -249,8 +247,8 @@ class HMMFit(Fit):
         count = self.belief_draws if count is None else at_least(1, "draws", count)
         return parameter_draws(self.to_xarray(), self.spec, count)
 
-    def likelihood(self, sequences: Sequences) -> Evidence:
-        return Evidence(
+    def likelihood(self, sequences: Sequences) -> Likelihood:
+        return Likelihood(
             self.spec, Observations.of(self._on_clock(sequences, self.spec.clock), self.spec)
         )
 
@@ -305,20 +303,6 @@ class HMMFit(Fit):
         if self.method == "given":
             return [Check("convergence", "skipped", "The parameters were given, not sampled.")]
         return super().sampler_checks()
-
-    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        groups = {
-            name: self.idata[name].to_dataset() for name in _SAVED_GROUPS if name in self.idata
-        }
-        particulars = {"specification": self.spec.to_json(), "belief_draws": self.belief_draws}
-        return xr.DataTree.from_dict(groups), particulars
-
-    @classmethod
-    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Self:
-        spec = Specification.from_json(particulars["specification"])
-        fit = cls(idata=tree, spec=spec, belief_draws=particulars["belief_draws"], **common)
-        _ = fit.fingerprint  # reads every parameter, so that a damaged file is found now
-        return fit
 
     @override
     def card(self) -> Card:

@@ -23,7 +23,7 @@ from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.graph.distribution import HiddenMarkovRV
 from rarecast.models.hmm.graph.emitters import OwnEmission
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.specification import state_names
 
 
@@ -67,7 +67,7 @@ def state_probabilities(
     chains = _chains(symbolic, model, idata, at_least(1, "draws", draws))
 
     if isinstance(op.emitter, OwnEmission):
-        rows, layout = op.emitter.evidence.rows, op.emitter.evidence.layout
+        rows, layout = op.emitter.likelihood.rows, op.emitter.likelihood.layout
         columns = {f"value_{c}": column for c, column in enumerate(rows.values.T)}
         sequences = op.sequences or _sequences(rows.entity_index, rows.step, columns)
     else:
@@ -103,7 +103,7 @@ def _observed_variable(model: Any, name: str | None) -> Any:
     return found[choose("HiddenMarkov variable", name or next(iter(found)), found)]
 
 
-def _chains(symbolic: Chain, model: Any, idata: xr.DataTree, count: int) -> list[Any]:
+def _chains(symbolic: KernelInputs, model: Any, idata: xr.DataTree, count: int) -> list[Any]:
     """For each draw used, a function that gives the kernel's arguments."""
     outputs = [pt.as_tensor(field) for field in symbolic]
     upstream = set(ancestors(outputs, blockers=model.free_RVs))
@@ -114,9 +114,9 @@ def _chains(symbolic: Chain, model: Any, idata: xr.DataTree, count: int) -> list
     function = uncompiled(list(free.values()), graph_replace(outputs, free, strict=False))
     arrays = [posterior[rv.name].transpose("chain", "draw", ...).to_numpy() for rv in free]
 
-    def chain(draw: int) -> Chain:
+    def chain(draw: int) -> KernelInputs:
         where = divmod(draw, posterior.sizes["draw"])
-        return Chain(*function(*(array[where] for array in arrays))).plain()
+        return KernelInputs(*function(*(array[where] for array in arrays))).plain()
 
     return [
         partial(chain, draw)

@@ -12,7 +12,7 @@ from rarecast.inference.hmm.samplers.density import LocalLikelihood
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import Reader
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 from rarecast.models.hmm.specification import Specification
 
@@ -46,7 +46,7 @@ class _Packed:
 
     def __init__(self, spec: Specification, rows: Observations) -> None:
         self.spec, self.rows = spec, rows
-        self.likelihood = LocalLikelihood(Evidence(spec, rows))
+        self.likelihood = LocalLikelihood(Likelihood(spec, rows))
         self.has_graph = False
 
     def __reduce__(self) -> tuple[Any, ...]:

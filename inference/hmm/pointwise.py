@@ -14,7 +14,7 @@ from rarecast.inference.samplers.chains import in_threads
 from rarecast.inference.sampling import at_least, job_of, whole_seed
 from rarecast.models.arrays import Floats, Seed
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 
 _MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
@@ -24,49 +24,49 @@ _FORECAST_DRAWS = 1000
 
 def is_cheap(fit: Any) -> bool:
     """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
-    evidence, sizes = fit.model.likelihood, fit.to_xarray().sizes
+    likelihood, sizes = fit.model.likelihood, fit.to_xarray().sizes
     draws = sizes["chain"] * sizes["draw"]
     return bool(
-        draws * _unit(evidence)[1] <= _CHEAP_VALUES and draws * evidence.work <= _CHEAP_WORK
+        draws * _unit(likelihood)[1] <= _CHEAP_VALUES and draws * likelihood.work <= _CHEAP_WORK
     )
 
 
 def with_log_likelihood(fit: Any) -> xr.DataTree:
     """The fit's draws, with a `log_likelihood` group."""
-    evidence, sizes = fit.fitted_model.likelihood, fit.to_xarray().sizes
-    unit, count = _unit(evidence)
+    likelihood, sizes = fit.fitted_model.likelihood, fit.to_xarray().sizes
+    unit, count = _unit(likelihood)
     step = -(-sizes["chain"] * sizes["draw"] * count // _MOST_VALUES)
     idata = fit.idata.isel(draw=slice(None, None, step)).copy()
     posterior = idata["posterior"].to_dataset()
 
     def scores(parameters: Parameters) -> Floats:
         if unit == "entity":
-            return np.asarray(evidence.log_likelihood(parameters))
-        return _given_other_rows(evidence, parameters)
+            return np.asarray(likelihood.log_likelihood(parameters))
+        return _given_other_rows(likelihood, parameters)
 
-    draws = parameter_draws(posterior, evidence.spec)
+    draws = parameter_draws(posterior, likelihood.spec)
     values = np.array(
-        in_threads(scores, draws) if evidence.work > 200_000 else [*map(scores, draws)]
+        in_threads(scores, draws) if likelihood.work > 200_000 else [*map(scores, draws)]
     )
     array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
-    idata["log_likelihood"] = xr.Dataset({evidence.spec.observed_name: array}, coords)
+    idata["log_likelihood"] = xr.Dataset({likelihood.spec.observed_name: array}, coords)
     return idata  # type: ignore[no-any-return]
 
 
-def _unit(evidence: Evidence) -> tuple[str, int]:
-    if len(evidence.lengths) > 1 or evidence.spec.level_points > 1:
-        return "entity", len(evidence.lengths)
-    return "row", int((~np.isnan(evidence.rows.values)).any(axis=1).sum())
+def _unit(likelihood: Likelihood) -> tuple[str, int]:
+    if len(likelihood.lengths) > 1 or likelihood.spec.level_points > 1:
+        return "entity", len(likelihood.lengths)
+    return "row", int((~np.isnan(likelihood.rows.values)).any(axis=1).sum())
 
 
-def _given_other_rows(evidence: Evidence, parameters: Parameters) -> Floats:
+def _given_other_rows(likelihood: Likelihood, parameters: Parameters) -> Floats:
     """Each row's log-density given the others, which is -log E[1 / p(row | state) | all rows]."""
-    smoothed = evidence.layout.unpack(smooth_pass(evidence.arrays(parameters)))
-    density = step_densities(evidence, parameters, verdicts=False)[evidence.steps[1], 0]
+    smoothed = likelihood.layout.unpack(smooth_pass(likelihood.arrays(parameters)))
+    density = step_densities(likelihood, parameters, verdicts=False)[likelihood.steps[1], 0]
     with np.errstate(divide="ignore", invalid="ignore"):
         terms = np.where(smoothed > 0, np.log(smoothed) - density, -np.inf)
-    observed = (~np.isnan(evidence.rows.values)).any(axis=1)
+    observed = (~np.isnan(likelihood.rows.values)).any(axis=1)
     return np.asarray(-np.logaddexp.reduce(terms, axis=1)[observed])
 
 
@@ -77,7 +77,7 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     take in each step as it passes, through their importance weights.
     """
     model, seed = fit.fitted_model, whole_seed(random_seed)
-    evidence, step = model.likelihood, model.rows.step
+    likelihood, step = model.likelihood, model.rows.step
     times = np.unique(step[(~np.isnan(model.rows.values)).any(axis=1)])
     if len(times) < 8:
         raise InputError(
@@ -88,14 +88,14 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     )
     scores = []
     for origin, end in pairwise(origins):
-        begun = evidence.first < times[origin]
+        begun = likelihood.first < times[origin]
         past = model.rows.of_entities(begun)
         earlier = model.with_options(past.take(past.step < times[origin]), model.given_priors)
         refit: Any = job_of(model).fit(
             earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
         )
         by_row = np.array(
-            [forecasts(evidence, draw)[1] for draw in refit.parameter_draws(_FORECAST_DRAWS)]
+            [forecasts(likelihood, draw)[1] for draw in refit.parameter_draws(_FORECAST_DRAWS)]
         )
         by_time = np.stack(
             [by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1

@@ -13,7 +13,7 @@ from rarecast.models.arrays import Floats
 from rarecast.models.display import Card, Displayed
 from rarecast.models.hmm.data.observations import Observations, value_names
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.specification import Specification
 
@@ -85,8 +85,8 @@ def residuals(
     everything, n_entities = Observations.of(sequences, spec), len(sequences.entities)
     count = n_entities * _WORK / (len(everything) * spec.level_points * len(spec.states))
     chosen = rng.permutation(n_entities) < count
-    evidence = Evidence(spec, everything.of_entities(chosen))
-    rows, (predicted, _) = evidence.rows, forecasts(evidence, parameters)
+    likelihood = Likelihood(spec, everything.of_entities(chosen))
+    rows, (predicted, _) = likelihood.rows, forecasts(likelihood, parameters)
     scores = np.full(rows.values.shape, np.nan)
     for position, emission in enumerate(spec.emissions):
         x, present = rows.filled(spec, position)
@@ -101,7 +101,7 @@ def residuals(
     by_row = np.full(everything.values.shape, np.nan)
     by_row[chosen[everything.entity_index]] = scores
     coords = {"column": list(value_names(sequences, spec))}
-    correlation, error = _autocorrelation(evidence, scores)
+    correlation, error = _autocorrelation(likelihood, scores)
     lags = {"lag": np.arange(1, _LAGS + 1), "standard_error": (("lag", "column"), error)}
     return Residuals(
         xr.DataArray(by_row, coords, ("row", "column")),
@@ -109,8 +109,8 @@ def residuals(
     )
 
 
-def _autocorrelation(evidence: Evidence, scores: Floats) -> tuple[Floats, Floats]:
-    matrix, row_step = evidence.steps
+def _autocorrelation(likelihood: Likelihood, scores: Floats) -> tuple[Floats, Floats]:
+    matrix, row_step = likelihood.steps
     entity, grid = (matrix < 0).cumsum(), np.full((len(matrix), scores.shape[1]), np.nan)
     columns = pd.DataFrame(scores)  # quiet, unlike NumPy, where a column has one value or none
     grid[row_step] = (columns - columns.mean()) / columns.std(ddof=0)

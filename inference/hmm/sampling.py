@@ -10,7 +10,7 @@ from rarecast.inference.hmm.checks import state_checks
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
 from rarecast.inference.hmm.samplers import gibbs, metropolis, nuts
-from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.samplers.chains import Sampler
@@ -85,4 +85,4 @@ def _quickest(
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
     draws = draws or _DRAWS["nuts"]
-    return "nuts", nuts.run(model, posterior.prior, Overlay(modes), draws, tune, chains, seed)
+    return "nuts", nuts.run(model, posterior.prior, ModeJumps(modes), draws, tune, chains, seed)

@@ -20,17 +20,17 @@ import pytensor.tensor as pt
 from rarecast.models.hmm.graph.distribution import HiddenMarkov, check_padding
 from rarecast.models.hmm.graph.emitters import OwnEmission
 from rarecast.models.hmm.graph.ordered import Standardised, ordered
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import IDENTITY, LOG, LOGIT, Tensor
 from rarecast.models.hmm.priors import prior_coords, prior_dims, sized
 from rarecast.models.hmm.specification import Specification
 
 
-def declare(evidence: Evidence, priors: Mapping[str, Any]) -> pm.Model:
+def declare(likelihood: Likelihood, priors: Mapping[str, Any]) -> pm.Model:
     """The whole model."""
-    spec = evidence.spec
-    check_padding(evidence.lengths, len(evidence.rows))
-    emission = OwnEmission(evidence, tuple(spec.dims))
+    spec = likelihood.spec
+    check_padding(likelihood.lengths, len(likelihood.rows))
+    emission = OwnEmission(likelihood, tuple(spec.dims))
     observed = emission.observed()
     with declare_parameters(spec, priors) as model:
         dims = ("entity", "step", "column")[: observed.ndim]

@@ -13,7 +13,7 @@ from rarecast.models.hmm import defaults
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_on_a_sample
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.specification import Specification, state_names
 from rarecast.models.hmm.terms.covariates import terms_of
 
@@ -168,8 +168,8 @@ class HMM(Displayed):
         return changed
 
     @cached_property
-    def likelihood(self) -> Evidence:
-        return Evidence(self.spec, self.rows)
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.spec, self.rows)
 
     @override
     def card(self) -> Card:

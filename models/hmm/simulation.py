@@ -9,7 +9,7 @@ import pandas as pd
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm.data.observations import Observations, value_names
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Namespace, Parameters, Tensor
 from rarecast.models.hmm.specification import Specification
 
@@ -58,14 +58,14 @@ def draw_values(
 
 
 def draw_rows(
-    evidence: Evidence, parameters: Parameters, rng: np.random.Generator
+    likelihood: Likelihood, parameters: Parameters, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
     """A state for each row, and (rows, columns) values."""
-    matrix, row_step = evidence.steps
+    matrix, row_step = likelihood.steps
     with np.errstate(divide="ignore"):
-        transitions = evidence.spec.transitions(NUMPY, parameters, evidence.moves)
+        transitions = likelihood.spec.transitions(NUMPY, parameters, likelihood.moves)
     state = walk(parameters["initial"], transitions, matrix, rng.random(len(matrix)))[row_step]
-    return state, draw_values(NUMPY, rng, evidence.spec, evidence.rows, parameters, state)
+    return state, draw_values(NUMPY, rng, likelihood.spec, likelihood.rows, parameters, state)
 
 
 def simulate(
@@ -74,7 +74,7 @@ def simulate(
     """The sequences' frame with new values, and their `state`. The old values are not read."""
     names = sequences.columns.value
     blank = replace(sequences, frame=sequences.frame.assign(**dict.fromkeys(names, np.nan)))
-    state, values = draw_rows(Evidence(spec, Observations.of(blank, spec)), parameters, rng)
+    state, values = draw_rows(Likelihood(spec, Observations.of(blank, spec)), parameters, rng)
     frame = sequences.to_frame()
     for name, emission, x in zip(
         value_names(sequences, spec), spec.emissions, values.T, strict=True

@@ -1,7 +1,7 @@
-"""A hidden Markov model's form, apart from any data and from PyMC. A fit saves it as JSON."""
+"""A hidden Markov model's form, apart from any data and from PyMC."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
-from rarecast.models.hmm.emissions import FAMILIES, Emission
+from rarecast.models.hmm.emissions import Emission
 from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
 from rarecast.models.hmm.terms.covariates import Term
 
@@ -147,28 +147,6 @@ class Specification:
             "pinned duration": self.duration,
         }
         return {name: fact for name, fact in facts.items() if fact}
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain data."""
-        emissions = [{"family": emission.name, **asdict(emission)} for emission in self.emissions]
-        return asdict(self) | {"emissions": emissions}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Specification":
-        """The inverse of `to_json`."""
-        rebuilt: dict[str, Any] = {
-            "states": tuple(saved["states"]),
-            "emissions": tuple(
-                FAMILIES[one["family"]](one["centre"], one["spread"], tuple(one["categories"]))
-                for one in saved["emissions"]
-            ),
-            "columns": saved["columns"] and Columns.from_json(saved["columns"]),
-            "clock": saved["clock"] and Clock(**saved["clock"]),
-            "covariates": tuple(Term(**term) for term in saved["covariates"]),
-            "transition_covariates": tuple(Term(**t) for t in saved["transition_covariates"]),
-            "shared": tuple(saved["shared"]),
-        }
-        return cls(**saved | rebuilt)
 
 
 def state_names(states: Any) -> tuple[str, ...]:

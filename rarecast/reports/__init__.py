@@ -9,7 +9,7 @@ from rarecast.decisions.actions.evaluation import Evaluation
 from rarecast.decisions.cells.rare import RareCells, rare_cells
 from rarecast.decisions.cells.risk import DisclosureRisk, disclosure_risk
 from rarecast.inference.fit import Fit
-from rarecast.inference.formats.storage import PathLike, replacing
+from rarecast.inference.formats.atomic import PathLike, replacing
 from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.inference.tables.fit import TableFit
 from rarecast.models.errors import InputError

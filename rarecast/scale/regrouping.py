@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rarecast.inference.formats.atomic import replacing
 from rarecast.inference.formats.parts import check_visible
-from rarecast.inference.formats.storage import replacing
 from rarecast.io.distinct import trimmed
 from rarecast.io.labels import spell
 from rarecast.models.arrays import Ints

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rarecast.inference.hmm.samplers import density, modes, nuts
-from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.sampling import job_of, sampler_for
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.calibration.recompiled import compile_density, keep_shapes
@@ -44,7 +44,7 @@ def test_the_samplers_written_by_hand(name, method, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_sampler(name, monkeypatch):
-    """One compiled gradient serves NUTS, on the overlay even of one mode, and the mode search."""
+    """One compiled gradient serves NUTS, with jumps between modes, and the mode search."""
     keep_shapes(monkeypatch)
     template = small_model(name)
     cases, density_of = simulations(template, monkeypatch), compile_density(template)
@@ -57,8 +57,8 @@ def test_every_sampler(name, monkeypatch):
         monkeypatch.setattr(density.Posterior, "gradients", lambda _, x: nuts.stacked(compiled, x))
 
         def by_nuts(model, **options):
-            overlay = Overlay(modes.find_modes(model, posterior, rng))
-            return nuts.overlaid(compiled, posterior.prior, overlay, **options)
+            mode_jumps = ModeJumps(modes.find_modes(model, posterior, rng))
+            return nuts.overlaid(compiled, posterior.prior, mode_jumps, **options)
 
         truths, draws = {}, {}
         for method, sample in (job_of(model).samplers(model) | {"nuts": by_nuts}).items():

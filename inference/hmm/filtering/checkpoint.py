@@ -1,15 +1,14 @@
 """Where a filter stopped, so that tomorrow's rows need none of the history."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast, override
+from typing import ClassVar, cast, override
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from rarecast.inference.formats.storage import PathLike, reading, write_tree
+from rarecast.inference import formats
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
@@ -30,6 +29,8 @@ class Checkpoint(Displayed):
         One row an entity, as text.
     """
 
+    kind: ClassVar[str] = "checkpoint"
+
     entities: pd.DataFrame
     fingerprint: str
     clock: Clock
@@ -40,28 +41,7 @@ class Checkpoint(Displayed):
 
     def save(self, path: PathLike) -> None:
         """Write the checkpoint as netCDF, whole or not at all."""
-        names = json.dumps([self.entities[name].tolist() for name in self.entities])
-        beliefs = xr.Dataset(
-            {
-                "log_belief": (("draw", "entity", "level", "state"), self.log_belief),
-                "belief_step": ("entity", self.belief_step),
-                "last_step": ("entity", self.last_step),
-                "names": ("byte", np.frombuffer(names.encode(), np.uint8)),
-            }
-        )
-        pending = xr.Dataset(
-            {
-                name: (("row", f"{name}_column")[: array.ndim], array)
-                for name, array in self.pending.arrays().items()
-            }
-        )
-        description = {
-            "fit": self.fingerprint,
-            "clock": asdict(self.clock),
-            "entity": list(self.entities.columns),
-        }
-        tree = xr.DataTree.from_dict({"beliefs": beliefs, "pending": pending})
-        write_tree(path, tree, "checkpoint", description)
+        formats.save(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Checkpoint":
@@ -70,27 +50,7 @@ class Checkpoint(Displayed):
             from rarecast.inference.hmm.filtering.partitioned_checkpoint import Saved, joined
 
             return cast("Checkpoint", joined(list(Saved.of(path))))
-        with reading(path, "checkpoint") as (tree, description):
-            if description["kind"] != "checkpoint":
-                raise InputError(
-                    f"{str(path)!r} holds a fit, not a checkpoint. Give checkpoint.nc."
-                )
-            beliefs = {
-                str(name): array.to_numpy() for name, array in tree["beliefs"].dataset.items()
-            }
-            pending = {
-                str(name): array.to_numpy() for name, array in tree["pending"].dataset.items()
-            }
-            names = zip(description["entity"], json.loads(beliefs["names"].tobytes()), strict=True)
-            return cls(
-                pd.DataFrame(dict(names), index=range(len(beliefs["last_step"]))),
-                description["fit"],
-                Clock(**description["clock"]),
-                beliefs["last_step"],
-                beliefs["belief_step"],
-                beliefs["log_belief"],
-                Observations(**pending),
-            )
+        return cast("Checkpoint", formats.load(path, "checkpoint", formats.CHECKPOINTS))
 
     def positions(self, entities: pd.DataFrame) -> Ints:
         """Where each of these entities, given as text, is in the checkpoint; -1 if it is new."""

@@ -12,7 +12,7 @@ from rarecast.models.frames import as_text, refuse
 from rarecast.models.hmm.data.events import check_total, spans
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.specification import Specification
 
@@ -42,7 +42,7 @@ class Filter:
         if resume is not None:
             self._saved = resume.positions(self._names)
             rows, first = self._continued(rows, resume)
-        self._evidence = Evidence(spec, rows, first)
+        self._evidence = Likelihood(spec, rows, first)
         self._rewind = _rewinds(self._evidence)
         own = self._evidence.layout.slot[len(rows) - len(sequences) :]
         self.layout = replace(self._evidence.layout, slot=own)
@@ -53,11 +53,11 @@ class Filter:
 
     def run(self, fingerprint: str) -> tuple[Floats, Floats, Checkpoint]:
         """The mean probabilities (row, state), each row's usual level, and the next checkpoint."""
-        evidence, rows = self._evidence, self._evidence.rows
-        last_step = evidence.first + evidence.lengths - 1
+        likelihood, rows = self._evidence, self._evidence.rows
+        last_step = likelihood.first + likelihood.lengths - 1
         awaited = rows.known_step > last_step[rows.entity_index]
-        keep = evidence.lengths - 1
-        np.minimum.at(keep, rows.entity_index[awaited], evidence.elapsed[awaited] - 1)
+        keep = likelihood.lengths - 1
+        np.minimum.at(keep, rows.entity_index[awaited], likelihood.elapsed[awaited] - 1)
         shape = len(self._draws), len(keep), self._spec.level_points, len(self._spec.states)
         log_belief = np.empty(shape)
 
@@ -74,9 +74,9 @@ class Filter:
             fingerprint,
             self._sequences.clock,
             last_step,
-            evidence.first + np.maximum(keep, 0),
+            likelihood.first + np.maximum(keep, 0),
             log_belief,
-            rows.take(evidence.elapsed > keep[rows.entity_index]),
+            rows.take(likelihood.elapsed > keep[rows.entity_index]),
         )
         if self._resume is not None:
             checkpoint = checkpoint.with_absent(self._resume, self._saved[self._saved >= 0])
@@ -123,15 +123,15 @@ class Filter:
         return pending.take(pending.entity_index >= 0).followed_by(rows), first
 
 
-def _rewinds(evidence: Evidence) -> Ints:
+def _rewinds(likelihood: Likelihood) -> Ints:
     """For each packed step, the earliest step whose verdict comes then; empty if none is late."""
-    rows, layout = evidence.rows, evidence.layout
+    rows, layout = likelihood.rows, likelihood.layout
     delay = rows.known_step - rows.step
-    late = (delay > 0) & (evidence.elapsed + delay < evidence.lengths[rows.entity_index])
+    late = (delay > 0) & (likelihood.elapsed + delay < likelihood.lengths[rows.entity_index])
     if not late.any():
         return NONE
     rewind = np.arange(layout.bounds[-1]) - np.repeat(layout.bounds[:-1], np.diff(layout.bounds))
-    np.minimum.at(rewind, layout.slot[late] // layout.width + delay[late], evidence.elapsed[late])
+    np.minimum.at(rewind, layout.slot[late] // layout.width + delay[late], likelihood.elapsed[late])
     return rewind
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.formats.parts import part_paths, replacing_parts, unify, write_part
-from rarecast.inference.formats.storage import PathLike
 from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
 from rarecast.inference.hmm.filtering.filter import check_resumable

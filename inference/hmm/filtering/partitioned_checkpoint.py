@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rarecast.inference.formats.storage import PathLike
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.partitioned import SLOTS, slots_of

@@ -9,13 +9,13 @@ from rarecast.inference.samplers.chains import cores, in_threads
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.kernel import forward_backward as kernel
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 
 NONE = np.empty(0, np.int64)
 
 
 def filter_pass(
-    chain: Chain, usual: Floats | None = None, rewind: Ints = NONE, keep: Ints = NONE
+    chain: KernelInputs, usual: Floats | None = None, rewind: Ints = NONE, keep: Ints = NONE
 ) -> tuple[Floats, Floats]:
     """The two outputs of `kernel.filtered`."""
     (n_levels, n_states, _), width = chain.natural.shape, chain.entity.shape[1]
@@ -26,7 +26,7 @@ def filter_pass(
     return out, kept
 
 
-def smooth_pass(chain: Chain) -> Floats:
+def smooth_pass(chain: KernelInputs) -> Floats:
     """(states, steps, lanes): the probabilities given all of each entity's rows."""
     n_entities, slopes = chain.entity.max() + 1, kernel.zero_slopes(chain, False, True)
     lanes = (0,) * chain.entity.shape[1]

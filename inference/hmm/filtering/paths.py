@@ -3,15 +3,15 @@
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 
 _CHUNK = 5_000_000  # steps x levels x states held at once
 
 
-def step_densities(evidence: Evidence, parameters: Parameters, verdicts: bool = True) -> Floats:
-    """(steps, levels, states): the log-density at each of `evidence.steps`, 0 where no row is."""
-    spec, rows, (matrix, row_step) = evidence.spec, evidence.rows, evidence.steps
+def step_densities(likelihood: Likelihood, parameters: Parameters, verdicts: bool = True) -> Floats:
+    """(steps, levels, states): the log-density at each of `likelihood.steps`, 0 where no row is."""
+    spec, rows, (matrix, row_step) = likelihood.spec, likelihood.rows, likelihood.steps
     density = np.zeros((len(matrix), spec.level_points, len(spec.states)))
     with np.errstate(divide="ignore"):
         columns = range(len(spec.emissions))
@@ -24,20 +24,20 @@ def step_densities(evidence: Evidence, parameters: Parameters, verdicts: bool = 
     return density
 
 
-def _log_chain(evidence: Evidence, parameters: Parameters) -> tuple[Floats, Floats, Ints]:
+def _log_chain(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, Floats, Ints]:
     with np.errstate(divide="ignore"):
-        start = np.log(parameters["initial"]) + evidence.spec.level_grid[1][:, None]
-        transitions = np.log(evidence.spec.transitions(NUMPY, parameters, evidence.moves))
-    return start, transitions, evidence.steps[0]
+        start = np.log(parameters["initial"]) + likelihood.spec.level_grid[1][:, None]
+        transitions = np.log(likelihood.spec.transitions(NUMPY, parameters, likelihood.moves))
+    return start, transitions, likelihood.steps[0]
 
 
-def viterbi(evidence: Evidence, parameters: Parameters) -> Ints:
+def viterbi(likelihood: Likelihood, parameters: Parameters) -> Ints:
     """Each row's state on its entity's likeliest path, taken jointly with the likeliest level."""
-    spec, rows = evidence.spec, evidence.rows
-    chunk = evidence.lengths.cumsum() * spec.level_points * len(spec.states) // _CHUNK
+    spec, rows = likelihood.spec, likelihood.rows
+    chunk = likelihood.lengths.cumsum() * spec.level_points * len(spec.states) // _CHUNK
     states = np.empty(len(rows), np.int64)
     for chosen in (chunk == number for number in np.unique(chunk)):
-        part = Evidence(spec, rows.of_entities(chosen))
+        part = Likelihood(spec, rows.of_entities(chosen))
         path = _best_path(*_log_chain(part, parameters), step_densities(part, parameters))
         states[chosen[rows.entity_index]] = path[part.steps[1]]
     return states
@@ -64,11 +64,11 @@ def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats
     return path
 
 
-def forecasts(evidence: Evidence, parameters: Parameters) -> tuple[Floats, Floats]:
+def forecasts(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, Floats]:
     """For each row, given its entity's earlier values alone: P(level, state), and its log score."""
-    density = step_densities(evidence, parameters, verdicts=False)
-    predicted, score = _forecasts(*_log_chain(evidence, parameters), density)
-    return np.exp(predicted[evidence.steps[1]]), score[evidence.steps[1]]
+    density = step_densities(likelihood, parameters, verdicts=False)
+    predicted, score = _forecasts(*_log_chain(likelihood, parameters), density)
+    return np.exp(predicted[likelihood.steps[1]]), score[likelihood.steps[1]]
 
 
 @kernel()

@@ -25,7 +25,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from rarecast.inference.samplers.chains import as_tree, in_threads
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.declaration import declare_parameters
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.kernel.op import log_likelihood
 from rarecast.models.hmm.maths import Parameters, Tensor
 
@@ -63,12 +63,12 @@ def finite(density: Floats, slopes: Floats) -> tuple[Floats, Floats]:
     return np.where(sound, density, -np.inf), np.where(sound[:, None], slopes, 0)
 
 
-class Likelihood(Protocol):
+class LikelihoodSum(Protocol):
     """The log-likelihood of all the data, wherever it is held, for many parameters at a time."""
 
     @property
     def work(self) -> int:
-        """What one pass costs, as in `Evidence.work`."""
+        """What one pass costs, as in `Likelihood.work`."""
 
     def values(self, batch: Sequence[Parameters]) -> Floats:
         """The log-likelihood under each."""
@@ -80,21 +80,21 @@ class Likelihood(Protocol):
 class LocalLikelihood:
     """The likelihood of rows that this process holds."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood = likelihood
 
     @property
     def work(self) -> int:
         """What one pass costs."""
-        return self._evidence.work
+        return self._likelihood.work
 
     def values(self, batch: Sequence[Parameters]) -> Floats:
         """The log-likelihood under each."""
-        return np.array(self._spread(lambda one: self._evidence.log_likelihood(one).sum(), batch))
+        return np.array(self._spread(lambda one: self._likelihood.log_likelihood(one).sum(), batch))
 
     def gradients(self, batch: Sequence[Parameters]) -> list[tuple[float, Parameters]]:
         """That, with its gradient by parameter name."""
-        names, function = self._evidence.spec.dims, self._gradient
+        names, function = self._likelihood.spec.dims, self._gradient
         results = self._spread(lambda one: function(*(one[name] for name in names)), batch)
         return [(float(value), dict(zip(names, slopes, strict=True))) for value, *slopes in results]
 
@@ -105,13 +105,13 @@ class LocalLikelihood:
 
     @cached_property
     def _gradient(self) -> Callable[..., Any]:
-        evidence, coords = self._evidence, self._evidence.spec.coords
+        likelihood, coords = self._likelihood, self._likelihood.spec.coords
         inputs = {
             name: pt.tensor(name, dtype="float64", shape=[len(coords[dim]) for dim in dims])
-            for name, dims in evidence.spec.dims.items()
+            for name, dims in likelihood.spec.dims.items()
         }
-        each = log_likelihood(evidence.chain(pt, inputs), len(evidence.lengths))
-        ones = pt.as_tensor(np.ones(len(evidence.lengths)))
+        each = log_likelihood(likelihood.chain(pt, inputs), len(likelihood.lengths))
+        ones = pt.as_tensor(np.ones(len(likelihood.lengths)))
         slopes = pt.grad(None, list(inputs.values()), known_grads={each: ones})
         return uncompiled(list(inputs.values()), [each.sum(), *slopes])
 
@@ -198,7 +198,7 @@ class Prior:
 class Posterior:
     """Prior times likelihood, over points."""
 
-    def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
+    def __init__(self, prior: Prior, likelihood: LikelihoodSum) -> None:
         self.prior, self.likelihood = prior, likelihood
 
     def log_density(self, points: Floats) -> Floats:

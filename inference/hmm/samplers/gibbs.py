@@ -23,7 +23,7 @@ import xarray as xr
 
 from rarecast.inference.hmm.filtering.paths import step_densities
 from rarecast.inference.hmm.samplers.density import Prior, uncompiled
-from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import as_tree
@@ -47,21 +47,21 @@ def sample(
 ) -> xr.DataTree:
     """Run the chains. Each starts near a mode, and the modes take turns."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
-    overlay, tune = Overlay(find_modes(model, posterior, rng)), 500 if tune is None else tune
-    _, example = posterior.prior.at(overlay.modes[0].point[None])
+    mode_jumps, tune = ModeJumps(find_modes(model, posterior, rng)), 500 if tune is None else tune
+    _, example = posterior.prior.at(mode_jumps.modes[0].point[None])
     priors = {name: _Prior(prior, example[name][0]) for name, prior in model.priors.items()}
     kept: dict[str, Floats] = {
         name: np.empty((chains, draws, *value.shape[1:])) for name, value in example.items()
     }
     for number, stream in enumerate(rng.spawn(chains)):
         log.info("Sampling by Gibbs: chain %d of %d", number + 1, chains)
-        mode = overlay.modes[number % len(overlay.modes)]
+        mode = mode_jumps.modes[number % len(mode_jumps.modes)]
         near = stream.multivariate_normal(mode.point, mode.covariance)
         start = near if np.isfinite(posterior.log_density(near[None])[0]) else mode.point
-        chain = Chain(model, priors, _values_at(posterior.prior, start), stream)
+        chain = HMMGibbs(model, priors, _values_at(posterior.prior, start), stream)
         for draw in range(-tune, draws):
-            if overlay.has_rivals and draw % _SWEEPS_A_JUMP == 0:
-                chain.jump(overlay, posterior.prior)
+            if mode_jumps.has_rivals and draw % _SWEEPS_A_JUMP == 0:
+                chain.jump(mode_jumps, posterior.prior)
             chain.sweep(adaptation=(draw + tune + 1) ** -0.5 if draw < 0 else 0)
             for name, value in chain.values.items():
                 kept[name][number, max(draw, 0)] = value
@@ -113,14 +113,14 @@ class _Prior:
         return pm.compile([self._value], pm.logp(self._prior, self._value).sum())
 
 
-class Chain:
+class HMMGibbs:
     """The parameters, and the steps that update them."""
 
     def __init__(
         self, model: Any, priors: dict[str, _Prior], values: Parameters, rng: np.random.Generator
     ) -> None:
-        self.evidence, self.spec, self.rows = model.likelihood, model.spec, model.rows
-        self.begins = self.evidence.steps[0] < 0
+        self.likelihood, self.spec, self.rows = model.likelihood, model.spec, model.rows
+        self.begins = self.likelihood.steps[0] < 0
         self.priors, self.values, self.rng = priors, values, rng
         self.log_steps = {name: np.full(value.shape, -1.0) for name, value in values.items()}
 
@@ -135,9 +135,9 @@ class Chain:
             moves = (path[:-1] * n_states + path[1:])[~begins[1:]]
             self._update_probabilities("transition", np.bincount(moves, minlength=n_states**2))
         for position in range(len(self.spec.emissions)):
-            self._update_emission(position, path[self.evidence.steps[1]], adaptation)
+            self._update_emission(position, path[self.likelihood.steps[1]], adaptation)
 
-    def jump(self, overlay: Overlay, prior: Prior) -> None:
+    def jump(self, mode_jumps: ModeJumps, prior: Prior) -> None:
         """Perhaps move to the same place in another mode. The next sweep draws paths to suit."""
 
         def log_density(points: Floats) -> Floats:
@@ -150,13 +150,13 @@ class Chain:
         point = prior.locate(self.values)
         if np.isfinite(point).all():  # a probability that has rounded to zero has no place
             with np.errstate(all="ignore"):
-                self.values = _values_at(prior, overlay.jump(point, log_density, self.rng))
+                self.values = _values_at(prior, mode_jumps.jump(point, log_density, self.rng))
 
     def _filter(self, values: Parameters) -> tuple[Floats, Floats]:
         """The forward probabilities and the transition matrix, in logs."""
         with np.errstate(divide="ignore"):
             initial, transition = np.log(values["initial"]), np.log(values["transition"])
-        density = step_densities(self.evidence, values)[:, 0]
+        density = step_densities(self.likelihood, values)[:, 0]
         return filter_forward(initial, transition, self.begins, density), transition
 
     def _update_probabilities(self, name: str, counts: Ints) -> None:

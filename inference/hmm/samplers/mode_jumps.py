@@ -25,7 +25,7 @@ _MOST_MODES = 4  # each adds a pass over the data to every step
 _FREEDOM = 5  # claims fall off like t laws, since normal ones would meet in cliffs
 
 
-class Overlay:
+class ModeJumps:
     """The modes that carry weight, out of `modes`, which has the heaviest first."""
 
     def __init__(self, modes: Sequence[Mode]) -> None:

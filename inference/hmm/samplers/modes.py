@@ -13,7 +13,7 @@ from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import in_threads
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.kernel.likelihood import Evidence
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 
 _SEARCH_WORK = 4_000_000  # the starts climb on a sample of entities that costs no more than this
 _RIVAL = 10.0  # a mode further below the best than this, in log-density, carries no weight
@@ -50,12 +50,12 @@ def posterior_of(model: Any) -> Posterior:
 
 def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> list[Mode]:
     """The modes that carry weight, the heaviest first."""
-    evidence = sample_of_entities(model.likelihood, _SEARCH_WORK, rng)
-    whole = evidence.work == posterior.likelihood.work
+    likelihood = sample_of_entities(model.likelihood, _SEARCH_WORK, rng)
+    whole = likelihood.work == posterior.likelihood.work
     at_hand = whole and model.partitioned is None  # a climb would make hundreds of round trips
-    search = posterior if at_hand else Posterior(posterior.prior, LocalLikelihood(evidence))
+    search = posterior if at_hand else Posterior(posterior.prior, LocalLikelihood(likelihood))
     count = 1 if len(model.states) == 1 else min(3 * len(model.states), 16)
-    guesses = starting_values(evidence.spec, evidence.rows, count, rng)
+    guesses = starting_values(likelihood.spec, likelihood.rows, count, rng)
     starts = _possible(search, np.array([posterior.prior.locate(guess) for guess in guesses]))
 
     log.info("Climbing from %d starts", len(starts))
@@ -65,20 +65,22 @@ def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> li
     modes = _distinct(search, peaks)
     if not whole:
         log.info("Refining the best modes on all the rows")
-        shrink = np.sqrt(evidence.work / posterior.likelihood.work)
+        shrink = np.sqrt(likelihood.work / posterior.likelihood.work)
         scales = [np.linalg.cholesky(mode.covariance) * shrink for mode in modes[:3]]
         pairs = zip(modes, scales, strict=False)
         modes = _distinct(posterior, [_climb(posterior, m.point, scale) for m, scale in pairs])
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def sample_of_entities(evidence: Evidence, work: int, rng: np.random.Generator) -> Evidence:
-    """The evidence or, if a pass would cost more than `work`, a random share of its entities."""
-    n_entities = len(evidence.lengths)
-    count = max(n_entities * work // evidence.work, 100)
+def sample_of_entities(likelihood: Likelihood, work: int, rng: np.random.Generator) -> Likelihood:
+    """The likelihood or, if a pass would cost more than `work`, a random share of its entities."""
+    n_entities = len(likelihood.lengths)
+    count = max(n_entities * work // likelihood.work, 100)
     if count >= n_entities:
-        return evidence
-    return Evidence(evidence.spec, evidence.rows.of_entities(rng.permutation(n_entities) < count))
+        return likelihood
+    return Likelihood(
+        likelihood.spec, likelihood.rows.of_entities(rng.permutation(n_entities) < count)
+    )
 
 
 def _possible(posterior: Posterior, starts: Floats) -> Floats:

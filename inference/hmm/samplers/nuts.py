@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from rarecast.inference.hmm.samplers.density import Prior, finite
-from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
@@ -23,28 +23,34 @@ def sample(
 ) -> xr.DataTree:
     """Find the modes, and run the chains."""
     posterior = posterior_of(model)
-    overlay = Overlay(find_modes(model, posterior, np.random.default_rng(random_seed)))
-    return run(model, posterior.prior, overlay, draws, tune, chains, random_seed)
+    mode_jumps = ModeJumps(find_modes(model, posterior, np.random.default_rng(random_seed)))
+    return run(model, posterior.prior, mode_jumps, draws, tune, chains, random_seed)
 
 
 def run(
-    model: Any, prior: Prior, overlay: Overlay, draws: int, tune: int | None, chains: int, seed: int
+    model: Any,
+    prior: Prior,
+    mode_jumps: ModeJumps,
+    draws: int,
+    tune: int | None,
+    chains: int,
+    seed: int,
 ) -> xr.DataTree:
-    """Run the chains on `pymc_model` itself, or on the overlay if its best mode has rivals."""
+    """Run the chains on `pymc_model` itself, or on the mode_jumps if its best mode has rivals."""
     tune = _TUNE if tune is None else tune
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "random_seed": seed}
-    if not overlay.has_rivals:
-        _, values = prior.at(overlay.modes[0].point[None])
+    if not mode_jumps.has_rivals:
+        _, values = prior.at(mode_jumps.modes[0].point[None])
         start = {name: values[name][0] for name in model.priors}
         return nuts.sample(model, **options, start=start, target_accept=_TARGET_ACCEPT)
 
-    log.info("Compiling the model, which has %d modes", len(overlay.modes))
+    log.info("Compiling the model, which has %d modes", len(mode_jumps.modes))
     began = time.perf_counter()
     density = model.pymc_model.logp_dlogp_function(ravel_inputs=True)
     density.set_extra_values({})
-    density(overlay.modes[0].point)  # Numba compiles at the first call
+    density(mode_jumps.modes[0].point)  # Numba compiles at the first call
     compile_seconds = time.perf_counter() - began
-    idata = overlaid(density, prior, overlay, **options)
+    idata = overlaid(density, prior, mode_jumps, **options)
     idata["posterior"].attrs["compile_seconds"] = compile_seconds
     return idata
 
@@ -52,7 +58,7 @@ def run(
 def overlaid(
     density: Callable[[Floats], Any],
     prior: Prior,
-    overlay: Overlay,
+    mode_jumps: ModeJumps,
     *,
     random_seed: int,
     **options: int,
@@ -64,13 +70,13 @@ def overlaid(
         return gradients(points)[0]
 
     scores, stats = nuts.sample_function(
-        lambda score: overlay.gradient(score, gradients),
+        lambda score: mode_jumps.gradient(score, gradients),
         np.zeros(len(prior.centre)),
         **options,
         random_seed=random_seed,
         target_accept=_TARGET_ACCEPT,
     )
-    points = np.apply_along_axis(overlay.place, -1, scores, log_density, rng)
+    points = np.apply_along_axis(mode_jumps.place, -1, scores, log_density, rng)
     return prior.as_draws(points, stats | {"logp": np.array([*map(log_density, points)])})
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rarecast.inference.tables.samplers.clump_steps import count_clumps
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpLaw
+from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpSizes
 
 # Unseen clumps can number billions. About this many of the largest are drawn one by one, and the
 # sum of the rest is drawn as a gamma with the same mean and variance.
@@ -20,7 +20,7 @@ _DRAWN_SINGLY = 6.0
 
 @kernel()
 def draw_intensities(
-    law: ClumpLaw, counts: Ints, rates: Floats, rng: np.random.Generator
+    law: ClumpSizes, counts: Ints, rates: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draw each cell's intensity, given its count and its rate."""
     twins, v, bell, nodes = law.twins, law.v, law.bell, len(law.twins)

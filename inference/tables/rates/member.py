@@ -12,7 +12,7 @@ from rarecast.inference.tables.population.clump_intensity import draw_intensitie
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps import model as clumps
-from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpLaw
+from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpSizes
 
 _TINY = 1e-300
 _CELL_DRAWS_FOR_NORMALISER = 1_000_000
@@ -59,9 +59,9 @@ class Member(ABC):
         array = self.idata[group][name].transpose("chain", "draw", ...).to_numpy()
         return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
-    def law(self, draw: int, largest: int) -> ClumpLaw | None:
+    def law(self, draw: int, largest: int) -> ClumpSizes | None:
         """The clump law of a draw, if the model has clumps."""
-        return None if self._clumps is None else clumps.clump_law(self._clumps[draw], largest)
+        return None if self._clumps is None else clumps.clump_sizes(self._clumps[draw], largest)
 
     def occupied_shares(self, draw: int, rng: np.random.Generator) -> Floats:
         """A joint draw of the occupied cells' shares of the population."""
@@ -128,7 +128,7 @@ class Member(ABC):
         """The codes and counts of a new sample. With clumps, its size is random."""
         if self._clumps is None:
             return self.draw_cells(draw, self.table.sample_size, rng)
-        rho = clumps.clump_law(self._clumps[draw], 1).rho
+        rho = clumps.clump_sizes(self._clumps[draw], 1).rho
         codes, counts = self.draw_cells(draw, max(rng.poisson(rho * self.total[draw]), 1), rng)
         return codes, clumps.rows_in(counts, self._clumps[draw], rng)
 
@@ -137,7 +137,7 @@ class Member(ABC):
             return rates
         counts = counts.clip(0)
         largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
-        laws = (clumps.clump_law(self._clumps[draw], largest) for draw in draws)
+        laws = (clumps.clump_sizes(self._clumps[draw], largest) for draw in draws)
         return np.stack(
             [clumps.next_row_rates(law, counts, own) for law, own in zip(laws, rates, strict=True)]
         )
@@ -149,7 +149,7 @@ class Member(ABC):
             return np.asarray(self.total)
         affordable = _CELL_DRAWS_FOR_NORMALISER // len(self.table.counts)
         draws = self._spaced(min(max(affordable, 10), self._averaged))
-        alone = np.array([clumps.clump_law(self._clumps[draw], 1).v[1] for draw in draws])
+        alone = np.array([clumps.clump_sizes(self._clumps[draw], 1).v[1] for draw in draws])
         sums = alone * self.total[draws]
         for chunk in _few_at_a_time(Cells.occupied(self.table)):
             rates, _ = self.moments(chunk.codes, draws, leave_one_out=False)

@@ -37,7 +37,7 @@ def member_class(model: LogLinear | Network) -> Any:
     return LogLinearMember if isinstance(model, LogLinear) else NetworkMember
 
 
-class Chain:
+class TableGibbs:
     """One chain: the model's own sampler, under the clump layer's if it has clumps."""
 
     def __init__(self, model: LogLinear | Network, rng: np.random.Generator) -> None:
@@ -102,7 +102,7 @@ class Run:
         self.model, self.draws, self._tune, self._rng = model, draws, tune, rng
         self.cost = chains * sweep_cost(model)
         self._thin, self.sweeps = math.ceil(sweeps / draws), 0
-        self._chains = [Chain(model, stream) for stream in rng.spawn(chains)]
+        self._chains = [TableGibbs(model, stream) for stream in rng.spawn(chains)]
         self._states: list[list[dict[str, Any]]] = [[] for _ in range(chains)]
         self._monitors: list[list[Floats]] = [[] for _ in range(chains)]
 

@@ -16,8 +16,8 @@ from rarecast.models.tables.clumps.model import (
     MAX_EXACT_COUNT,
     SPREAD_SD,
     UPPER,
-    ClumpLaw,
-    clump_law,
+    ClumpSizes,
+    clump_sizes,
     largest_exact,
     q,
     sum_log_q,
@@ -42,7 +42,7 @@ class ClumpSteps:
         self._past = rng.uniform([-6, -0.5, LOWER[2]], [0, 0.5, UPPER[2]], (_REMEMBERED, 3))
         self._sweeps = 0
         self.parameters = self._past[0].copy()
-        self.law = clump_law(self.parameters, self._largest)
+        self.law = clump_sizes(self.parameters, self._largest)
 
     def step(
         self, rates: Floats, scale_prior: tuple[float, float], tuning: bool
@@ -69,13 +69,13 @@ class ClumpSteps:
 @kernel()
 def _step(
     parameters: Floats,
-    law: ClumpLaw,
+    law: ClumpSizes,
     past: Floats,
     proposals: int,
     cells: tuple[int, Ints, Floats],
     scale_prior: tuple[float, float],
     rng: np.random.Generator,
-) -> tuple[ClumpLaw, float, Ints]:
+) -> tuple[ClumpSizes, float, Ints]:
     """Metropolis on `parameters`, in place, then a split of the counts above 1.
 
     The data fix the rate of clumps, rho * rate, far better than either part. So the rates are
@@ -87,7 +87,7 @@ def _step(
         proposed = _propose(parameters, past, rng) if attempt else parameters
         if not _allowed(proposed):
             continue
-        candidate = clump_law(proposed, largest) if attempt else law
+        candidate = clump_sizes(proposed, largest) if attempt else law
         scale = rho / candidate.rho
         density = (
             -0.5 * (proposed[1] / SPREAD_SD) ** 2
@@ -107,7 +107,7 @@ def _step(
 
 @kernel()
 def split_counts(
-    law: ClumpLaw, counts: Ints, rates: Floats, scale: float, rng: np.random.Generator
+    law: ClumpSizes, counts: Ints, rates: Floats, scale: float, rng: np.random.Generator
 ) -> Ints:
     """Draw the number of clumps in cells whose rates are `scale * rates`."""
     clumps, bell = np.empty(len(counts), dtype=np.int64), law.bell

@@ -1,7 +1,6 @@
 """The part that each column of a frame plays."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from rarecast.models.errors import InputError, choose
 
@@ -38,10 +37,3 @@ class Columns:
     def reshapes(self) -> bool:
         """Whether rows are merged or added, so that they are no longer the user's own."""
         return self.aggregate is not None or self.absent == "zero"
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Columns":
-        """The inverse of `dataclasses.asdict`, after JSON has turned tuples into lists."""
-        given = {field.name: saved[field.name] for field in fields(cls)}
-        given.update(entity=tuple(saved["entity"]), value=tuple(saved["value"]))
-        return cls(**given)

@@ -15,8 +15,8 @@ from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.emissions import FAMILIES
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.likelihood import Evidence
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.likelihood import Likelihood
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.simulation import draw_values, walk
 from rarecast.models.hmm.specification import Specification
@@ -32,7 +32,7 @@ class Emitter(Protocol):
     def draw(self, random: "Random", inputs: Sequence[Tensor]) -> Tensor:
         """A forward draw."""
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[Chain, int]:
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
         """The kernel's arguments for `value`, and its number of entities."""
 
 
@@ -81,44 +81,46 @@ class OwnEmission:
     `names` are those of the parameters in `inputs`.
     """
 
-    evidence: Evidence
+    likelihood: Likelihood
     names: tuple[str, ...]
     batched = True
 
     def observed(self) -> Any:
         """The rows' values, in the shape of the variable."""
-        evidence = self.evidence
+        likelihood = self.likelihood
         values = np.full(self._shape, np.nan)
-        values[evidence.rows.entity_index, evidence.elapsed] = evidence.rows.values
+        values[likelihood.rows.entity_index, likelihood.elapsed] = likelihood.rows.values
         return values if values.shape[-1] > 1 else values[..., 0]
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
         """Values at the rows that have them. Known states are not imposed."""
-        evidence, parameters = self.evidence, dict(zip(self.names, inputs, strict=True))
-        spec, rows = evidence.spec, evidence.rows
-        matrix, row_step = evidence.steps
-        transitions = spec.transitions(pt, parameters, evidence.moves)
+        likelihood, parameters = self.likelihood, dict(zip(self.names, inputs, strict=True))
+        spec, rows = likelihood.spec, likelihood.rows
+        matrix, row_step = likelihood.steps
+        transitions = spec.transitions(pt, parameters, likelihood.moves)
         state = _path(random, parameters["initial"], transitions, matrix)[row_step]
         drawn = pt.where(
             np.isnan(rows.values), np.nan, draw_values(pt, random, spec, rows, parameters, state)
         )
-        values = pt.full(self._shape, np.nan, "float64")[rows.entity_index, evidence.elapsed].set(
+        values = pt.full(self._shape, np.nan, "float64")[rows.entity_index, likelihood.elapsed].set(
             drawn
         )
         return values if self._shape[-1] > 1 else values[..., 0]
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[Chain, int]:
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
         """The statistics of `value` are taken now, so it must be data."""
-        evidence, rows = self.evidence, self.evidence.rows
-        values = _data(value).reshape(self._shape)[rows.entity_index, evidence.elapsed]
+        likelihood, rows = self.likelihood, self.likelihood.rows
+        values = _data(value).reshape(self._shape)[rows.entity_index, likelihood.elapsed]
         if not np.array_equal(values, rows.values, equal_nan=True):
-            evidence = Evidence(evidence.spec, replace(rows, values=values))
-        return evidence.chain(pt, dict(zip(self.names, inputs, strict=True))), len(evidence.lengths)
+            likelihood = Likelihood(likelihood.spec, replace(rows, values=values))
+        return likelihood.chain(pt, dict(zip(self.names, inputs, strict=True))), len(
+            likelihood.lengths
+        )
 
     @property
     def _shape(self) -> tuple[int, int, int]:
-        lengths = self.evidence.lengths
-        return len(lengths), int(lengths.max()), len(self.evidence.spec.emissions)
+        lengths = self.likelihood.lengths
+        return len(lengths), int(lengths.max()), len(self.likelihood.spec.emissions)
 
 
 @dataclass(frozen=True)
@@ -135,17 +137,17 @@ class AnyEmission:
         flat = emitted.reshape((-1, emitted.shape[-1]))
         return flat[pt.arange(state.size), state].reshape(emitted.shape[:-1], ndim=emitted.ndim - 1)
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[Chain, int]:
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
         """A familiar family is fused. Any other is a table of the log-density of every value."""
         initial, transition, emission = inputs
         shape = _shape_of(value, emission)
         n_entities, n_steps = int(np.prod(shape[:-1])), shape[-1]
         entity_index, elapsed = np.divmod(np.arange(n_entities * n_steps), n_steps)
-        evidence = _fused(emission, value, Observations.plain(entity_index, elapsed))
-        if evidence is not None:
+        likelihood = _fused(emission, value, Observations.plain(entity_index, elapsed))
+        if likelihood is not None:
             own = _FUSABLE[type(emission.owner.op)][1](*_state_parameters(emission))
-            chain = evidence.chain(pt, {"initial": initial, "transition": transition, **own})
-            layout = evidence.layout
+            chain = likelihood.chain(pt, {"initial": initial, "transition": transition, **own})
+            layout = likelihood.layout
         else:
             layout = Layout.of(entity_index, elapsed, np.full(n_entities, n_steps))
             chain = _tabulated(layout, emission, value, shape, initial.shape[0])._replace(
@@ -167,7 +169,7 @@ def _per_step(transition: Tensor, shape: Any, ndim: int) -> tuple[Tensor, Tensor
 
 def _tabulated(
     layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...], n_states: Tensor
-) -> Chain:
+) -> KernelInputs:
     missing = pt.isnan(value)
     # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
     stand_in = pt.where(missing, -np.inf, value).max()
@@ -194,8 +196,8 @@ def _state_parameters(emission: Tensor) -> list[Tensor]:
     return [pt.broadcast_to(vector, emission.type.shape[-1:]) for vector in vectors]
 
 
-def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Evidence | None:
-    """Evidence for the fused kernel, if the values are data and only the state sets their law."""
+def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Likelihood | None:
+    """Likelihood for the fused kernel, if the values are data and only the state sets their law."""
     op, n_states = emission.owner.op, emission.type.shape[-1]
     if type(op) not in _FUSABLE or not isinstance(value, Constant) or n_states is None:
         return None
@@ -205,7 +207,7 @@ def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Evidence | No
     if not (by_state and seen.size and family.allows(seen, seen).all()):
         return None
     spec = Specification(tuple(map(str, range(n_states))), (replace(family, centre=seen.mean()),))
-    return Evidence(spec, replace(rows, values=x))
+    return Likelihood(spec, replace(rows, values=x))
 
 
 def _data(value: Tensor) -> Any:

@@ -20,7 +20,7 @@ from rarecast.models.hmm.kernel.lanes import (
     stream,
     where,
 )
-from rarecast.models.hmm.kernel.recursions import SAFE, Chain, Scratch, forward, step_back
+from rarecast.models.hmm.kernel.recursions import SAFE, KernelInputs, Scratch, forward, step_back
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
 # NumPy's integers, since Numba compiles a callee again for each Python constant that it is passed.
@@ -37,7 +37,7 @@ def _aligned(size: int) -> Floats:
 
 
 @kernel()
-def _scratch(chain: Chain) -> Scratch:
+def _scratch(chain: KernelInputs) -> Scratch:
     n_steps, n_states, width = chain.bounds[1], chain.natural.shape[1], chain.entity.shape[1]
     size = n_states * width
     vectors = _aligned(4 * size).reshape(4, n_states, width)
@@ -47,7 +47,7 @@ def _scratch(chain: Chain) -> Scratch:
 
 
 @inlined
-def _begin(chain: Chain, scratch: Scratch, block: int, level: int) -> None:
+def _begin(chain: KernelInputs, scratch: Scratch, block: int, level: int) -> None:
     for lane in range(chain.entity.shape[1]):
         entity = max(chain.entity[block, lane], 0) if len(chain.start) > 1 else 0
         for k in range(len(scratch.start)):
@@ -57,7 +57,7 @@ def _begin(chain: Chain, scratch: Scratch, block: int, level: int) -> None:
 @kernel(_nrt=False)
 def _forward(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     block: int,
     level: int,
@@ -78,7 +78,7 @@ def _forward(
 
 @inlined
 def _by_level(
-    lanes: Any, chain: Chain, scratch: Scratch, block: int, in_logs: bool, out: Floats
+    lanes: Any, chain: KernelInputs, scratch: Scratch, block: int, in_logs: bool, out: Floats
 ) -> Any:
     """Fill `out` with the joint log-likelihood of each level, and return their sum in logs."""
     n_steps = chain.bounds[block + 1] - chain.bounds[block]
@@ -91,7 +91,7 @@ def _by_level(
 
 
 @inlined
-def _by_entity(chain: Chain, block: int, values: Any, spare: Floats, out: Floats) -> None:
+def _by_entity(chain: KernelInputs, block: int, values: Any, spare: Floats, out: Floats) -> None:
     store(spare, (0,), values)
     for lane in range(chain.entity.shape[1]):
         if chain.entity[block, lane] >= 0:
@@ -99,7 +99,7 @@ def _by_entity(chain: Chain, block: int, values: Any, spare: Floats, out: Floats
 
 
 @kernel()
-def _in_logs(chain: Chain) -> bool:
+def _in_logs(chain: KernelInputs) -> bool:
     least = 1.0
     for probability in chain.transition.flat:
         least = min(least, probability)
@@ -107,7 +107,7 @@ def _in_logs(chain: Chain) -> bool:
 
 
 @kernel()
-def log_likelihood(lanes: Any, chain: Chain, out: Floats) -> None:
+def log_likelihood(lanes: Any, chain: KernelInputs, out: Floats) -> None:
     """Fill `out` with each entity's log-likelihood."""
     scratch, in_logs = _scratch(chain), _in_logs(chain)
     joint = np.empty((len(chain.natural), len(lanes)))
@@ -117,7 +117,7 @@ def log_likelihood(lanes: Any, chain: Chain, out: Floats) -> None:
 
 
 @kernel()
-def zero_slopes(chain: Chain, of_statistics: bool, smoothed: bool) -> tuple[Any, ...]:
+def zero_slopes(chain: KernelInputs, of_statistics: bool, smoothed: bool) -> tuple[Any, ...]:
     """The arrays that `gradient` adds to. The two that are as large as the data are optional."""
     n_steps, width = chain.bounds[-1], chain.entity.shape[1]
     return (
@@ -132,7 +132,7 @@ def zero_slopes(chain: Chain, of_statistics: bool, smoothed: bool) -> tuple[Any,
 
 @kernel()
 def gradient(
-    lanes: Any, chain: Chain, weights: Floats, out: Floats, slopes: tuple[Any, ...]
+    lanes: Any, chain: KernelInputs, weights: Floats, out: Floats, slopes: tuple[Any, ...]
 ) -> None:
     """`log_likelihood`, adding the gradient of its weighted sum to `slopes`.
 
@@ -175,7 +175,7 @@ def gradient(
 @kernel(_nrt=False)
 def _backward(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     block: int,
     level: int,
@@ -227,7 +227,7 @@ def _backward(
 @kernel()
 def filtered(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     rewind: Ints,
     usual: Floats,
     keep: Ints,
@@ -295,7 +295,7 @@ def filtered(
 
 @inlined
 def _keep(
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     block: int,
     level: int,

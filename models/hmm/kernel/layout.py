@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 
 WIDTH = 16
 _MOST_PADDING = 6  # beyond this many slots for each real step, one lane is quicker
@@ -63,11 +63,11 @@ class Layout:
         """The number of slots."""
         return int(self.bounds[-1]) * self.width
 
-    def bare_chain(self) -> Chain:
+    def bare_chain(self) -> KernelInputs:
         """A chain in this layout that has no parameters yet, and every optional part empty."""
         no_index, nothing = np.empty((0, self.width), np.int64), np.empty((0, 0, self.width))
         optional = (nothing, None, no_index, no_index, nothing)
-        return Chain(None, None, None, *optional, self.bounds, self.entity, self.length)
+        return KernelInputs(None, None, None, *optional, self.bounds, self.entity, self.length)
 
     def pack(self, values: NDArray[Any], empty: float = 0) -> NDArray[Any]:
         """(rows, ...) to (steps, width, ...), with `empty` in the slots that have no row."""

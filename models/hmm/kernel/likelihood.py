@@ -13,7 +13,7 @@ from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.emissions.base import ExponentialFamily
 from rarecast.models.hmm.kernel import forward_backward as kernel
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.maths import NUMPY, Namespace, Parameters, Tensor
 from rarecast.models.hmm.specification import Specification
 
@@ -21,7 +21,7 @@ MAX_TABLE = 200_000_000
 """Entries in the table of an emission that is not fused: distinct rows x levels x states."""
 
 
-class Evidence:
+class Likelihood:
     """A model's rows in the kernel's layout.
 
     An emission in exponential-family form is fused into the kernel. Any other is computed once
@@ -81,7 +81,7 @@ class Evidence:
         matrix[begins] = -1
         return matrix, row_step
 
-    def chain(self, xp: Namespace, parameters: Parameters) -> Chain:
+    def chain(self, xp: Namespace, parameters: Parameters) -> KernelInputs:
         """The kernel's arguments under these parameters."""
         spec = self.spec
         start = xp.log(parameters["initial"]) + spec.level_grid[1][:, None]
@@ -106,7 +106,7 @@ class Evidence:
             chain = chain._replace(natural=xp.stack(natural, axis=-1), statistics=statistics)
         return chain
 
-    def arrays(self, parameters: Parameters) -> Chain:
+    def arrays(self, parameters: Parameters) -> KernelInputs:
         """`chain`, in NumPy and ready for the kernel."""
         with np.errstate(all="ignore"):  # a zero probability has a log, and a wild proposal a NaN
             return self.chain(NUMPY, parameters).plain()

@@ -16,15 +16,15 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm.kernel import forward_backward as kernel
-from rarecast.models.hmm.kernel.recursions import Chain
+from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.maths import Tensor
 
-_DIFFERENTIABLE = 5  # the leading fields of Chain
-_STATISTICS = Chain._fields.index("statistics")
+_DIFFERENTIABLE = 5  # the leading fields of KernelInputs
+_STATISTICS = KernelInputs._fields.index("statistics")
 _INTEGERS = ("table_index", "transition_index", "bounds", "entity")
 
 
-def log_likelihood(chain: Chain, n_entities: int) -> Tensor:
+def log_likelihood(chain: KernelInputs, n_entities: int) -> Tensor:
     """Each entity's log-likelihood, as a differentiable variable."""
     inputs = [
         pt.as_tensor(field).astype("int64" if name in _INTEGERS else "float64")
@@ -35,7 +35,7 @@ def log_likelihood(chain: Chain, n_entities: int) -> Tensor:
 
 
 class Forward(Op):  # type: ignore[misc]
-    """The fields of a `Chain`, and the number of entities, to each entity's log-likelihood."""
+    """The fields of `KernelInputs` and the number of entities, to each one's log-likelihood."""
 
     __props__ = ("width",)
 
@@ -71,7 +71,7 @@ class Forward(Op):  # type: ignore[misc]
 
 
 class ForwardBackward(Op):  # type: ignore[misc]
-    """A `Chain` and entity weights, to the log-likelihoods and the gradient of their weighted sum.
+    """`KernelInputs` and entity weights, to log-likelihoods and their weighted sum's gradient.
 
     It has no pullback, so asking for a Hessian raises. Take differences of the gradient instead.
     """
@@ -128,8 +128,8 @@ def _plain_compiled(array):  # type: ignore[no-untyped-def]
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def _chain(inputs: Any) -> Chain:
-    return Chain(
+def _chain(inputs: Any) -> KernelInputs:
+    return KernelInputs(
         _plain(inputs[0]), _plain(inputs[1]), _plain(inputs[2]), _plain(inputs[3]),
         _plain(inputs[4]), _plain(inputs[5]), _plain(inputs[6]), _plain(inputs[7]),
         _plain(inputs[8]), _plain(inputs[9]), _plain(inputs[10]),

@@ -30,7 +30,7 @@ SAFE = 1e-100
 RUN_ENDS = 1e-200  # a running product of scales is logged before it can underflow
 
 
-class Chain(NamedTuple):
+class KernelInputs(NamedTuple):
     """A hidden Markov model and its data, as the kernels take them.
 
     With G entity levels, K states and S packed steps of W lanes, the log-density of a slot is
@@ -50,9 +50,9 @@ class Chain(NamedTuple):
     entity: Any
     length: Any
 
-    def plain(self) -> "Chain":
+    def plain(self) -> "KernelInputs":
         """The arrays C-ordered and writable. A kernel is compiled anew for every other kind."""
-        return Chain(*(np.require(field, requirements=("C", "W")) for field in self))
+        return KernelInputs(*(np.require(field, requirements=("C", "W")) for field in self))
 
 
 class Scratch(NamedTuple):
@@ -67,7 +67,7 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _gather_transitions(chain: Chain, scratch: Scratch, slot: int) -> None:
+def _gather_transitions(chain: KernelInputs, scratch: Scratch, slot: int) -> None:
     n_states, _, width = scratch.gathered.shape
     for lane in range(width):
         matrix = chain.transition_index[slot, lane]
@@ -77,7 +77,7 @@ def _gather_transitions(chain: Chain, scratch: Scratch, slot: int) -> None:
 
 
 @inlined
-def _move(lanes: Any, chain: Chain, scratch: Scratch, i: int, j: int) -> Any:
+def _move(lanes: Any, chain: KernelInputs, scratch: Scratch, i: int, j: int) -> Any:
     """The probability of moving from state i to j."""
     if len(chain.transition_index):
         return load(lanes, scratch.gathered, (i, j))
@@ -85,7 +85,7 @@ def _move(lanes: Any, chain: Chain, scratch: Scratch, i: int, j: int) -> Any:
 
 
 @inlined
-def _predict(lanes: Any, chain: Chain, scratch: Scratch, t: int, j: int) -> Any:
+def _predict(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, j: int) -> Any:
     """The probability of state j at step t, given the rows before it."""
     total = load(lanes, scratch.filtered, (t - 1, 0)) * _move(lanes, chain, scratch, 0, j)
     for i in range(1, len(scratch.start)):
@@ -94,13 +94,13 @@ def _predict(lanes: Any, chain: Chain, scratch: Scratch, t: int, j: int) -> Any:
 
 
 @inlined
-def _log_joint(lanes: Any, chain: Chain, scratch: Scratch, t: int, i: int, j: int) -> Any:
+def _log_joint(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, i: int, j: int) -> Any:
     """The log probability of states i and j at steps t - 1 and t, given the rows before t."""
     return load(lanes, scratch.filtered, (t - 1, i)) + log(_move(lanes, chain, scratch, i, j))
 
 
 @inlined
-def _log_predict(lanes: Any, chain: Chain, scratch: Scratch, t: int, j: int) -> Any:
+def _log_predict(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, j: int) -> Any:
     total = fill(lanes, -np.inf)
     for i in range(len(scratch.start)):
         total = log_add(total, _log_joint(lanes, chain, scratch, t, i, j))
@@ -109,7 +109,7 @@ def _log_predict(lanes: Any, chain: Chain, scratch: Scratch, t: int, j: int) -> 
 
 @inlined
 def _emit(
-    lanes: Any, chain: Chain, scratch: Scratch, level: int, slot: int, t: int, now: int
+    lanes: Any, chain: KernelInputs, scratch: Scratch, level: int, slot: int, t: int, now: int
 ) -> Any:
     """Fill `emitted` with each state's log-density, the start included. Return the largest."""
     n_states = len(scratch.start)
@@ -137,7 +137,7 @@ def _emit(
 @inlined
 def forward(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     block: int,
     level: int,
@@ -184,7 +184,7 @@ def forward(
 
 
 @inlined
-def _update_in_logs(lanes: Any, chain: Chain, scratch: Scratch, t: int) -> Any:
+def _update_in_logs(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int) -> Any:
     scale = fill(lanes, -np.inf)
     for k in range(len(scratch.start)):
         joint = load(lanes, scratch.emitted, (k,))
@@ -201,7 +201,7 @@ def _update_in_logs(lanes: Any, chain: Chain, scratch: Scratch, t: int) -> Any:
 @inlined
 def step_back(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     slot: int,
     t: int,

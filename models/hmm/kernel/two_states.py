@@ -21,18 +21,18 @@ from rarecast.models.hmm.kernel.lanes import (
     stream,
     where,
 )
-from rarecast.models.hmm.kernel.recursions import RUN_ENDS, Chain, Scratch
+from rarecast.models.hmm.kernel.recursions import RUN_ENDS, KernelInputs, Scratch
 
 
 @inlined
-def applies(chain: Chain, in_logs: bool) -> bool:
+def applies(chain: KernelInputs, in_logs: bool) -> bool:
     """Whether there are two states, one transition matrix, only fused emissions and no verdicts."""
     extras = len(chain.table_index) + len(chain.transition_index) + len(chain.known)
     return chain.natural.shape[1] == 2 and not extras and not in_logs
 
 
 @inlined
-def _matrix(chain: Chain) -> tuple[float, float, float, float]:
+def _matrix(chain: KernelInputs) -> tuple[float, float, float, float]:
     matrices = chain.transition
     return matrices[0, 0, 0], matrices[0, 0, 1], matrices[0, 1, 0], matrices[0, 1, 1]
 
@@ -49,7 +49,12 @@ def _add(lanes: Any, array: Floats, index: tuple[int, ...], term: Any) -> None:
 
 @inlined
 def forward(
-    lanes: Any, chain: Chain, scratch: Scratch, block: int, level: int, steps: tuple[int, int]
+    lanes: Any,
+    chain: KernelInputs,
+    scratch: Scratch,
+    block: int,
+    level: int,
+    steps: tuple[int, int],
 ) -> Any:
     """Filter a range of steps, and return their log-likelihood."""
     p00, p01, p10, p11 = _matrix(chain)
@@ -87,7 +92,7 @@ def forward(
 @inlined
 def backward(
     lanes: Any,
-    chain: Chain,
+    chain: KernelInputs,
     scratch: Scratch,
     block: int,
     level: int,

@@ -83,5 +83,5 @@ def _convolution_powers(pmf: Any, largest: int) -> Any:
 
 
 def _random(rate: Floats, parameters: Floats, rng: np.random.Generator, size: Any) -> Ints:
-    rho = clumps.clump_law(parameters.ravel(), 1).rho
+    rho = clumps.clump_sizes(parameters.ravel(), 1).rho
     return clumps.rows_in(np.asarray(rng.poisson(rho * rate, size)), parameters.ravel(), rng)

@@ -33,7 +33,7 @@ MAX_EXACT_COUNT = 128
 NEWTON_STEPS = 5
 
 
-class ClumpLaw(NamedTuple):
+class ClumpSizes(NamedTuple):
     """What follows from one value of the three parameters.
 
     Attributes
@@ -65,7 +65,7 @@ def largest_exact(counts: Ints) -> int:
 
 
 @kernel(fastmath={"contract", "reassoc"})
-def clump_law(parameters: Floats, largest: int) -> ClumpLaw:
+def clump_sizes(parameters: Floats, largest: int) -> ClumpSizes:
     """The law at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
     spread, solitary = math.exp(parameters[1]), math.exp(parameters[2])
     twins, weight, poisson = np.empty(len(NODES)), np.empty(len(NODES)), np.empty(len(NODES))
@@ -97,7 +97,7 @@ def clump_law(parameters: Floats, largest: int) -> ClumpLaw:
     u = 2 * target
     for _ in range(NEWTON_STEPS):
         u -= (math.log(math.expm1(u) / u) - target) / (-1 / math.expm1(-u) - 1 / u)
-    return ClumpLaw(solitary, twins, weight, v, rho, bell, math.expm1(u))
+    return ClumpSizes(solitary, twins, weight, v, rho, bell, math.expm1(u))
 
 
 @kernel()
@@ -124,7 +124,7 @@ def q(bell: Floats, count: int, rate: float) -> float:
 
 
 @kernel()
-def sum_log_q(law: ClumpLaw, counts: Ints, rates: Floats, scale: float) -> float:
+def sum_log_q(law: ClumpSizes, counts: Ints, rates: Floats, scale: float) -> float:
     """The sum of log q over cells whose rates are `scale * rates`."""
     total, bell, d = 0.0, law.bell, law.dispersion
     log_odds = -math.log1p(1 / d)
@@ -138,7 +138,7 @@ def sum_log_q(law: ClumpLaw, counts: Ints, rates: Floats, scale: float) -> float
 
 
 @kernel()
-def next_row_rates(law: ClumpLaw, counts: Ints, rates: Floats) -> Floats:
+def next_row_rates(law: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
     """The rate at which further rows join cells of these counts: (f + 1) q(f + 1) / q(f)."""
     joining, bell, d = np.empty(len(counts)), law.bell, law.dispersion
     for cell in range(len(counts)):
@@ -153,7 +153,7 @@ def next_row_rates(law: ClumpLaw, counts: Ints, rates: Floats) -> Floats:
 
 def rows_in(clumps: Ints, parameters: Floats, rng: np.random.Generator) -> Ints:
     """Draw the number of rows in cells that hold these numbers of clumps."""
-    law = clump_law(parameters, MAX_EXACT_COUNT)
+    law = clump_sizes(parameters, MAX_EXACT_COUNT)
     sizes = np.arange(1.0, MAX_EXACT_COUNT + 1)
     chances = law.v[1:] / sizes / law.rho
     # Clumps beyond the recursion's reach all take the size that keeps the mean right.

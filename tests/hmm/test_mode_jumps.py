@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from rarecast.inference.hmm.samplers import nuts
-from rarecast.inference.hmm.samplers.mode_jumps import Overlay
+from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import Mode
 
 WEIGHTS = np.array([0.7, 0.3])
@@ -17,7 +17,7 @@ COVARIANCES = np.array([[[1.0, 0.6], [0.6, 1.0]], [[0.1, 0.0], [0.0, 4.0]]])
 PARTS = [stats.multivariate_normal(*part) for part in zip(MEANS, COVARIANCES, strict=True)]
 
 # Measured badly on purpose: off centre, of the wrong shapes, and with the weights reversed.
-OVERLAY = Overlay([Mode(MEANS[1] + 0.2, 0.0, np.diag([0.2, 3])), Mode(MEANS[0], -1.0, np.eye(2))])
+OVERLAY = ModeJumps([Mode(MEANS[1] + 0.2, 0.0, np.diag([0.2, 3])), Mode(MEANS[0], -1.0, np.eye(2))])
 
 
 def density(point):
@@ -72,4 +72,6 @@ def test_nuts_weighs_both_modes_and_one_seed_repeats_it():
 
 
 def test_a_mode_of_no_weight_is_no_rival():
-    assert not Overlay([Mode(MEANS[0], 0.0, np.eye(2)), Mode(MEANS[1], -9.0, np.eye(2))]).has_rivals
+    assert not ModeJumps(
+        [Mode(MEANS[0], 0.0, np.eye(2)), Mode(MEANS[1], -9.0, np.eye(2))]
+    ).has_rivals

@@ -1,0 +1,87 @@
+"""Format 1 of the fit of a hidden Markov model: its draws, and the model's form as JSON."""
+
+import xarray as xr
+
+from rarecast.inference.formats import fit_v1, sequences_v1
+from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.hmm.fit import HMMFit
+from rarecast.models.hmm.emissions import FAMILIES, Emission
+from rarecast.models.hmm.specification import Specification
+from rarecast.models.hmm.terms.covariates import Term
+
+_GROUPS = ("posterior", "sample_stats")
+
+
+def write(fit: HMMFit) -> Contents:
+    """The fit without its rows."""
+    spec = fit.spec
+    specification = {
+        "states": spec.states,
+        "emissions": [_write_emission(emission) for emission in spec.emissions],
+        "columns": spec.columns and sequences_v1.write_columns(spec.columns),
+        "clock": spec.clock and sequences_v1.write_clock(spec.clock),
+        "order": spec.order,
+        "level_points": spec.level_points,
+        "covariates": [_write_term(term) for term in spec.covariates],
+        "transition_covariates": [_write_term(term) for term in spec.transition_covariates],
+        "shared": spec.shared,
+        "prevalence": spec.prevalence,
+        "duration": spec.duration,
+        "rare": spec.rare,
+    }
+    model = {"specification": specification, "belief_draws": fit.belief_draws}
+    groups = {name: fit.idata[name].to_dataset() for name in _GROUPS if name in fit.idata}
+    return Contents("hmm", 1, fit_v1.describe(fit, model), xr.DataTree.from_dict(groups))
+
+
+def read(contents: Contents) -> HMMFit:
+    """The inverse of `write`."""
+    model = contents.description["model"]
+    saved = model["specification"]
+    spec = Specification(
+        states=tuple(saved["states"]),
+        emissions=tuple(map(_read_emission, saved["emissions"])),
+        columns=saved["columns"] and sequences_v1.read_columns(saved["columns"]),
+        clock=saved["clock"] and sequences_v1.read_clock(saved["clock"]),
+        order=saved["order"],
+        level_points=saved["level_points"],
+        covariates=tuple(map(_read_term, saved["covariates"])),
+        transition_covariates=tuple(map(_read_term, saved["transition_covariates"])),
+        shared=tuple(saved["shared"]),
+        prevalence=saved["prevalence"],
+        duration=saved["duration"],
+        rare=saved["rare"],
+    )
+    return HMMFit(
+        idata=contents.arrays,
+        spec=spec,
+        belief_draws=model["belief_draws"],
+        **fit_v1.fields(contents.description),
+    )
+
+
+def _write_emission(emission: Emission) -> Json:
+    return {
+        "family": emission.name,
+        "centre": emission.centre,
+        "spread": emission.spread,
+        "categories": emission.categories,
+    }
+
+
+def _read_emission(saved: Json) -> Emission:
+    family = FAMILIES[saved["family"]]
+    return family(saved["centre"], saved["spread"], tuple(saved["categories"]))
+
+
+def _write_term(term: Term) -> Json:
+    return {
+        "column": term.column,
+        "level": term.level,
+        "centre": term.centre,
+        "spread": term.spread,
+    }
+
+
+def _read_term(saved: Json) -> Term:
+    return Term(saved["column"], saved["level"], saved["centre"], saved["spread"])
