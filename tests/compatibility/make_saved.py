@@ -1,10 +1,11 @@
 """Saves a small fit of each family, a checkpoint, and the decisions that they give on new rows.
 
-Run `python -m tests.compatibility.make_saved` once for each new format version. The folder of a
-released version is never made again: it stands for the files that users keep.
+`python -m tests.compatibility.make_saved v1` made the folder v1 through the commands. The folder of
+a released version is never made again: it stands for the files that users keep.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import xarray as xr
 
 import rarecast as rc
 from rarecast.cli import main
-from rarecast.inference.formats.storage import FORMAT_VERSION
 
 CALLS = "--entity subscriber --time day --cost pass:fraud=minutes --cost flag:normal=20"
 PEOPLE = "--keys sex,race,age --bin age=30,45,60 --ordinal age --population-size 3000"
@@ -95,4 +95,4 @@ def make(folder, scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        make(Path(__file__).with_name(f"v{FORMAT_VERSION}"), Path(scratch))
+        make(Path(__file__).with_name(sys.argv[1]), Path(scratch))

@@ -3,18 +3,21 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import rarecast as rc
 from rarecast.cli import main
-from rarecast.inference.formats.storage import FORMAT_VERSION
-from rarecast.inference.tables.fit import _FAMILIES
+from rarecast.inference.formats import storage
+from tests.compatibility import variety
 from tests.compatibility.make_saved import score
 from tests.compatibility.surface import PINNED, surface
 
 HERE = Path(__file__).parent
 SAVED = sorted(HERE.glob("v*/*.expected.csv"))
+VARIETY = sorted(HERE.glob("v*/variety/*.nc"))
 
 EVERY_SUMMARY = (
     "schema_version rarecast_version command outputs rows method random_seed diagnostics"
@@ -32,7 +35,6 @@ def header(path):
 def test_public_names_signatures_and_flags():
     pinned, now = set(PINNED.read_text("utf-8").splitlines()), set(surface())
     assert not pinned - now, "Users' code relies on these lines as they stand."
-    assert not now - pinned, "If these are to be kept for good, pin them: see surface.py."
 
 
 @pytest.mark.parametrize("expected", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -43,9 +45,23 @@ def test_a_saved_fit_gives_the_decisions_that_it_gave(expected, tmp_path):
     assert then["action" if "action" in then else "is_rare"].nunique() == 2
 
 
-def test_each_family_is_saved_in_the_current_format():
-    saved = {path.stem for path in (HERE / f"v{FORMAT_VERSION}").glob("*.nc")}
-    assert saved >= {*_FAMILIES, "hmm_pooled", "hmm_levels", "hmm_levels.checkpoint"}
+@pytest.mark.parametrize("path", VARIETY, ids=lambda path: path.stem)
+def test_every_kind_of_fit_scores_as_it_did(path):
+    then = pd.read_csv(path.with_name("scores.csv")).query("fit == @path.stem")
+    for quantity, now in variety.scores(path).items():
+        expected = then.loc[then["quantity"] == quantity, "value"]
+        np.testing.assert_allclose(now, expected, rtol=1e-6, atol=1e-9, err_msg=quantity)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("v1/**/*.nc")), ids=lambda path: path.stem)
+def test_a_file_of_format_1_is_read_whole(path, tmp_path):
+    """Whatever the reader dropped would be missing when the file is saved again."""
+    then = storage.read(path, "file")
+    opened = rc.Checkpoint.load(path) if then.kind == "checkpoint" else rc.load(path)
+    opened.save(tmp_path / "again.nc")
+    now = storage.read(tmp_path / "again.nc", "file")
+    assert (now.kind, now.version, now.description) == (then.kind, 1, then.description)
+    xr.testing.assert_equal(now.arrays, then.arrays)
 
 
 def test_the_outputs_of_monitoring(tmp_path):

@@ -42,7 +42,7 @@ def simulate_cells(parameters, rate, cells, rng):
 
 
 def probabilities(parameters, rate, largest):
-    law = clumps.clump_law(parameters, largest)
+    law = clumps.clump_sizes(parameters, largest)
     q = np.array([clumps.q(law.bell, f, rate) for f in range(largest + 1)])
     return np.exp(-law.rho * rate) * q
 
@@ -63,7 +63,7 @@ def assert_frequencies(values, chances):
 def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
     rng, rate = np.random.default_rng(0), 2.0
     intensity, counts, seen = simulate_cells(parameters, rate, 40_000, rng)
-    chances, law = probabilities(parameters, rate, 60), clumps.clump_law(parameters, 60)
+    chances, law = probabilities(parameters, rate, 60), clumps.clump_sizes(parameters, 60)
     assert_frequencies(counts, chances)
     assert_frequencies(
         clumps.rows_in(rng.poisson(law.rho * rate, 40_000), parameters, rng), chances
@@ -96,7 +96,7 @@ def test_pymc_and_the_kernel_have_one_likelihood(parameters):
     with pm.Model(coords={"cell": range(len(counts))}) as model:
         clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
     given = pm.do(model, dict(zip(PARAMETERS, parameters, strict=True)))
-    law = clumps.clump_law(parameters, MAX_EXACT_COUNT)
+    law = clumps.clump_sizes(parameters, MAX_EXACT_COUNT)
     kernel = [clumps.sum_log_q(law, counts[[i]], rates[[i]], 1.0) for i in range(len(counts))]
     (declared,) = given.compile_logp(sum=False, **UNCOMPILED)({})
     np.testing.assert_allclose(declared, kernel - law.rho * rates, rtol=1e-8)
