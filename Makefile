@@ -15,8 +15,10 @@ demo: .venv/.runs
 test: .venv/.dev
 	$(PYTEST)
 
+# `make test-slow SHARE=8` runs one in eight of them, chosen by the commit's hash.
+SHARE ?= 1
 test-slow: .venv/.dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --share $(SHARE)
 
 calibrate: .venv/.dev
 	RARECAST_CALIBRATE=full $(PYTEST) --dist load -m 'slow or not slow' tests/calibration

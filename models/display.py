@@ -25,7 +25,7 @@ def printable(text: object) -> str:
 
 
 class Displayed(ABC):
-    """Gives a class both reprs from its `_card`. A dataclass needs `repr=False` to keep them."""
+    """Gives a class both reprs from its `card`. A dataclass needs `repr=False` to keep them."""
 
     @abstractmethod
     def card(self) -> Card:

@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,3 +12,16 @@ def shared():
     if not (SHARED / "reference").is_dir():
         pytest.skip("the reference data is not in ../shared")
     return SHARED
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share", type=int, default=1, metavar="N", help="run one test in N, chosen by the commit"
+    )
+
+
+@pytest.hookimpl(trylast=True)  # after `-m` has chosen
+def pytest_collection_modifyitems(config, items):
+    if (share := config.getoption("share")) > 1:
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=config.rootpath)
+        items[:] = items[int(commit, 16) % share :: share]
