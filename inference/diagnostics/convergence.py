@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 from scipy.special import chdtri
 
 from rarecast.inference.diagnostics.diagnosis import Check
@@ -167,7 +166,7 @@ def _energy(stats: xr.Dataset) -> Check:
         return _not_recorded("energy")
     if energy.shape[1] < _LEAST_DRAWS_FOR_SHAPE:
         return _too_short("energy")
-    bfmi = float(np.min(array_stats.bfmi(energy)))
+    bfmi = float(np.min((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1)))
     ok = bfmi >= _LEAST_BFMI
     return Check.judge(
         "energy",

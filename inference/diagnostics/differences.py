@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 from scipy.special import stdtr
 
-from rarecast.inference.diagnostics.mixing import LEAST_DRAWS, TAILS, scalars, variables, varies
+from rarecast.inference.diagnostics.estimators import TAILS, ess_mean, ess_quantile
+from rarecast.inference.diagnostics.mixing import LEAST_DRAWS, scalars, variables, varies
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 
@@ -80,9 +80,9 @@ def _checked(sampler: str, posterior: xr.Dataset, shared: list[str]) -> tuple[li
 
 def _mean(ours: Floats, theirs: Floats) -> _Estimate:
     pair = ours, theirs
-    # ArviZ takes a parameter that is small enough for a constant, so each is scaled first.
+    # The variance of a tiny parameter would underflow, so each is scaled first.
     scale = np.maximum(*(np.ptp(draws, axis=(1, 2)) for draws in pair)).clip(1e-300)[:, None, None]
-    ess = np.array([_ess(draws / scale, method="mean") for draws in pair])
+    ess = np.array([ess_mean(draws) for draws in pair])
     variance = np.array([(draws / scale).var(axis=(1, 2), ddof=1) for draws in pair])
     reference, value = (draws.mean(axis=(1, 2)) for draws in pair)
     z = (value - reference) / scale.ravel() / np.sqrt((variance / ess).sum(axis=0))
@@ -100,12 +100,8 @@ def _quantile(ours: Floats, theirs: Floats, tail: float) -> _Estimate:
     pooled = np.hstack(flat)
     cut = np.quantile(pooled, tail, axis=1, keepdims=True)
     share = (pooled <= cut).mean(axis=1)
-    ess = np.array([_ess(draws, method="quantile", prob=tail) for draws in pair])
+    ess = np.array([ess_quantile(draws, tail) for draws in pair])
     gap = (flat[0] <= cut).mean(axis=1) - (flat[1] <= cut).mean(axis=1)
     z = np.where(gap, gap / np.sqrt(share * (1 - share) * (1 / ess).sum(axis=0)), 0)
     reference, value = (np.quantile(draws, tail, axis=1) for draws in flat)
     return _Estimate(reference, value, z, ess.min(axis=0))
-
-
-def _ess(draws: Floats, **options: object) -> Floats:
-    return np.array([array_stats.ess(parameter, **options) for parameter in draws], dtype=float)

@@ -1,4 +1,4 @@
-"""R-hat and effective sample sizes, by ArviZ, for a posterior of any number of parameters."""
+"""R-hat and effective sample sizes for a posterior of any number of parameters."""
 
 from collections.abc import Iterable
 from itertools import product
@@ -6,16 +6,16 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 
+from rarecast.inference.diagnostics.estimators import ess_bulk, ess_tail, r_hat
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import choose
 from rarecast.models.frames import names
 
 LEAST_DRAWS = 4
-TAILS = (0.05, 0.95)
-# ArviZ takes milliseconds a parameter, so a large posterior is screened first.
+# Ranking takes a millisecond a parameter, so a large posterior is screened first.
 _MOST_MEASURED = 200
+_AT_ONCE = 16
 _BATCHES = 10
 _HUGE = 1e150
 
@@ -63,23 +63,19 @@ def mixing(labels: list[str], draws: Floats) -> pd.DataFrame:
         typical = typical[np.linspace(0, len(typical) - 1, share).astype(int)]
     chosen = np.union1d(typical, worst)
     columns = ["r_hat", "ess_bulk", "ess_tail", "ess_within"]
-    with np.errstate(all="ignore"):
-        rows = [_measure(draws[parameter]) for parameter in chosen]
-    table = pd.DataFrame(rows, [labels[i] for i in chosen], columns, dtype=float)
+    table = pd.DataFrame(np.nan, [labels[i] for i in chosen], columns)
+    if len(chosen) and draws.shape[2] >= LEAST_DRAWS:
+        blocks = np.array_split(chosen, -(-len(chosen) // _AT_ONCE))
+        table[columns] = np.concatenate([_measure(draws[block]) for block in blocks])
     return table.assign(typical=np.isin(chosen, typical))
 
 
-def _measure(draws: Floats) -> tuple[float, ...]:
-    if draws.shape[1] < LEAST_DRAWS:
-        return (np.nan,) * 4
-
-    def ess(values: Floats) -> tuple[float, float]:
-        return array_stats.ess(values), array_stats.ess(values, method="tail", prob=TAILS)
-
-    r_hat = array_stats.rhat(draws) if len(draws) > 1 else np.nan
-    halves = np.array_split(draws, 2, axis=1)
-    centred = np.hstack([half - np.median(half, axis=1, keepdims=True) for half in halves])
-    return tuple(map(float, (r_hat, *ess(draws), min(ess(centred)))))
+def _measure(draws: Floats) -> Floats:
+    halves = np.array_split(draws, 2, axis=2)
+    centred = np.dstack([half - np.median(half, axis=2, keepdims=True) for half in halves])
+    agreement = r_hat(draws) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
+    within = np.minimum(ess_bulk(centred), ess_tail(centred))
+    return np.column_stack([agreement, ess_bulk(draws), ess_tail(draws), within])
 
 
 def _slowest(draws: Floats, among: Ints, count: int) -> Ints:
