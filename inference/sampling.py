@@ -1,5 +1,6 @@
-"""`fit`: from a model of either job to its posterior."""
+"""`fit`: from any model to its posterior."""
 
+import sys
 from importlib import import_module
 from numbers import Integral
 from typing import Any, Protocol, cast
@@ -9,17 +10,22 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from rarecast.inference.fit import Fit
-from rarecast.inference.progress import showing_progress
+from rarecast.inference.progress import NOTICE, log, showing_progress
 from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.arrays import Seed
+from rarecast.models.declared import edits, refuse_edited
 from rarecast.models.errors import InputError, unknown
 
 
 class Job(Protocol):
-    """What `inference/<job>/sampling.py` provides for the models whose `_job` names it."""
+    """What `inference/<job>/sampling.py` provides for the models whose `job` names it."""
 
     def samplers(self, model: Any) -> dict[str, Sampler]:
-        """The samplers that support this model, by name."""
+        """The registry: the samplers that support this model, by name.
+
+        "nuts" must read `pymc_model`, and any other that does is marked `@reads_graph`. The rest
+        are never given an edited model.
+        """
 
     def fit(
         self,
@@ -31,28 +37,43 @@ class Job(Protocol):
         chains: int,
         random_seed: int,
     ) -> Fit:
-        """Fit by `method`, which is "auto" or one of `samplers(model)`."""
+        """Fit by `method`, which is "auto" or a name to look up in `samplers(model)`."""
 
     def from_draws(self, model: Any, idata: xr.DataTree, method: str) -> Fit:
         """A fit around draws that any sampler returned."""
 
 
-def job_of(model: Any) -> Job:
+def job_of(model: object) -> Job:
     """The module that samples this model."""
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        return cast("Job", import_module("rarecast.inference.plain"))
     if not hasattr(model, "job"):
         raise InputError(
-            f"Expected a rarecast model, such as HMM(sequences) or Stack(table), "
+            "Expected a rarecast model, such as HMM(sequences) or Stack(table), or a pm.Model, "
             f"not {type(model).__name__}."
         )
     return cast("Job", import_module(f"rarecast.inference.{model.job}.sampling"))
 
 
-def sampler_for(model: Any, method: str) -> Sampler:
-    """The sampler called `method`, or an error that names those that support the model."""
-    samplers = job_of(model).samplers(model)
-    if method not in samplers:
-        raise unknown(f"method for this {type(model).__name__}:", method, ["auto", *samplers])
-    return samplers[method]
+def samplers_for(model: object) -> dict[str, Sampler]:
+    """The samplers that target this model's density, with any edits that were made to it."""
+    edited = bool(edits(model))
+    return {
+        name: sampler
+        for name, sampler in job_of(model).samplers(model).items()
+        if not edited or name == "nuts" or getattr(sampler, "reads_graph", False)
+    }
+
+
+def sampler_for(model: object, method: str) -> Sampler:
+    """The sampler called `method`, or an error that says why it cannot be used."""
+    samplers = samplers_for(model)
+    if method in samplers:
+        return samplers[method]
+    if method in job_of(model).samplers(model):
+        advice = "It is written by hand for the model as declared. Use method='auto' or 'nuts'."
+        refuse_edited(model, f"The sampler {method!r}", advice)
+    raise unknown(f"method for this {type(model).__name__}:", method, ["auto", *samplers])
 
 
 def whole_seed(random_seed: Seed) -> int:
@@ -77,10 +98,11 @@ def fit(
     Parameters
     ----------
     model
-        An `HMM`, `Dirichlet`, `LogLinear`, `Network` or `Stack`.
+        Any of rarecast's models, such as an `HMM` or a `Stack`, or a plain `pm.Model`.
     method
         "nuts", "gibbs", "metropolis" or "exact". "auto" picks the quickest that supports the
-        model, and never an approximation.
+        model, and never an approximation. If the model's `pymc_model` was edited, "auto" picks
+        NUTS, which reads it, and a sampler that would miss the edit refuses.
     draws, tune
         Iterations kept and discarded in each chain. By default the model chooses.
     chains
@@ -92,12 +114,17 @@ def fit(
 
     Returns
     -------
-    HMMFit or TableFit
+    Fit
+        Of the model's own kind, such as an `HMMFit` or a `TableFit`.
     """
     if method != "auto":
         sampler_for(model, method)
+    elif edits(model):
+        method = next(iter(samplers_for(model)), "nuts")
     # Chains take the cores, so BLAS is kept from starting threads of its own.
     with showing_progress(progressbar), threadpool_limits(1, user_api="blas"):
+        if changed := edits(model):
+            log.log(NOTICE, "Sampling pymc_model as edited (%s).", ", ".join(changed[:5]))
         return job_of(model).fit(
             model,
             method,

@@ -12,8 +12,9 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from rarecast.inference.progress import log
-from rarecast.inference.samplers.chains import as_tree
-from rarecast.inference.sampling import job_of
+from rarecast.inference.samplers.chains import as_tree, graph_of
+from rarecast.inference.sampling import sampler_for, samplers_for
+from rarecast.models.declared import edits
 from rarecast.models.errors import InputError, choose
 
 type AnySampler = str | Callable[..., Any]
@@ -35,7 +36,7 @@ def named_samplers(
     model: Any, samplers: Iterable[AnySampler] | Mapping[str, AnySampler] | None
 ) -> dict[str, AnySampler]:
     """At least two samplers, each under a name of its own. None is all that suit the model."""
-    built_in = job_of(model).samplers(model)
+    built_in = samplers_for(model)
     if samplers is None:
         samplers = sorted(built_in, key=lambda name: (name != "exact", name != "nuts"))
     elif isinstance(samplers, str) or callable(samplers):
@@ -50,6 +51,8 @@ def named_samplers(
             named[name if seen[name] == 1 else f"{name} {seen[name]}"] = sampler
     for sampler in named.values():
         if not callable(sampler):
+            if edits(model):
+                sampler_for(model, sampler)
             choose(f"sampler for this {type(model).__name__}:", sampler, built_in)
     if len(named) < 2:
         raise InputError(
@@ -86,7 +89,7 @@ def _run(model: Any, name: str, sampler: AnySampler, options: dict[str, Any]) ->
         threadpool_limits(1, user_api="blas"),
     ):
         if isinstance(sampler, str):
-            idata = job_of(model).samplers(model)[sampler](model, **options)
+            idata = sampler_for(model, sampler)(model, **options)
         else:
             idata = _as_idata(name, _call(sampler, model, options))
     seconds = time.perf_counter() - began
@@ -125,7 +128,7 @@ def _as_idata(name: str, result: Any) -> xr.DataTree:
 
 def _declared_layout(model: Any) -> xr.Dataset:
     """One draw of zeros, for the names, dims and coordinates of the model's variables."""
-    declared, zeros = model.pymc_model, {}
+    declared, zeros = graph_of(model), {}
     dims, coords = declared.named_vars_to_dims, declared.coords
     for variable in (*declared.free_RVs, *declared.deterministics):
         shape = [len(coords[dim]) for dim in dims.get(variable.name, ())] or variable.type.shape

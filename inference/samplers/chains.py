@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from rarecast.models.partitions import on_a_worker
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 class Sampler(Protocol):
@@ -23,6 +26,17 @@ class Sampler(Protocol):
         self, model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
     ) -> xr.DataTree:
         """Run the chains."""
+
+
+def reads_graph[S: Callable[..., xr.DataTree]](sampler: S) -> S:
+    """Mark a sampler that takes its density from `pymc_model` itself, and so follows edits."""
+    vars(sampler)["reads_graph"] = True
+    return sampler
+
+
+def graph_of(model: object) -> "pm.Model":
+    """A model's `pymc_model`, or a plain PyMC model itself."""
+    return getattr(model, "pymc_model", model)
 
 
 def cores() -> int:

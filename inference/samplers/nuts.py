@@ -1,57 +1,74 @@
-"""The No-U-Turn sampler, by nutpie, for any model that has a `pymc_model`."""
+"""The No-U-Turn sampler, by nutpie, on a PyMC graph or on a function of a vector."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from rarecast.inference.progress import log
-from rarecast.inference.samplers.chains import cores
+from rarecast.inference.samplers.chains import cores, graph_of, reads_graph
 from rarecast.models.arrays import Floats
+from rarecast.models.errors import InputError
+
+if TYPE_CHECKING:
+    from nutpie.sample import CompiledModel
 
 
+@reads_graph
 def sample(
-    model: Any,
+    model: object,
     *,
     draws: int,
     tune: int | None,
     chains: int,
     random_seed: int,
-    start: dict[str, Any] | None = None,
+    start: Mapping[str, Floats] | None = None,
     target_accept: float = 0.85,
 ) -> xr.DataTree:
-    """Draw by NUTS, from `start` (values by variable name) where one is given.
+    """Draw from a `pm.Model` or a model's `pymc_model`, from `start` (values by name) if given.
 
+    NUTS cannot move a discrete variable, so where there is one, PyMC gives it a step of its own.
     The result keeps no copy of the data. Its posterior has the attribute `compile_seconds`.
     """
     import nutpie
+    import pymc as pm
 
     log.info("Compiling the model")
-    began = time.perf_counter()
-    declared = model.pymc_model
-    placing = {} if start is None else {"initial_points": start, "jitter_rvs": set()}
-    compiled = nutpie.compile_pymc_model(declared, backend="numba", **placing)
-    compile_seconds = time.perf_counter() - began
-
-    posterior, stats = _run(
-        compiled,
-        draws=draws,
-        tune=1000 if tune is None else tune,
-        chains=chains,
-        cores=cores(),
-        random_seed=random_seed,
-        target_accept=target_accept,
-    )
-    kept = [variable.name for variable in (*declared.free_RVs, *declared.deterministics)]
-    posterior = posterior[kept].assign_attrs(compile_seconds=compile_seconds)
+    began, graph = time.perf_counter(), graph_of(model)
+    if not graph.free_RVs:
+        raise InputError("The model has no free variable, so there is nothing to sample.")
+    tune = 1000 if tune is None else tune
+    options = {"draws": draws, "tune": tune, "chains": chains, "random_seed": random_seed}
+    if graph.discrete_value_vars:
+        steps = {"nuts": {"target_accept": target_accept}} if graph.continuous_value_vars else {}
+        trace = pm.sample(
+            **options | steps,
+            model=graph,
+            initvals=start,
+            cores=1,
+            nuts_sampler="pymc",
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+        posterior, stats = _groups(trace)
+        if (posterior.sizes["chain"], posterior.sizes["draw"]) != (chains, draws):
+            raise KeyboardInterrupt  # PyMC caught it, and returned the draws that it had
+        seconds = time.perf_counter() - began - trace["posterior"].attrs["sampling_time"]
+    else:
+        placing = {} if start is None else {"initial_points": start, "jitter_rvs": set()}
+        compiled = nutpie.compile_pymc_model(graph, backend="numba", **placing)
+        seconds = time.perf_counter() - began
+        posterior, stats = _run(compiled, **options, cores=cores(), target_accept=target_accept)
+    kept = [variable.name for variable in (*graph.free_RVs, *graph.deterministics)]
+    posterior = posterior[kept].assign_attrs(compile_seconds=seconds)
     return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": stats})
 
 
 def sample_function(
     density: Callable[[Floats], tuple[float, Floats]], start: Floats, **options: Any
-) -> tuple[Floats, dict[str, Any]]:
+) -> tuple[Floats, dict[str, Floats]]:
     """Draw vectors from a function that gives a log-density and its gradient.
 
     It returns them as (chain, draw, entry), with the sampler's statistics by name. The chains run
@@ -73,15 +90,33 @@ def sample_function(
 
 
 def _run(
-    compiled: Any, *, chains: int, random_seed: int, **options: Any
+    compiled: "CompiledModel", *, tune: int, chains: int, random_seed: int, **options: Any
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """The draws, and the statistics that are one number a draw."""
     import nutpie
 
     log.info("Sampling %d chains by NUTS", chains)
-    trace = nutpie.sample(
-        compiled, chains=chains, seed=random_seed, save_warmup=False, progress_bar=False, **options
+    if random_seed >= 2**64:  # nutpie takes 64 bits
+        random_seed = int(np.random.SeedSequence(random_seed).generate_state(1, np.uint64)[0])
+    # Left to block, nutpie would catch Ctrl-C and return the draws that it had.
+    running = nutpie.sample(
+        compiled,
+        tune=max(tune, 1),  # it panics without one step in which to find its step size
+        chains=chains,
+        seed=random_seed,
+        save_warmup=False,
+        progress_bar=False,
+        blocking=False,
+        **options,
     )
+    try:
+        return _groups(running.wait())
+    except KeyboardInterrupt:
+        running.cancel()
+        raise
+
+
+def _groups(trace: xr.DataTree) -> tuple[xr.Dataset, xr.Dataset]:
+    """The draws, and the statistics that are one number a draw."""
     stats = trace["sample_stats"].to_dataset().drop_attrs()
     scalar_stats = [name for name, stat in stats.items() if stat.ndim == 2 and stat.dtype != object]
     return trace["posterior"].to_dataset().drop_attrs(), stats[scalar_stats]

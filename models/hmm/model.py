@@ -1,12 +1,12 @@
 """`HMM`: a hidden Markov model of some sequences."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, override
 
-from rarecast.models.display import Card, Displayed
+from rarecast.models.declared import Declared, without_graph
+from rarecast.models.display import Card
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
 from rarecast.models.hmm import defaults
@@ -24,7 +24,7 @@ _SHAREABLE = ("shape", "idle", "sd")
 _SHARED_BY_DEFAULT = ("shape", "idle")
 
 
-class HMM(Displayed):
+class HMM(Declared):
     """Each entity moves between hidden states, and the state sets the law of its values.
 
     Parameters
@@ -140,8 +140,8 @@ class HMM(Displayed):
 
         return resolve_priors(self.spec, self.given_priors)
 
-    @cached_property
-    def pymc_model(self) -> "pm.Model":
+    @override
+    def declare(self) -> "pm.Model":
         """The model in PyMC. Its observed variable has dims (entity, step), with NaN in gaps."""
         from rarecast.models.hmm.declaration import declare
 
@@ -160,8 +160,8 @@ class HMM(Displayed):
 
     def with_options(self, rows: Observations, priors: dict[str, Any]) -> Self:
         """The same specification, on other rows or with other priors."""
-        changed = copy.copy(self)
-        for cached in ("priors", "pymc_model", "likelihood"):
+        changed = without_graph(self)
+        for cached in ("priors", "likelihood"):
             changed.__dict__.pop(cached, None)
         changed.rows, changed.given_priors = rows, priors
         _ = changed.priors

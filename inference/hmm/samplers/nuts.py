@@ -14,6 +14,7 @@ from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
 from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
 from rarecast.models.arrays import Floats
+from rarecast.models.declared import edits
 
 _TUNE, _TARGET_ACCEPT = 500, 0.9
 
@@ -22,6 +23,9 @@ def sample(
     model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """Find the modes, and run the chains."""
+    if edits(model):  # the search for modes knows only the model as declared
+        options = {"draws": draws, "tune": tune, "chains": chains, "random_seed": random_seed}
+        return nuts.sample(model, **options, target_accept=_TARGET_ACCEPT)
     posterior = posterior_of(model)
     mode_jumps = ModeJumps(find_modes(model, posterior, np.random.default_rng(random_seed)))
     return run(model, posterior.prior, mode_jumps, draws, tune, chains, random_seed)
