@@ -2,7 +2,8 @@
 
 A module spells out every key of its format, so that renaming a field in the code cannot change a
 file. It has `read(contents)`, and the newest of a kind also has `write(thing)`. A released module
-is never changed in what it reads: a new key needs a new version.
+is never changed in what it reads: a new key needs a new version. Versions count across kinds, so a
+new kind starts at the newest, and an older rarecast that meets it asks for an upgrade.
 """
 
 from collections.abc import Collection
@@ -18,9 +19,12 @@ from rarecast.models.errors import InputError
 FITS = {
     "hmm": {1: "hmm_v1"},
     "tables": {1: "tables_v1"},
+    "pymc": {2: "pymc_v2"},
+    "tracking": {2: "tracking_v2"},
 }
 CHECKPOINTS = {
     "checkpoint": {1: "checkpoint_v1"},
+    "tracking_checkpoint": {2: "tracking_checkpoint_v2"},
 }
 
 
