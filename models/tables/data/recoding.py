@@ -48,7 +48,8 @@ def recoded(
         if all(region[table.keys.index(name)].all() for name in changed)
     )
     codes = np.column_stack(columns)
-    return Table(tuple(keys), codes, table.counts, table.weights, structural, rows).merged()
+    coarser = replace(table, key_list=tuple(keys), codes=codes, structural=structural, frame=rows)
+    return coarser.merged()
 
 
 def _binned(key: Key, edges: Iterable[float]) -> tuple[Key, Ints]:

@@ -42,6 +42,8 @@ class Table(Displayed):
         The records in each occupied cell.
     weights
         The sum of the survey weights in each occupied cell, or None.
+    weight_squares
+        The sum of their squares, or None where it is not known.
     frame
         The rows that were counted. The table of a loaded fit has none.
     """
@@ -52,6 +54,7 @@ class Table(Displayed):
     weights: Floats | None = None
     structural: tuple[Region, ...] = ()
     frame: pd.DataFrame | None = None
+    weight_squares: Floats | None = None
 
     @classmethod
     def from_frame(
@@ -107,7 +110,8 @@ class Table(Displayed):
         ]
         rows = np.stack([codes for _, codes in coded]).T
         weights = None if weight is None else _weights(frame, weight, records)
-        table = cls(tuple(key for key, _ in coded), rows, records, weights, frame=frame)
+        squares = None if weights is None else weights**2 / records.clip(1)
+        table = cls(tuple(key for key, _ in coded), rows, records, weights, (), frame, squares)
         if math.prod(table.shape) > MAX_CELLS:
             raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
         table = table._forbidding(structural_zeros).merged()._by_frequency(keep=levels)
@@ -211,7 +215,7 @@ class Table(Displayed):
 
     def with_counts(self, counts: Ints) -> Self:
         """The same keys with other counts in the occupied cells, such as those of a half-sample."""
-        return replace(self, counts=counts, weights=None, frame=None).merged()
+        return replace(self, counts=counts, weights=None, frame=None, weight_squares=None).merged()
 
     def region(self, pattern: Pattern) -> Region:
         """The cells that have, for each key named, the level or one of the levels given."""
@@ -235,13 +239,22 @@ class Table(Displayed):
         """With repeated cells added up, empty ones dropped, and the rest in order."""
         codes, position = cells.group(self.codes)
         counts = cells.total(position, self.counts)
-        occupied, weights = counts > 0, self.weights
-        if weights is not None:
+        occupied = counts > 0
+
+        def added(amounts: Floats | None) -> Floats | None:
+            if amounts is None:
+                return None
             # Added in order of size, so that the order of the rows cannot move the last digit.
-            order = np.argsort(weights)
-            weights = np.bincount(position[order], weights[order])[occupied]
-        codes = np.ascontiguousarray(codes[occupied])
-        return replace(self, codes=codes, counts=counts[occupied], weights=weights)
+            order = np.argsort(amounts)
+            return np.bincount(position[order], amounts[order])[occupied].astype(float)
+
+        return replace(
+            self,
+            codes=np.ascontiguousarray(codes[occupied]),
+            counts=counts[occupied],
+            weights=added(self.weights),
+            weight_squares=added(self.weight_squares),
+        )
 
     def _forbidding(self, patterns: Any) -> Self:
         if patterns is None:
