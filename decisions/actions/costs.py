@@ -17,6 +17,7 @@ from rarecast.models.errors import InputError, bad_row, choose
 from rarecast.models.frames import as_pandas, numbers
 
 type Cost = float | str | Callable[[pd.DataFrame], ArrayLike]
+type CostsLike = Costs | Mapping[Any, Mapping[Any, Cost]]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Costs(Displayed):
             for action, row in costs.items()
         }
         self._expressions = {
-            cost: Expression.parse(cost)
+            cost: Expression(cost)
             for row in self._costs.values()
             for cost in row.values()
             if isinstance(cost, str)
@@ -113,11 +114,12 @@ class Costs(Displayed):
                     )
         return {action: dict(row) for action, row in self._costs.items()}
 
-    def check(self, states: Sequence[str], data: Any) -> None:
+    def check(self, states: Sequence[str], data: object) -> None:
         """Raise now what `decide` would raise: an unknown state or column, or an undefined cost."""
         self.matrix(states, as_pandas(data))
 
     def matrix(self, states: Sequence[str], data: pd.DataFrame) -> CostMatrix:
+        """The costs worked out on these rows."""
         for row in self._costs.values():
             for state in row:
                 choose("state in the costs:", state, states)
@@ -159,13 +161,20 @@ class Costs(Displayed):
         return Card("Costs", facts)
 
 
+def as_costs(costs: CostsLike | None, states: Sequence[str]) -> Costs:
+    """The costs that were given or, with none, those under which the likeliest state wins."""
+    if costs is None:
+        costs = {state: {other: 1.0 for other in states if other != state} for state in states}
+    return costs if isinstance(costs, Costs) else Costs(costs)
+
+
 def _written(cost: Cost) -> str:
     return f"{cost:.12g}" if isinstance(cost, float) else str(getattr(cost, "__name__", cost))
 
 
-def _checked(action: object, state: object, cost: Any) -> Cost:
+def _checked(action: object, state: object, cost: object) -> Cost:
     if isinstance(cost, str) or callable(cost):
-        return cost  # type: ignore[no-any-return]
+        return cost
     if isinstance(cost, Real) and math.isfinite(cost):
         return float(cost)
     shown = cost if isinstance(cost, Real) else f"of type {type(cost).__name__}"

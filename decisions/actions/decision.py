@@ -1,77 +1,44 @@
 """The action of least expected cost, for each row of a belief."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from numbers import Integral
-from typing import Any, override
+from typing import override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from rarecast.decisions.actions.capacity import within_capacity
-from rarecast.decisions.actions.costs import Cost, CostMatrix, Costs
+from rarecast.decisions.actions.choice import default_action, least_cost
+from rarecast.decisions.actions.costs import CostMatrix, Costs, CostsLike, as_costs
 from rarecast.decisions.actions.rows import Rows, as_rows
-from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
-from rarecast.models.errors import InputError
 from rarecast.models.frames import names
 
-# Expected costs this close, relative to their size, are a tie that rounding has broken.
-_TIE = 1e-14
 _ROWS_SHOWN = 5
 
 
-def decide(
-    belief: Any,
-    costs: Costs | Mapping[Any, Mapping[Any, Cost]] | None = None,
-    *,
-    data: Any = None,
+def decide_rows(
+    belief: object,
+    costs: CostsLike | None = None,
     capacity: int | None = None,
+    *,
+    data: object = None,
     entity: str | Iterable[str] | None = None,
     time: str | None = None,
 ) -> "Decisions":
-    """Choose for each row the action of least expected cost.
-
-    Parameters
-    ----------
-    belief
-        The result of `fit.filter`, any DataArray of probabilities with a `state` dimension, or a
-        data frame with one column a state. A DataArray is averaged over `chain` and `draw`, and
-        its coordinates `entity` and `time` (or `step`) say whose each row is, and when.
-    costs
-        By default the actions are the states, and the likeliest wins.
-    data
-        The columns that the costs read, one row for each of the belief's and in the same order.
-        By default, the rows that were filtered.
-    capacity
-        The most interventions in one time step. Those of greatest expected gain are kept.
-        Rows with no time all belong to one step.
-    entity, time
-        For another classifier's probabilities, the columns of `data` that say whose each row is,
-        and when. Each distinct time is a step.
-
-    Examples
-    --------
-    >>> belief = pd.DataFrame({"normal": [0.99, 0.99], "fraud": [0.01, 0.01]})
-    >>> costs = Costs({"pass": {"fraud": "amount"}, "flag": {"normal": 5}})
-    >>> decide(belief, costs, data=pd.DataFrame({"amount": [20, 900]})).counts
-    {'pass': 1, 'flag': 1}
-    """
-    if capacity is not None and (not isinstance(capacity, Integral) or capacity < 0):
-        raise InputError(f"capacity must be a whole number of at least 0, not {capacity!r}.")
-    if isinstance(belief, PartitionedBelief):
-        from rarecast.decisions.actions.partitioned import PartitionedDecisions
-
-        if data is not None or entity is not None or time is not None:
-            raise InputError("A belief in partitions has its own rows. Leave out data=.")
-        return PartitionedDecisions(belief, costs, capacity)  # type: ignore[return-value]
+    """`decide`, for a belief in memory."""
     rows = as_rows(belief, data, names(entity), time)
-    if costs is None:
-        costs = {s: {other: 1.0 for other in rows.states if other != s} for s in rows.states}
-    costs = costs if isinstance(costs, Costs) else Costs(costs)
-    return Decisions(rows, costs, costs.matrix(rows.states, rows.data), capacity)
+    priced = as_costs(costs, rows.states)
+    return Decisions(rows, priced, priced.matrix(rows.states, rows.data), capacity)
+
+
+def decide(belief, costs=None, **options):  # type: ignore[no-untyped-def]
+    """Moved to the module `decide`."""
+    from rarecast.decisions.actions.decide import decide
+
+    return decide(belief, costs, **options)
 
 
 class Decisions(Displayed):
@@ -92,14 +59,13 @@ class Decisions(Displayed):
     def __init__(self, rows: Rows, costs: Costs, matrix: CostMatrix, capacity: int | None) -> None:
         self.states, self.actions = rows.states, costs.actions
         self.costs, self.capacity = costs, capacity
-        self.default_action = next(
-            name for name in ("pass", self.states[0], self.actions[0]) if name in self.actions
-        )
+        self.default_action = default_action(self.actions, self.states)
         self.rows, self.matrix = rows, matrix
         self.default_index = self.actions.index(self.default_action)
         self._risk = matrix.expected(rows.probabilities)
         self.chosen = self.choose(self._risk)
-        self.expected_gain: Floats = np.maximum(self._gain(self._risk, self.chosen), 0)
+        taken = self._risk[self.chosen, np.arange(len(self))]
+        self.expected_gain: Floats = np.maximum(self._risk[self.default_index] - taken, 0)
 
     @property
     def intervened(self) -> Bools:
@@ -126,7 +92,7 @@ class Decisions(Displayed):
             "action": pd.Index(self.actions).take(self.chosen),
             **self._grounds(),
         }
-        return pd.concat([self.label_frame(*results), pd.DataFrame(results)], axis=1)
+        return pd.concat([self._labels(*results), pd.DataFrame(results)], axis=1)
 
     def to_xarray(self) -> xr.Dataset:
         """The same along `row`, with `probability` by `state` and `expected_cost` by `option`."""
@@ -136,8 +102,8 @@ class Decisions(Displayed):
             "action": ("row", np.array(self.actions)[self.chosen]),
             **{name: ("row", values) for name, values in self._grounds().items()},
         }
-        coords: dict[str, Any] = {"state": list(self.states), "option": list(self.actions)}
-        labels = self.label_frame(*variables, *coords)
+        coords: dict[str, object] = {"state": list(self.states), "option": list(self.actions)}
+        labels = self._labels(*variables, *coords)
         coords |= {name: ("row", column.to_numpy()) for name, column in labels.items()}
         return xr.Dataset(variables, coords)
 
@@ -145,20 +111,12 @@ class Decisions(Displayed):
         return len(self.chosen)
 
     def choose(self, risk: Floats) -> Ints:
-        least = risk.min(axis=0)
-        tied = least + _TIE * np.abs(least)
-        chosen = np.zeros(len(least), np.int64)
-        for action in reversed(range(len(risk))):
-            chosen[risk[action] <= tied] = action
-        if self.capacity is not None:
-            wanted = chosen != self.default_index
-            chosen[wanted & ~self.admit(wanted, risk[self.default_index] - least)] = (
-                self.default_index
-            )
-        return chosen
-
-    def _gain(self, risk: Floats, chosen: Ints) -> Floats:
-        return np.asarray(risk[self.default_index] - risk[chosen, np.arange(len(chosen))])
+        """Each row's action, given the expected costs (action, row), within the capacity."""
+        chosen, default = least_cost(risk), self.default_index
+        if self.capacity is None:
+            return chosen
+        admitted = self.admit(chosen != default, risk[default] - risk.min(axis=0))
+        return np.where(admitted, chosen, default)
 
     def admit(self, wanted: Bools, priority: Floats) -> Bools:
         """Those of the wanted interventions that the capacity allows."""
@@ -185,10 +143,11 @@ class Decisions(Displayed):
             "expected_gain": self.expected_gain,
             "usual_level": None if belief is None else belief.usual_level,
             "agreement": self._agreement,
+            **getattr(belief, "extras", {}),
         }
         return {name: np.asarray(values) for name, values in grounds.items() if values is not None}
 
-    def label_frame(self, *taken: str) -> pd.DataFrame:
+    def _labels(self, *taken: str) -> pd.DataFrame:
         labels = self.rows.labels
         return labels.rename(columns={name: f"{name}_input" for name in taken if name in labels})
 
@@ -205,14 +164,9 @@ class Decisions(Displayed):
             facts["capacity"] = f"{self.capacity:,} in each of {steps:,} time steps"
         acted = np.flatnonzero(self.intervened)
         best = acted[np.argsort(-self.expected_gain[acted], kind="stable")[:_ROWS_SHOWN]]
-        table = (
-            self.label_frame("action", "expected_gain")
-            .iloc[best]
-            .assign(
-                action=np.take(self.actions, self.chosen[best]),
-                expected_gain=self.expected_gain[best],
-            )
-        )
+        shown = {"action": np.take(self.actions, self.chosen[best])}
+        table = self._labels(*shown, "expected_gain").iloc[best]
+        table = table.assign(**shown, expected_gain=self.expected_gain[best])
         if len(best):
             facts["shown"] = "the interventions of greatest gain"
         return Card(f"Decisions on {len(self):,} rows", facts, table if len(best) else None)

@@ -1,9 +1,10 @@
-"""Arithmetic on columns. The text is parsed here, and Python never runs it."""
+"""Arithmetic on columns. Python's parser reads the text, and Python never runs it."""
 
+import ast
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,25 +13,14 @@ from rarecast.models.errors import InputError, unknown
 
 MOST_CHARACTERS = 2000
 MOST_DEPTH = 50
-_MOST_QUOTED = 60
 
-
-class _Operation(NamedTuple):
-    apply: Callable[..., Any]
-    operands: int
-
-
-_FUNCTIONS = {
-    "abs": _Operation(np.abs, 1),
-    "coalesce": _Operation(lambda value, other: np.where(np.isnan(value), other, value), 2),
-    "exp": _Operation(np.exp, 1),
-    "log": _Operation(np.log, 1),
-    "max": _Operation(np.maximum, 2),
-    "min": _Operation(np.minimum, 2),
-    "sqrt": _Operation(np.sqrt, 1),
-}
-_SUMS = {"+": _Operation(np.add, 2), "-": _Operation(np.subtract, 2)}
-_PRODUCTS = {"*": _Operation(np.multiply, 2), "/": _Operation(np.divide, 2)}
+type _Function = Callable[..., Floats]
+_OF_ONE: dict[str, _Function] = {"abs": np.abs, "exp": np.exp, "log": np.log, "sqrt": np.sqrt}
+_OF_MANY: dict[str, _Function] = {"max": np.maximum, "min": np.minimum}
+_OF_MANY["coalesce"] = lambda value, other: np.where(np.isnan(value), other, value)
+_FUNCTIONS = _OF_ONE | _OF_MANY
+_OPERATORS: dict[type, _Function] = {ast.UAdd: np.positive, ast.USub: np.negative, ast.Add: np.add}
+_OPERATORS |= {ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
 
 # A bare name may hold spaces and end in a unit, as in: Freight Cost (USD).
 _TOKEN = re.compile(
@@ -39,150 +29,92 @@ _TOKEN = re.compile(
     | (?P<function> (?:{"|".join(_FUNCTIONS)}) (?=\s*\() | [^\W\d]\w*(?=\() )
     | (?P<name> [^\W\d]\w* (?:\ +\w+)* (?:\ +\([^()]*\))? )
     | (?P<quoted> `(?:[^`]|``)+` | "(?:[^"]|"")+" | '(?:[^']|'')+' )
-    | (?P<symbol> \*\*|\S )
+    | (?P<symbol> \*\*|[-+*/^(),] ) | (?P<stray> \S )
     """,
     re.VERBOSE,
 )
 
-type _Step = float | str | _Operation
 
-
-@dataclass(frozen=True)
 class Expression:
-    """Parsed arithmetic, held in postfix order: numbers, column names and operations."""
+    """Parsed arithmetic, which reads `columns`. Bad text raises an error that says where."""
 
-    steps: tuple[_Step, ...]
-
-    @classmethod
-    def parse(cls, text: str) -> "Expression":
-        """Read `text`, or raise an `InputError` that says where it goes wrong."""
-        if len(text) > MOST_CHARACTERS:
-            raise InputError(
-                f"A cost has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
-                "Work it out in a column of its own, and name that column."
-            )
-        return cls(_Parser(text).parse())
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that it reads, each once."""
-        return tuple(dict.fromkeys(step for step in self.steps if isinstance(step, str)))
+    def __init__(self, text: str) -> None:
+        self._text, self._tokens = text, list(_TOKEN.finditer(text))
+        # In prefix order: numbers, column names, and functions with their number of operands.
+        self._steps: list[float | str | tuple[_Function, int]] = []
+        pending = [self._tree()]
+        while pending:
+            pending += self._take(pending.pop())
+        self.columns = tuple(dict.fromkeys(s for s in self._steps[::-1] if isinstance(s, str)))
 
     def __call__(self, columns: Mapping[str, Floats]) -> Floats:
         """Its value in every row. Where the arithmetic is undefined, that is NaN or infinite."""
-        stack: list[Any] = []
+        stack: list[Floats | float] = []
         with np.errstate(all="ignore"):
-            for step in self.steps:
-                if isinstance(step, _Operation):
-                    stack[-step.operands :] = [step.apply(*stack[-step.operands :])]
+            for step in reversed(self._steps):
+                if isinstance(step, tuple):
+                    apply, count = step
+                    operands = stack[-count:]
+                    stack[-count:] = [reduce(apply, operands) if count > 1 else apply(*operands)]
                 else:
                     stack.append(columns[step] if isinstance(step, str) else step)
         return np.asarray(stack.pop(), dtype=float)
 
-
-class _Parser:
-    """Recursive descent, with Python's precedence.
-
-    sum     = product {("+" | "-") product}
-    product = signed {("*" | "/") signed}
-    signed  = ("+" | "-") signed | operand [("**" | "^") signed]
-    operand = number | column | function "(" sum {"," sum} ")" | "(" sum ")"
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.ahead = list(_TOKEN.finditer(text))[::-1]
-        self.steps: list[_Step] = []
-
-    def parse(self) -> tuple[_Step, ...]:
-        self.sum(0)
-        if self.ahead:
-            raise self.unexpected("one of + - * / **")
-        return tuple(self.steps)
-
-    def sum(self, depth: int) -> None:
-        self.product(depth)
-        while symbol := self.take(*_SUMS):
-            self.product(depth)
-            self.steps.append(_SUMS[symbol])
-
-    def product(self, depth: int) -> None:
-        self.signed(depth)
-        while symbol := self.take(*_PRODUCTS):
-            self.signed(depth)
-            self.steps.append(_PRODUCTS[symbol])
-
-    def signed(self, depth: int) -> None:
-        if depth > MOST_DEPTH:
-            raise self.error(
-                f"is nested more than {MOST_DEPTH} deep. Work part of it out in a column of its own"
-            )
-        if sign := self.take("+", "-"):
-            self.signed(depth + 1)
-            if sign == "-":
-                self.steps.append(_Operation(np.negative, 1))
-            return
-        self.operand(depth)
-        if self.take("**", "^"):
-            self.signed(depth + 1)
-            self.steps.append(_Operation(np.power, 2))
-
-    def operand(self, depth: int) -> None:
-        if self.take("("):
-            self.sum(depth + 1)
-            self.expect(")")
-            return
-        if not self.ahead or self.ahead[-1].lastgroup == "symbol":
-            raise self.unexpected("a number or a column")
-        token = self.ahead.pop()
-        text = token.group()
-        match token.lastgroup:
-            case "number":
-                self.steps.append(float(text))
-            case "name":
-                self.steps.append(text)
-            case "quoted":
-                self.steps.append(text[1:-1].replace(2 * text[0], text[0]))
-            case _ if text in _FUNCTIONS:
-                self.call(_FUNCTIONS[text], depth + 1)
-            case _:
-                error = unknown("function in a cost:", text, _FUNCTIONS)
+    def _tree(self) -> ast.expr:
+        """Parse the tokens, each given three columns, with x for every number and name."""
+        words = [token[0] if token.lastgroup == "symbol" else "x" for token in self._tokens]
+        depths = list(accumulate((word == "(") - (word == ")") for word in words))
+        aside = "Work part of it out in a column of its own"
+        if len(self._text) > MOST_CHARACTERS:
+            raise self._error(f"is too long: the limit is {MOST_CHARACTERS:,} characters. {aside}")
+        if max(depths, default=0) > MOST_DEPTH or re.search(r"[-+]{51}", "".join(words)):
+            raise self._error(f"is nested more than {MOST_DEPTH} deep. {aside}")
+        for place, token in enumerate(self._tokens):
+            if token.lastgroup == "stray":
+                raise self._misplaced(place)
+            if token.lastgroup == "function" and token[0] not in _FUNCTIONS:
+                error = unknown("function in a cost:", token[0], _FUNCTIONS)
                 raise InputError(f"{error} If it begins a column's name, put that in `backticks`.")
+        if words[-1:] not in (["x"], [")"]):
+            raise self._error("ends where it needs a number or a column")
+        if depths[-1] > 0:
+            raise self._error("ends where it needs ')'")
+        source = "".join(word.replace("^", "**").ljust(3) for word in words)
+        try:
+            return ast.parse(source, mode="eval").body
+        except SyntaxError as error:
+            raise self._misplaced(((error.offset or 1) - 1) // 3) from None
 
-    def call(self, function: _Operation, depth: int) -> None:
-        self.expect("(")
-        self.sum(depth)
-        if function.operands == 1:
-            self.steps.append(function)
-        else:
-            more = self.expect(",")
-            while more:
-                self.sum(depth)
-                self.steps.append(function)
-                more = self.take(",")
-        self.expect(")")
+    def _take(self, node: ast.expr) -> list[ast.expr]:
+        """Note one node's step and return its operands. Only these kinds of node are allowed."""
+        token = self._tokens[node.col_offset // 3]
+        kind, word = token.lastgroup, token[0]
+        match node:
+            case ast.BinOp(left, operator, right):
+                apply, operands = _OPERATORS[type(operator)], [left, right]
+            case ast.UnaryOp(sign, operand):
+                apply, operands = _OPERATORS[type(sign)], [operand]
+            case ast.Call(ast.Name(), operands, []) if kind == "function":
+                if not operands or (len(operands) == 1) != (word in _OF_ONE):
+                    needs = "one value" if word in _OF_ONE else "',' and another value"
+                    raise self._error(f"calls {word}, which needs {needs}")
+                apply = _FUNCTIONS[word]
+            case ast.Name():
+                name = word[1:-1].replace(2 * word[0], word[0]) if kind == "quoted" else word
+                self._steps.append(float(word) if kind == "number" else name)
+                return []
+            case _:
+                raise self._misplaced(node.col_offset // 3 + 1)
+        self._steps.append((apply, len(operands)))
+        return operands
 
-    def take(self, *symbols: str) -> str:
-        """Consume the next token if it is one of `symbols`. Otherwise return the empty string."""
-        return self.ahead.pop().group() if self.ahead and self.ahead[-1].group() in symbols else ""
-
-    def expect(self, symbol: str) -> str:
-        if not self.take(symbol):
-            raise self.unexpected(repr(symbol))
-        return symbol
-
-    def unexpected(self, wanted: str) -> InputError:
-        if not self.ahead:
-            return self.error(f"ends where it needs {wanted}")
-        token = self.ahead[-1]
-        return self.error(
-            f"has {_quote(token.group())} at character {token.start() + 1}, where it needs "
-            f"{wanted}. Put a column name that holds symbols in `backticks` or quotes"
+    def _misplaced(self, place: int) -> InputError:
+        token = self._tokens[min(place, len(self._tokens) - 1)]
+        return self._error(
+            f"cannot be read from {token[0][:60]!r} at character {token.start() + 1}. Check its "
+            "operators, and put a column name that holds symbols in `backticks` or quotes"
         )
 
-    def error(self, problem: str) -> InputError:
-        return InputError(f"The cost {_quote(self.text)} {problem}.")
-
-
-def _quote(text: str) -> str:
-    return repr(text if len(text) <= _MOST_QUOTED else text[:_MOST_QUOTED] + "...")
+    def _error(self, problem: str) -> InputError:
+        shown = self._text if len(self._text) <= 60 else f"{self._text[:60]}..."
+        return InputError(f"The cost {shown!r} {problem}.")

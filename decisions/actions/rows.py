@@ -1,26 +1,23 @@
 """A belief from any source, laid out as rows beside its data."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, column, names, numbers, refuse
 from rarecast.models.hmm.data.clock import read_times
 
-if TYPE_CHECKING:
-    from rarecast.inference.hmm.filtering.belief import Belief
-
 # Probabilities that were rounded on their way through a file still serve.
 _SUM_TOLERANCE = 5e-3
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Rows:
     """What a decision needs to know of each row.
 
@@ -38,10 +35,10 @@ class Rows:
     entity_columns: tuple[str, ...] = ()
     time_column: str | None = None
     per_draw: Callable[[], Iterable[Floats]] | None = None
-    belief: "Belief | None" = None
+    belief: Belief | None = None
 
 
-def as_rows(belief: Any, data: Any, entity: tuple[str, ...], time: str | None) -> Rows:
+def as_rows(belief: object, data: object, entity: tuple[str, ...], time: str | None) -> Rows:
     """Lay out a `Belief`, a DataArray with a `state` dimension, or a frame of states."""
     frame = None if data is None else as_pandas(data)
     if hasattr(belief, "columns") and not isinstance(belief, xr.DataArray):
@@ -49,8 +46,8 @@ def as_rows(belief: Any, data: Any, entity: tuple[str, ...], time: str | None) -
         values = pd.DataFrame({state: numbers(table, state) for state in table}).to_numpy()
         belief = xr.DataArray(values, {"state": list(table)}, ("row", "state"))
     if isinstance(belief, xr.DataArray):
-        return _placed(_from_array(belief, frame), entity, time)
-    if not hasattr(belief, "sequences") or not hasattr(belief, "probabilities"):
+        return _from_array(belief, frame, entity, time)
+    if not isinstance(belief, Belief):
         raise InputError(
             "Expected a belief, such as fit.filter(sequences), a data frame with one column a "
             f"state, or a DataArray with a 'state' dimension, not {type(belief).__name__}."
@@ -60,34 +57,19 @@ def as_rows(belief: Any, data: Any, entity: tuple[str, ...], time: str | None) -
     return _from_belief(belief, frame)
 
 
-def _placed(rows: Rows, entity: tuple[str, ...], time: str | None) -> Rows:
-    """The rows, with whose they are and when read from columns of their data."""
-    keys = pd.DataFrame({name: column(rows.data, name) for name in (*entity, *names(time))})
-    if keys.columns.empty:
-        return rows
-    rows = replace(rows, labels=keys.join(rows.labels.drop(columns=list(keys), errors="ignore")))
-    for name in entity:
-        refuse(name, keys[name].isna().to_numpy(), lambda _: "the entity is missing. Fill it in.")
-    if entity:
-        codes = keys.groupby(list(entity), observed=True).ngroup().to_numpy()
-        rows = replace(rows, entity=codes, entity_columns=entity)
-    if time is not None:
-        codes = pd.factorize(read_times(keys, time), sort=True)[0]
-        rows = replace(rows, step=codes, time_column=time)
-    return rows
-
-
-def _from_belief(belief: "Belief", data: pd.DataFrame | None) -> Rows:
+def _from_belief(belief: Belief, data: pd.DataFrame | None) -> Rows:
     sequences = belief.sequences
     own, columns = sequences.frame, sequences.columns
     keys = [*columns.entity, *([] if columns.time is None else [columns.time])]
-    if data is not None:
-        _same_length(data, len(own))
-        _same_order(data, own, keys)
+    data = own if data is None else _same_length(data, len(own))
+    problem = "the data is in another order than the belief. Pass sequences.frame as data."
+    for name in keys:
+        if data is not own and name in data and data[name].dtype == own[name].dtype:
+            refuse(name, np.asarray(data[name] != own[name]), lambda _: problem)
     return Rows(
         states=_states(belief.probabilities),
         probabilities=belief.probabilities.values,
-        data=own if data is None else data,
+        data=data,
         labels=own[list(dict.fromkeys([*keys, *columns.value]))],
         entity=sequences.entity_index,
         step=sequences.step,
@@ -98,7 +80,9 @@ def _from_belief(belief: "Belief", data: pd.DataFrame | None) -> Rows:
     )
 
 
-def _from_array(array: xr.DataArray, data: pd.DataFrame | None) -> Rows:
+def _from_array(
+    array: xr.DataArray, data: pd.DataFrame | None, entity: tuple[str, ...], time: str | None
+) -> Rows:
     states = _states(array)
     if array.dtype.kind not in "biuf":
         raise InputError("The belief holds values that are not numbers. Give probabilities.")
@@ -117,8 +101,6 @@ def _from_array(array: xr.DataArray, data: pd.DataFrame | None) -> Rows:
             f"Row {row + 1} of the belief is {probabilities[row].tolist()}. "
             "Give probabilities that lie between 0 and 1 and sum to 1."
         )
-    if data is not None:
-        _same_length(data, count)
 
     labels = pd.DataFrame(index=pd.RangeIndex(count))
     for name in dict.fromkeys([*(template.dims if template.ndim > 1 else ()), *template.coords]):
@@ -126,17 +108,18 @@ def _from_array(array: xr.DataArray, data: pd.DataFrame | None) -> Rows:
         if coordinate.ndim and not isinstance(template.indexes.get(name), pd.MultiIndex):
             spread = coordinate.broadcast_like(template).transpose(*template.dims)
             labels[str(name)] = spread.values.ravel()
-    return Rows(
-        states=states,
-        probabilities=probabilities,
-        data=labels if data is None else data,
-        labels=labels,
-        entity=_codes(labels, ["entity"], otherwise=np.arange(count)),
-        step=_codes(labels, ["step", "time"], otherwise=np.zeros(count, np.int64)),
-        entity_columns=("entity",) if "entity" in labels else (),
-        time_column=next((name for name in ("time", "step") if name in labels), None),
-        per_draw=(lambda: draws) if sampled else None,
-    )
+    data = labels if data is None else _same_length(data, count)
+    keys = pd.DataFrame({name: column(data, name) for name in (*entity, *names(time))}, data.index)
+    labels = keys.join(labels.drop(columns=list(keys), errors="ignore"))
+    entity = entity or (("entity",) if "entity" in labels else ())
+    clocks = [time] if time else [name for name in ("time", "step") if name in labels]
+    for name in (*entity, *clocks):
+        refuse(name, labels[name].isna().to_numpy(), lambda _: "the value is missing. Fill it in.")
+    times = read_times(labels, time) if time else labels[clocks[-1]] if clocks else np.zeros(count)
+    who = labels.groupby(list(entity), observed=True).ngroup() if entity else np.arange(count)
+    step, per_draw = pd.factorize(times, sort=True)[0], (lambda: draws) if sampled else None
+    when = clocks[0] if clocks else None
+    return Rows(states, probabilities, data, labels, np.asarray(who), step, entity, when, per_draw)
 
 
 def _states(array: xr.DataArray) -> tuple[str, ...]:
@@ -148,26 +131,10 @@ def _states(array: xr.DataArray) -> tuple[str, ...]:
     return states
 
 
-def _codes(labels: pd.DataFrame, candidates: list[str], otherwise: Ints) -> Ints:
-    for name in candidates:
-        if name in labels:
-            codes = np.asarray(pd.factorize(labels[name], sort=True)[0], np.int64)
-            refuse(name, codes < 0, lambda _: "the belief's coordinate is missing. Fill it in.")
-            return codes
-    return otherwise
-
-
-def _same_length(data: pd.DataFrame, rows: int) -> None:
+def _same_length(data: pd.DataFrame, rows: int) -> pd.DataFrame:
     if len(data) != rows:
         raise InputError(
             f"The data has {len(data):,} rows and the belief has {rows:,}. Pass the rows that "
             "were filtered, which are sequences.frame where events were aggregated."
         )
-
-
-def _same_order(data: pd.DataFrame, own: pd.DataFrame, keys: Iterable[str]) -> None:
-    """Refuse data that was sorted anew, since each cost would land on another row."""
-    problem = "the data is in another order than the belief. Pass sequences.frame as data."
-    for name in keys:
-        if name in data and data[name].dtype == own[name].dtype:
-            refuse(name, np.asarray(data[name] != own[name]), lambda _: problem)
+    return data

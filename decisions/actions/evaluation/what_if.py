@@ -2,20 +2,17 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from rarecast.decisions.actions.decision import Decisions
-from rarecast.decisions.actions.truth import Truth
+from rarecast.decisions.actions.evaluation.truth import Truth
+from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.sequences import Sequences
-
-if TYPE_CHECKING:
-    from rarecast.inference.hmm.filtering.belief import Belief
 
 
 def under_prior(decisions: Decisions, event_states: Bools, prior: float) -> Decisions:
@@ -26,12 +23,12 @@ def under_prior(decisions: Decisions, event_states: Bools, prior: float) -> Deci
     # A model's prevalence is that of its last state.
     only_the_last = event_states[-1] and not event_states[:-1].any()
     if belief is not None and belief.filter_again is not None and only_the_last:
-        return _on_belief(decisions, belief.refilter(prevalence=prior))
+        return _again(decisions, belief.refilter(prevalence=prior))
     # With no model to run again, Bayes' rule swaps the prior that the probabilities imply.
     probabilities = decisions.rows.probabilities
     implied = np.clip((probabilities @ event_states).mean(), 1e-12, 1 - 1e-12)
     shifted = probabilities * np.where(event_states, prior / implied, (1 - prior) / (1 - implied))
-    return _on_probabilities(decisions, shifted / shifted.sum(axis=1, keepdims=True))
+    return _again(decisions, shifted / shifted.sum(axis=1, keepdims=True))
 
 
 def with_verdicts(decisions: Decisions, truth: Truth, delay: int) -> Decisions:
@@ -48,7 +45,7 @@ def with_verdicts(decisions: Decisions, truth: Truth, delay: int) -> Decisions:
     while not np.array_equal(revealed, decisions.intervened & truth.known):
         revealed = decisions.intervened & truth.known
         told = _told(belief.sequences, np.where(revealed, verdicts, None), delay)
-        decisions = _on_belief(decisions, belief.refilter(told))
+        decisions = _again(decisions, belief.refilter(told))
     return decisions
 
 
@@ -62,13 +59,12 @@ def _told(sequences: Sequences, verdicts: NDArray[np.object_], delay: int) -> Se
     return sequences.with_known(verdicts, arrival)
 
 
-def _on_belief(decisions: Decisions, belief: "Belief") -> Decisions:
-    return _on_probabilities(decisions, belief.probabilities.values, belief)
-
-
-def _on_probabilities(
-    decisions: Decisions, probabilities: Floats, belief: "Belief | None" = None
-) -> Decisions:
-    per_draw = None if belief is None else belief.per_draw
-    rows = replace(decisions.rows, probabilities=probabilities, belief=belief, per_draw=per_draw)
+def _again(decisions: Decisions, belief: Belief | Floats) -> Decisions:
+    if isinstance(belief, Belief):
+        values = belief.probabilities.values
+        rows = replace(
+            decisions.rows, probabilities=values, belief=belief, per_draw=belief.per_draw
+        )
+    else:
+        rows = replace(decisions.rows, probabilities=belief, belief=None, per_draw=None)
     return Decisions(rows, decisions.costs, decisions.matrix, decisions.capacity)

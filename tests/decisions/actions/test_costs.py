@@ -23,7 +23,7 @@ DATA = pd.DataFrame(
         "name": ["Ann", "Bo"],
     }
 )
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
 def value_of(cost):

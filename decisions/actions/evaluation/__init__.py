@@ -1,20 +1,20 @@
 """What some decisions cost once the truth is known, beside what simpler rules would have."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from rarecast.decisions.actions import curves
-from rarecast.decisions.actions.baselines import Baselines, Rule
 from rarecast.decisions.actions.decision import Decisions
-from rarecast.decisions.actions.profit import Profit
-from rarecast.decisions.actions.truth import Truth, frame_with
-from rarecast.decisions.actions.what_if import under_prior, with_verdicts
+from rarecast.decisions.actions.evaluation.baselines import Baselines, Rule
+from rarecast.decisions.actions.evaluation.curves import calibration, ranking
+from rarecast.decisions.actions.evaluation.profit import Profit
+from rarecast.decisions.actions.evaluation.truth import Truth, frame_with
+from rarecast.decisions.actions.evaluation.what_if import under_prior, with_verdicts
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
@@ -22,11 +22,12 @@ from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers
 
 _PAPER_PRIORS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.133, 0.5)
+type _Value = tuple[str, Floats]
 
 
 def evaluate(
     decisions: Decisions,
-    truth: Any,
+    truth: ArrayLike,
     *,
     event: str | Iterable[str] | None = None,
     value: str | None = None,
@@ -63,68 +64,39 @@ def evaluate(
     if revenue is not None:
         earned = numbers(frame_with(decisions, revenue), revenue)
         profit = Profit(decisions.rows, known, earned, inquiry_cost=inquiry_cost, discount=discount)
-    return Evaluation(decisions, known, profit, _value(decisions, value))
+    return Evaluation(decisions, known, profit, threshold_value(decisions, value))
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Displayed):
-    """How some decisions did. `evaluate` makes it. A figure that is undefined is NaN."""
+    """How some `decisions` did. `evaluate` makes it. A figure that is undefined is NaN.
 
-    decisions: Decisions
-    true_states: Truth
-    _profit: Profit | None
-    _value: tuple[str, Floats] | None
+    Attributes
+    ----------
+    cost, savings
+        The total cost of the actions taken, and 1 - cost / the cost of never intervening.
+    profit
+        From 0 for no detection to 1 for perfect detection. It is None without `revenue`.
+    precision, recall
+        The share of interventions that met an event, and of events that met an intervention.
+    roc, auc, average_precision
+        The `false_alarm_rate`, `recall` and `precision` at each `threshold` of the event's
+        probability, and the areas under the ROC curve and the precision-recall curve.
+    calibration, calibration_error
+        The `rows`, `predicted` and `observed` in each bin of probability from `lower` to `upper`,
+        and the mean distance of predicted from observed, each bin weighted by its rows.
+    """
 
-    @property
-    def cost(self) -> float:
-        """The total cost of the actions taken."""
-        return self._own["cost"]
-
-    @property
-    def savings(self) -> float:
-        """1 - cost / the cost of never intervening."""
-        return self._own["savings"]
-
-    @property
-    def profit(self) -> float | None:
-        """Profit, from 0 for no detection to 1 for perfect detection. None without `revenue`."""
-        return self._own.get("profit")
-
-    @property
-    def precision(self) -> float:
-        """The share of interventions that met an event."""
-        return self._own["precision"]
-
-    @property
-    def recall(self) -> float:
-        """The share of events that met an intervention."""
-        return self._own["recall"]
-
-    @property
-    def auc(self) -> float:
-        """The area under the ROC curve of the event's probability."""
-        return self._ranking.auc
-
-    @property
-    def average_precision(self) -> float:
-        """The area under its precision-recall curve."""
-        return self._ranking.average_precision
-
-    @property
-    def roc(self) -> pd.DataFrame:
-        """Both curves: `false_alarm_rate`, `recall` and `precision` at each `threshold`."""
-        return self._ranking.curve
-
-    @cached_property
-    def calibration(self) -> pd.DataFrame:
-        """By bin of probability, `lower` to `upper`: its `rows`, `predicted` and `observed`."""
-        return curves.calibration(self._probability, self.true_states.event[self.true_states.known])
-
-    @property
-    def calibration_error(self) -> float:
-        """The mean distance of `predicted` from `observed`, each bin weighted by its rows."""
-        bins = self.calibration
-        return float(np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["rows"]))
+    def __init__(
+        self, decisions: Decisions, truth: Truth, profit: Profit | None, value: _Value | None
+    ) -> None:
+        self.decisions, self.true_states = decisions, truth
+        self._profit, self._value = profit, value
+        own = self._own = self._score(decisions.chosen)
+        self.cost, self.savings, self.profit = own["cost"], own["savings"], own.get("profit")
+        self.precision, self.recall = own["precision"], own["recall"]
+        belief = (decisions.rows.probabilities @ truth.event_states)[truth.known]
+        self.roc, self.auc, self.average_precision = ranking(belief, truth.event[truth.known])
+        self.calibration, self.calibration_error = calibration(belief, truth.event[truth.known])
 
     @cached_property
     def baselines(self) -> pd.DataFrame:
@@ -134,11 +106,12 @@ class Evaluation(Displayed):
         if self._value is not None:
             rules |= baselines.on_a_value(*self._value)
         never = np.full(len(self.decisions), self.decisions.default_index)
-        return self._table(rules | {"no action": (never, "never intervene")})
+        return self._table(self.decisions, rules | {"no action": (never, "never intervene")})
 
     def replay(self, *, delay: int = 1) -> "Evaluation":
         """Run the period again, each intervention revealing its row's truth `delay` steps later."""
-        return replace(self, decisions=with_verdicts(self.decisions, self.true_states, delay))
+        decisions = with_verdicts(self.decisions, self.true_states, delay)
+        return Evaluation(decisions, self.true_states, self._profit, self._value)
 
     def sweep(self, priors: Iterable[float] = _PAPER_PRIORS) -> pd.DataFrame:
         """Decide again under each assumed share of events: one row for each `prior` and `rule`.
@@ -150,7 +123,7 @@ class Evaluation(Displayed):
         for prior in priors:
             decisions = under_prior(self.decisions, self.true_states.event_states, prior)
             rules = Baselines(decisions, self.true_states).on_the_belief(prior)
-            tables[prior] = replace(self, decisions=decisions)._table(rules).set_index("rule")
+            tables[prior] = self._table(decisions, rules).set_index("rule")
         if not tables:
             raise InputError("There is no prior to sweep. Give some, such as [0.001, 0.01, 0.1].")
         return pd.concat(tables, names=["prior"]).reset_index()
@@ -165,33 +138,11 @@ class Evaluation(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The headline figures and the baselines as plain JSON, with None for NaN."""
-
-        def plain(figures: dict[str, Any]) -> dict[str, Any]:
-            return {name: None if pd.isna(figure) else figure for name, figure in figures.items()}
-
-        figures = {
-            "rows": int(self.true_states.known.sum()),
-            "events": int(self.true_states.event.sum()),
-            **self._own,
-            "auc": self.auc,
-            "average_precision": self.average_precision,
-            "calibration_error": self.calibration_error,
-        }
-        others = self.baselines.set_index("rule").iloc[1:].to_dict("index")
-        return plain(figures) | {"baselines": {rule: plain(row) for rule, row in others.items()}}
-
-    @cached_property
-    def _own(self) -> dict[str, float]:
-        return self._score(self.decisions.chosen)
-
-    @cached_property
-    def _probability(self) -> Floats:
-        probabilities = self.decisions.rows.probabilities[self.true_states.known]
-        return np.asarray(probabilities @ self.true_states.event_states)
-
-    @cached_property
-    def _ranking(self) -> curves.Ranking:
-        return curves.ranking(self._probability, self.true_states.event[self.true_states.known])
+        truth, rules = self.true_states, self.baselines.set_index("rule").iloc[1:]
+        figures = {"rows": int(truth.known.sum()), "events": int(truth.event.sum()), **self._own}
+        figures |= {n: getattr(self, n) for n in ("auc", "average_precision", "calibration_error")}
+        others = rules.astype(object).where(rules.notna(), None).to_dict("index")
+        return {n: None if np.isnan(x) else x for n, x in figures.items()} | {"baselines": others}
 
     def _score(self, chosen: Ints) -> dict[str, float]:
         truth, default = self.true_states, self.decisions.default_index
@@ -208,8 +159,8 @@ class Evaluation(Displayed):
             "recall": _share(caught, truth.event.sum()),
         }
 
-    def _table(self, baselines: dict[str, Rule]) -> pd.DataFrame:
-        rules = {"decisions": (self.decisions.chosen, "least expected cost"), **baselines}
+    def _table(self, decisions: Decisions, baselines: dict[str, Rule]) -> pd.DataFrame:
+        rules = {"decisions": (decisions.chosen, "least expected cost"), **baselines}
         return pd.DataFrame(
             {"rule": rule, **self._score(chosen), "description": description}
             for rule, (chosen, description) in rules.items()
@@ -247,7 +198,7 @@ def _share(part: float, whole: float | np.integer) -> float:
     return float(part / whole) if whole else np.nan
 
 
-def _value(decisions: Decisions, name: str | None) -> tuple[str, Floats] | None:
+def threshold_value(decisions: Decisions, name: str | None = None) -> _Value | None:
     """What a threshold would be set on, and its name."""
     belief = decisions.rows.belief
     if name is None and belief is not None:
@@ -260,3 +211,6 @@ def _value(decisions: Decisions, name: str | None) -> tuple[str, Floats] | None:
             return f"{modelled} / {per}", numbers(frame, modelled) / np.where(size, size, np.nan)
     name = name or next(iter(decisions.costs.columns), None)
     return None if name is None else (name, numbers(frame_with(decisions, name), name))
+
+
+_value = threshold_value

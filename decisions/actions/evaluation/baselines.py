@@ -1,11 +1,12 @@
 """Simpler rules than input-dependent costs. Each works within the decisions' own capacity."""
 
 import numpy as np
+import pandas as pd
 
 from rarecast.decisions.actions.costs import CostMatrix
-from rarecast.decisions.actions.curves import descending
 from rarecast.decisions.actions.decision import Decisions
-from rarecast.decisions.actions.truth import Truth
+from rarecast.decisions.actions.evaluation.curves import descending
+from rarecast.decisions.actions.evaluation.truth import Truth
 from rarecast.models.arrays import Bools, Floats, Ints
 
 # Each row's action, and the rule in words.
@@ -40,7 +41,11 @@ class Baselines:
         """Thresholds that need no model, tuned with hindsight on these very rows."""
         rules = {"threshold": self._best_threshold(name, value)}
         rows = self.decisions.rows
-        ratio = _ratio_to_past_mean(value, rows.entity, rows.step)
+        ordered = pd.Series(value).iloc[np.argsort(rows.step, kind="stable")]
+        entity = rows.entity[ordered.index]
+        total = ordered.fillna(0).groupby(entity).cumsum().groupby(entity).shift()
+        count = ordered.notna().groupby(entity).cumsum() - ordered.notna()
+        ratio = (ordered * count / total.where(total > 0)).sort_index().to_numpy()
         if np.isfinite(ratio).any():
             rules["relative threshold"] = self._best_threshold(f"{name} / its past mean", ratio)
         return rules
@@ -73,19 +78,3 @@ class Baselines:
                 most, flagged = savings.max(), eligible & (score >= cut)
                 wording = f"{name} {symbol} {sign * cut:.4g}, tuned on the truth"
         return self._flag(flagged, value), wording
-
-
-def _ratio_to_past_mean(value: Floats, entity: Ints, step: Ints) -> Floats:
-    """Each value over the mean of its entity's earlier ones. It is NaN unless that is positive."""
-    order = np.lexsort((step, entity))
-    ordered = value[order]
-    first = np.searchsorted(entity[order], entity[order])
-
-    def earlier(terms: Floats) -> Floats:
-        before = np.append(0, np.cumsum(terms)[:-1])
-        return np.asarray(before - before[first])
-
-    total, count = earlier(np.nan_to_num(ordered)), earlier(1.0 - np.isnan(ordered))
-    ratio = np.empty(len(value))
-    ratio[order] = ordered * count / np.where(total > 0, total, np.nan)
-    return ratio

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 import rarecast as rc
-from tests.decisions.test_decide import COSTS, belief_of
+from tests.decisions.actions.test_decide import COSTS, belief_of
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rarecast.decisions.actions.evaluation.truth import Truth
 from rarecast.decisions.actions.rows import Rows
-from rarecast.decisions.actions.truth import Truth
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError
 
