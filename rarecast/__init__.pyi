@@ -3,7 +3,7 @@ from . import plots as plots
 from .comparisons.priors import prior_sensitivity as prior_sensitivity
 from .comparisons.samplers import compare_samplers as compare_samplers
 from .decisions.actions.costs import Costs as Costs
-from .decisions.actions.decision import decide as decide
+from .decisions.actions.decide import decide as decide
 from .decisions.actions.evaluation import evaluate as evaluate
 from .decisions.cells.rare import rare_cells as rare_cells
 from .decisions.cells.risk import disclosure_risk as disclosure_risk
