@@ -3,21 +3,27 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, override
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from rarecast.decisions.actions.expressions import Expression
-from rarecast.models.arrays import Floats
+from rarecast.decisions.actions.uncertain import BeliefDraws, as_draws, mean_in_state
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, bad_row, choose
 from rarecast.models.frames import as_pandas, numbers
 
-type Cost = float | str | Callable[[pd.DataFrame], ArrayLike]
+type Draws = xr.DataArray | Floats | list[float]
+type Cost = float | str | Draws | Callable[[pd.DataFrame], ArrayLike]
 type CostsLike = Costs | Mapping[Any, Mapping[Any, Cost]]
+
+_ITSELF = Expression("cost")
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,13 @@ class Costs(Displayed):
     Parameters
     ----------
     costs
-        By action, then by state. A cost is a number, arithmetic on columns, or a function from
-        the data frame to one number a row. Omitted costs are zero. Ties go to the action listed
-        first. Not intervening is the action called "pass" or, with none so called, the first.
+        By action, then by state. A cost is a number, arithmetic on columns, a function from the
+        data frame to one number a row, or the draws of an uncertain number. Omitted costs are
+        zero. Ties go to the action listed first. Not intervening is the action called "pass" or,
+        with none so called, the first.
+    draws
+        Uncertain numbers that the arithmetic may name, such as `idata.posterior` or a dict of
+        arrays. It may also name any variable of the fit that gave the belief.
 
     Examples
     --------
@@ -52,7 +62,10 @@ class Costs(Displayed):
     ('minutes',)
     """
 
-    def __init__(self, costs: Mapping[Any, Mapping[Any, Cost]]) -> None:
+    def __init__(
+        self, costs: Mapping[Any, Mapping[Any, Cost]], *, draws: Mapping[Any, Any] | None = None
+    ) -> None:
+        self._draws = {} if draws is None else draws
         nested = isinstance(costs, Mapping) and all(isinstance(c, Mapping) for c in costs.values())
         if not nested or not costs:
             raise InputError(
@@ -101,16 +114,17 @@ class Costs(Displayed):
     def columns(self) -> tuple[str, ...]:
         """The columns that the expressions read."""
         used = (name for expression in self._expressions.values() for name in expression.columns)
-        return tuple(dict.fromkeys(used))
+        return tuple(name for name in dict.fromkeys(used) if name not in self._draws)
 
     def to_dict(self) -> dict[str, dict[str, Cost]]:
         """Plain JSON, from which `Costs` makes the same costs again."""
         for action, row in self._costs.items():
             for state, cost in row.items():
-                if callable(cost):
+                names = self._expressions[cost].columns if isinstance(cost, str) else ()
+                if not isinstance(cost, str | float) or any(n in self._draws for n in names):
                     raise InputError(
-                        f"The cost of {action!r} in {state!r} is a function, which cannot be "
-                        "saved. Write it as arithmetic on columns."
+                        f"The cost of {action!r} in {state!r} is a function or holds draws, which "
+                        "cannot be saved. Write it as arithmetic on columns."
                     )
         return {action: dict(row) for action, row in self._costs.items()}
 
@@ -118,24 +132,45 @@ class Costs(Displayed):
         """Raise now what `decide` would raise: an unknown state or column, or an undefined cost."""
         self.matrix(states, as_pandas(data))
 
-    def matrix(self, states: Sequence[str], data: pd.DataFrame) -> CostMatrix:
-        """The costs worked out on these rows."""
+    def matrix(
+        self, states: Sequence[str], data: pd.DataFrame, belief: BeliefDraws | None = None
+    ) -> CostMatrix:
+        """The costs worked out on these rows. Each uncertain one is its mean in its state."""
         for row in self._costs.values():
             for state in row:
                 choose("state in the costs:", state, states)
-        columns = {name: self._column(data, name) for name in self.columns}
-        entries = {}
+        posterior = {} if belief is None or belief.posterior is None else belief.posterior.data_vars
+        uncertain = {n: posterior[n] for n in self.columns if n in posterior and n not in data}
+        columns = {name: self._column(data, name) for name in self.columns if name not in uncertain}
+        uncertain |= {name: self._draws[name] for name in self._draws}
+        entries, rows = {}, len(data)
         for position, (action, row) in enumerate(self._costs.items()):
             for state, cost in row.items():
-                what = f"cost of {action!r} in {state!r}"
+                what, place = f"cost of {action!r} in {state!r}", list(states).index(state)
+                inputs, draws, work = {}, {}, _ITSELF
                 if isinstance(cost, str):
-                    expression = self._expressions[cost]
-                    values = expression(columns)
-                    _refuse_undefined(what, values, {c: columns[c] for c in expression.columns})
+                    work = self._expressions[cost]
+                    inputs = {name: columns[name] for name in work.columns if name in columns}
+                    draws = {name: uncertain[name] for name in work.columns if name not in inputs}
+                elif isinstance(cost, float) or callable(cost):
+                    inputs = {
+                        "cost": _one_a_row(what, cost(data) if callable(cost) else cost, rows)
+                    }
                 else:
-                    values = _one_a_row(what, cost(data) if callable(cost) else cost, len(data))
-                    _refuse_undefined(what, values, {})
-                entries[position, list(states).index(state)] = values
+                    draws = {"cost": cost}
+                arrays = {name: as_draws(what, given, state, rows) for name, given in draws.items()}
+                if len(counts := {len(array) for array in arrays.values()}) > 1:
+                    raise InputError(
+                        f"The {what} mixes {sorted(counts)} draws. Give as many of each."
+                    )
+                under = partial(_under_draws, work, inputs, arrays)
+                values = (
+                    mean_in_state(under, max(counts), rows, place, belief)
+                    if draws
+                    else work(inputs)
+                )
+                _refuse_undefined(what, values, inputs if isinstance(cost, str) else {})
+                entries[position, place] = values
         return CostMatrix(len(self._costs), entries)
 
     def _column(self, data: pd.DataFrame, name: str) -> Floats:
@@ -150,7 +185,13 @@ class Costs(Displayed):
         return numbers(data, name)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Costs) and [*self._costs.items()] == [*other._costs.items()]
+        def plain(costs: Costs) -> list[object]:
+            return [
+                (action, {s: np.asarray(cost).tolist() for s, cost in row.items()})
+                for action, row in costs._costs.items()
+            ]
+
+        return isinstance(other, Costs) and plain(self) == plain(other)
 
     @override
     def card(self) -> Card:
@@ -168,19 +209,27 @@ def as_costs(costs: CostsLike | None, states: Sequence[str]) -> Costs:
     return costs if isinstance(costs, Costs) else Costs(costs)
 
 
+def _under_draws(
+    work: Expression, columns: Mapping[str, Floats], draws: Mapping[str, Floats], chosen: Ints
+) -> Floats:
+    return work({**columns, **{name: values[chosen] for name, values in draws.items()}})
+
+
 def _written(cost: Cost) -> str:
+    if isinstance(cost, xr.DataArray | np.ndarray | list):
+        return f"draws of mean {np.mean(np.asarray(cost)):.4g}"
     return f"{cost:.12g}" if isinstance(cost, float) else str(getattr(cost, "__name__", cost))
 
 
 def _checked(action: object, state: object, cost: object) -> Cost:
-    if isinstance(cost, str) or callable(cost):
+    if isinstance(cost, str | xr.DataArray | np.ndarray | list) or callable(cost):
         return cost
     if isinstance(cost, Real) and math.isfinite(cost):
         return float(cost)
     shown = cost if isinstance(cost, Real) else f"of type {type(cost).__name__}"
     raise InputError(
         f"The cost of {action!r} in {state!r} is {shown}. "
-        "Give a finite number, arithmetic on columns, or a function of the data frame."
+        "Give a finite number, arithmetic on columns, a function of the data frame, or draws."
     )
 
 

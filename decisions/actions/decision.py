@@ -31,7 +31,7 @@ def decide_rows(
     """`decide`, for a belief in memory."""
     rows = as_rows(belief, data, names(entity), time)
     priced = as_costs(costs, rows.states)
-    return Decisions(rows, priced, priced.matrix(rows.states, rows.data), capacity)
+    return Decisions(rows, priced, priced.matrix(rows.states, rows.data, rows.draws), capacity)
 
 
 def decide(belief, costs=None, **options):  # type: ignore[no-untyped-def]
@@ -78,6 +78,19 @@ class Decisions(Displayed):
         counts = np.bincount(self.chosen, minlength=len(self.actions))
         return dict(zip(self.actions, counts.tolist(), strict=True))
 
+    @cached_property
+    def value_of_information(self) -> Floats:
+        """For each row, what knowing its state before acting is expected to save.
+
+        It is the least expected cost now, less the expected cost of the best action in each
+        state. The capacity plays no part. A review is worth making where this exceeds its price.
+        """
+        probabilities, informed = self.rows.probabilities, np.zeros(len(self))
+        for state, certain in enumerate(np.eye(len(self.states))):
+            costs = self.matrix.expected(np.broadcast_to(certain, probabilities.shape))
+            informed += probabilities[:, state] * costs.min(axis=0)
+        return np.asarray(np.maximum(self._risk.min(axis=0) - informed, 0))
+
     def to_frame(self) -> pd.DataFrame:
         """One row for each of the belief's, in its order.
 
@@ -99,6 +112,7 @@ class Decisions(Displayed):
         variables = {
             "probability": (("row", "state"), self.rows.probabilities),
             "expected_cost": (("row", "option"), self._risk.T),
+            "value_of_information": ("row", self.value_of_information),
             "action": ("row", np.array(self.actions)[self.chosen]),
             **{name: ("row", values) for name, values in self._grounds().items()},
         }

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rarecast.decisions.actions.uncertain import BeliefDraws
 from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
@@ -36,6 +37,17 @@ class Rows:
     time_column: str | None = None
     per_draw: Callable[[], Iterable[Floats]] | None = None
     belief: Belief | None = None
+
+    @property
+    def draws(self) -> BeliefDraws | None:
+        """The draws behind the probabilities, with which an uncertain cost is paired."""
+        if self.per_draw is None:
+            return None
+        if self.belief is None or self.belief.fit is None:
+            return BeliefDraws(self.per_draw)
+        posterior = self.belief.fit.to_xarray()
+        total = posterior.sizes["chain"] * posterior.sizes["draw"]
+        return BeliefDraws(self.per_draw, total, posterior)
 
 
 def as_rows(belief: object, data: object, entity: tuple[str, ...], time: str | None) -> Rows:

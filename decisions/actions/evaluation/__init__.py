@@ -105,8 +105,7 @@ class Evaluation(Displayed):
         rules = baselines.on_the_belief()
         if self._value is not None:
             rules |= baselines.on_a_value(*self._value)
-        never = np.full(len(self.decisions), self.decisions.default_index)
-        return self._table(self.decisions, rules | {"no action": (never, "never intervene")})
+        return self._table(self.decisions, rules | baselines.with_no_model())
 
     def replay(self, *, delay: int = 1) -> "Evaluation":
         """Run the period again, each intervention revealing its row's truth `delay` steps later."""
@@ -170,13 +169,33 @@ class Evaluation(Displayed):
     def card(self) -> Card:
         truth = self.true_states
         title = f"Evaluation on {truth.known.sum():,} rows, {truth.event.sum():,} events"
+        rules = self.baselines.set_index("rule").drop(columns="description")
+        everyone = rules.loc["flag everyone", "savings"]
         facts = {
-            "savings": f"{self.savings:.3f}",
+            "savings": f"{self.savings:.3f}, where flagging everyone saves {everyone:.3f}",
             "AUC": f"{self.auc:.3f}",
             "average precision": f"{self.average_precision:.3f}",
             "calibration error": f"{self.calibration_error:.4f}",
         }
-        return Card(title, facts, self.baselines.set_index("rule").drop(columns="description"))
+        return Card(title, facts, rules)
+
+
+def headline_gain(expected: float, evaluation: Evaluation | None) -> tuple[str, float, str]:
+    """The gain to lead with: its label, its amount, and a note on what it means.
+
+    The `expected` gain is the model's own claim, and can exceed all the losses there were if its
+    probabilities are too high. So where the truth is known, what was really saved comes first.
+    """
+    if evaluation is None:
+        return "Expected gain", expected, "if the model's probabilities are right"
+    decisions, truth = evaluation.decisions, evaluation.true_states
+    losses = float(truth.incurred[decisions.default_index].sum())
+    claimed = float(decisions.expected_gain[truth.known].sum())
+    lost, hoped = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}" for x in (losses, claimed))
+    note = f"of {lost} in losses; the model expected to save {hoped}"
+    if claimed > float((truth.incurred[decisions.default_index] - truth.incurred.min(0)).sum()):
+        note += ", which is more than could be saved, so its probabilities are too high"
+    return "Saved", losses - evaluation.cost, note
 
 
 def _warn_of_hindsight(decisions: Decisions, truth: Truth) -> None:
@@ -209,7 +228,7 @@ def threshold_value(decisions: Decisions, name: str | None = None) -> _Value | N
                 return modelled, numbers(frame, modelled)
             size = numbers(frame, per)
             return f"{modelled} / {per}", numbers(frame, modelled) / np.where(size, size, np.nan)
-    name = name or next(iter(decisions.costs.columns), None)
+    name = name or next((n for n in decisions.costs.columns if n in decisions.rows.data), None)
     return None if name is None else (name, numbers(frame_with(decisions, name), name))
 
 

@@ -50,6 +50,15 @@ class Baselines:
             rules["relative threshold"] = self._best_threshold(f"{name} / its past mean", ratio)
         return rules
 
+    def with_no_model(self) -> dict[str, Rule]:
+        """The two rules that look at nothing. Savings mean little unless they beat both."""
+        everyone = np.ones(len(self.decisions), bool)
+        limit = "" if self.decisions.capacity is None else ", as far as the capacity goes"
+        return {
+            "flag everyone": (self._flag(everyone, 1.0 * everyone), f"always intervene{limit}"),
+            "no action": (self._flag(~everyone, 1.0 * everyone), "never intervene"),
+        }
+
     def _flag(self, wanted: Bools, priority: Floats) -> Ints:
         admitted = self.decisions.admit(wanted, priority)
         return np.where(admitted, self.alarm, self.decisions.default_index)

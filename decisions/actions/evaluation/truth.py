@@ -68,8 +68,11 @@ def _series(decisions: Decisions, truth: ArrayLike) -> pd.Series:
     if isinstance(truth, str):
         values, belief = column(frame_with(decisions, truth), truth), decisions.rows.belief
         merged = belief is not None and belief.sequences.columns.aggregate is not None
-        if merged and values.dtype.kind in "iuf" and len(decisions.states) == 2:
-            return np.sign(values)  # merging has summed or averaged the events' ones and zeros
+        if belief and merged and values.dtype.kind in "iuf" and len(decisions.states) == 2:
+            events = belief.sequences.events
+            if truth in events:  # sums and means would hide a code that is neither 0 nor 1
+                _positions(events[truth], decisions.states, np.array([False, True]))
+            return (values > 0).astype("boolean").mask(values.isna())
         return values
     if np.shape(truth) != (len(decisions),):
         raise InputError(
@@ -86,7 +89,18 @@ def _positions(truth: pd.Series, states: Sequence[str], event_states: Bools) -> 
         raise InputError(f"Column {truth.name!r} holds no true state. Fill in some rows.")
     labels = [str(value).strip() for value in values]
     named = {state: position for position, state in enumerate(states)}
-    if all(label in named for label in labels):
+    numbers = {label.removesuffix(".0") for label in labels}
+    counts_from_one = "1" in numbers and numbers <= {str(n + 1) for n in range(len(states))}
+    # States called 0, 1, 2 got their names by default, and say nothing of how the truth counts.
+    by_name = all(label in named for label in labels)
+    if counts_from_one and not (by_name and (states[0] != "0" or len(numbers) > 1)):
+        raise InputError(
+            f"Column {truth.name!r} holds only {' and '.join(sorted(numbers))}, so it is unclear "
+            "whether 1 marks an event or, as in codes that count from 1, the first state. Write "
+            f"each row's state by name ({', '.join(map(repr, states))}) or as true and false, or "
+            "name the states after the codes, as in --states 1,2."
+        )
+    if by_name:
         meaning = named
     elif len(states) == 2:
         # 1 is the event, wherever the belief lists it.

@@ -22,11 +22,15 @@ def actions(*args, **options):
     return rc.decide(*args, **options).to_frame()["action"].tolist()
 
 
-def test_pakdd_decisions_are_those_of_the_reference(shared):
-    rows = pd.read_csv(shared / "data/costs_pakdd.csv.gz")
-    belief = belief_of(rows["p"], states=(0, 1))
-    costs = {"pass": {0: "tn_cost", 1: "fn_cost"}, "flag": {0: "fp_cost", 1: "tp_cost"}}
-    np.testing.assert_array_equal(rc.decide(belief, costs, data=rows).intervened, rows["argmin"])
+def test_two_actions_follow_elkans_threshold():
+    """Elkan (2001), equation 2, with all four costs varying by row."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((500, 4)) * [1, 1, 9, 9] + [0, 0, 1, 1])
+    rows.columns, p = ["tn", "tp", "fp", "fn"], rng.random(500)
+    costs = {"pass": {0: "tn", 1: "fn"}, "flag": {0: "fp", 1: "tp"}}
+    threshold = (rows["fp"] - rows["tn"]) / (rows["fp"] - rows["tn"] + rows["fn"] - rows["tp"])
+    decisions = rc.decide(belief_of(p, states=(0, 1)), costs, data=rows)
+    np.testing.assert_array_equal(decisions.intervened, p > threshold)
 
 
 def test_nobody_is_flagged_where_a_true_alarm_costs_more_than_a_miss():

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 import rarecast as rc
+from rarecast.decisions.actions.evaluation import headline_gain
 from tests.decisions.actions.test_decide import COSTS, belief_of
 
 
@@ -41,6 +42,7 @@ def test_costs_and_baselines_match_a_count_by_hand(rows):
         "fixed costs": cost_of(rows, p / p.mean() > 1 - p),
         "average costs": cost_of(rows, p * amount[fraud].mean() > 5 * (1 - p)),
         "threshold": min(cost_of(rows, amount >= cut) for cut in amount.unique()),
+        "flag everyone": 5 * (~fraud).sum(),
         "no action": amount[fraud].sum(),
     }
     costs = result.to_xarray()["cost"].to_series()
@@ -140,6 +142,29 @@ def test_with_no_event_the_undefined_figures_are_null_in_json(rows):
     figures = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert [figures[name] for name in ("savings", "profit", "auc", "recall")] == [None] * 4
     assert figures["cost"] == 5 * result.decisions.intervened.sum()
+
+
+@pytest.mark.parametrize("codes", [[1, 1, 1], [1.0, None, 1.0], ["1", "2", "1"], [2, 1, 1]])
+def test_a_truth_that_may_count_from_one_is_refused(codes):
+    with pytest.raises(rc.InputError, match="unclear whether 1 marks an event"):
+        rc.evaluate(rc.decide(belief_of([0.1, 0.9, 0.2])), codes)
+
+
+def test_codes_from_one_are_settled_by_naming_the_states():
+    decisions = rc.decide(belief_of([0.1, 0.9, 0.2], states=(1, 2)))
+    assert [rc.evaluate(decisions, t).to_dict()["events"] for t in ([1, 1, 1], [1, 2, 1])] == [0, 1]
+    assert rc.evaluate(rc.decide(belief_of([0.1, 0.9])), [True, True]).recall == 0.5
+    with pytest.raises(rc.InputError, match="unclear"):
+        rc.evaluate(rc.decide(belief_of([0.1, 0.9], states=(0, 1))), [1, 1])
+
+
+def test_the_headline_gain_cannot_exceed_the_losses():
+    data = pd.DataFrame({"amount": [100, 100, 30], "fraud": [0, 0, 1]})
+    decisions = rc.decide(belief_of([0.9, 0.9, 0.9]), COSTS, data=data)
+    label, amount, note = headline_gain(205.5, rc.evaluate(decisions, "fraud"))
+    assert (label, amount) == ("Saved", 30 - 2 * 5)
+    assert "of 30 in losses" in note
+    assert "too high" in note
 
 
 def test_three_states():

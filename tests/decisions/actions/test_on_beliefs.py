@@ -79,6 +79,12 @@ def test_raw_events_are_replayed_as_their_days_are(frame):
     np.testing.assert_array_equal(flags, day_by_day(frame, delay=1))
 
 
+def test_codes_from_one_do_not_hide_in_merged_events(frame):
+    days = sequences(pd.concat([frame, frame]).assign(fraud=1), aggregate="sum")
+    with pytest.raises(rc.InputError, match="unclear"):
+        rc.evaluate(rc.decide(known().filter(days), COSTS), "fraud")
+
+
 def test_a_sweep_filters_again_under_each_prior(frame):
     evaluation = rc.evaluate(rc.decide(known().filter(sequences(frame)), COSTS), "state")
     swept = evaluation.sweep([0.001, 0.4]).query("rule == 'decisions'")
