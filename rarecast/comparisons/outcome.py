@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarecast.decisions.actions.costs import Costs
-from rarecast.decisions.actions.decision import decide
+from rarecast.decisions.actions.decide import decide
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import choose
 

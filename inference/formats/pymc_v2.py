@@ -1,4 +1,4 @@
-"""Format 1 of the fit of a plain PyMC model: its draws and the sampler's statistics."""
+"""Format 2 of the fit of a plain PyMC model: its draws and the sampler's statistics."""
 
 import xarray as xr
 
@@ -16,7 +16,7 @@ def write(fit: PyMCFit) -> Contents:
         objects = {dim: group[dim].values for dim in group.dims if group[dim].dtype == object}
         plain = group.drop_vars([c for c in group.coords if set(group[c].dims) & set(objects)])
         groups[name] = plain.assign_coords({d: [*map(str, v)] for d, v in objects.items()})
-    return Contents("pymc", 1, fit_v1.describe(fit, {}), xr.DataTree.from_dict(groups))
+    return Contents("pymc", 2, fit_v1.describe(fit, {}), xr.DataTree.from_dict(groups))
 
 
 def read(contents: Contents) -> PyMCFit:
