@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import batched
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import pandas as pd
@@ -37,6 +37,8 @@ def on_a_worker() -> bool:
 
 class Partitions[T](ABC):
     """A list of values that are computed only when asked for, and are then not kept."""
+
+    is_local: ClassVar[bool]  # whether the work is done in this process
 
     def __init__(self, tasks: Iterable[Any]) -> None:
         self.tasks = list(tasks)
@@ -78,6 +80,13 @@ class Partitions[T](ABC):
     def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]: ...
 
 
+def present[T](parts: Iterable[T | None]) -> list[T]:
+    """The results of the partitions that had rows, of which there must be one."""
+    if found := [part for part in parts if part is not None]:
+        return found
+    raise InputError("There are no rows. Give at least one.")
+
+
 @dataclass(frozen=True, eq=False)
 class _Call:
     work: Callable[..., Any]
@@ -93,7 +102,9 @@ def _result(task: Any, done: dict[_Call, Any]) -> Any:
 
 
 class Streamed[T](Partitions[T]):
-    """Partitions that pass through this process one at a time."""
+    """Partitions that pass through this process one at a time. Data in memory is one of them."""
+
+    is_local = True
 
     @classmethod
     def of[V](cls, values: Iterable[V]) -> Partitions[V]:
@@ -120,6 +131,8 @@ class Streamed[T](Partitions[T]):
 
 class OnDask[T](Partitions[T]):
     """Partitions as Dask tasks. Nothing is scattered, so Dask can remake whatever is lost."""
+
+    is_local = False
 
     @classmethod
     def of[V](cls, values: Iterable[V]) -> Partitions[V]:
@@ -168,9 +181,12 @@ def _run_pickled(work: bytes, *arguments: Any) -> Any:
 
 @dataclass(frozen=True)
 class Origins:
-    """Where rows came from. A partition's index holds each row's source and its place there."""
+    """Where rows came from. A partition's index holds each row's source and its place there.
 
-    sources: tuple[str, ...]
+    Rows that were read all at once have no `sources`, and are named by their number alone.
+    """
+
+    sources: tuple[str, ...] = ()
 
     @staticmethod
     def index(source: int, start: int, count: int) -> pd.Index:
@@ -181,7 +197,7 @@ class Origins:
     def name(self, origin: int) -> str:
         """Such as "17 of 'monday.parquet'", counting from 1."""
         source, row = divmod(int(origin), 1 << _ROW_BITS)
-        return f"{row + 1} of {self.sources[source]}"
+        return f"{row + 1} of {self.sources[source]}" if self.sources else str(row + 1)
 
     @contextmanager
     def naming(self, index: pd.Index) -> Iterator[None]:

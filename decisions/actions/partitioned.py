@@ -7,10 +7,12 @@ since `agreement` asks what every draw would have decided.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, count
+from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, override
 
 import numpy as np
@@ -21,6 +23,7 @@ from rarecast.decisions.actions.decision import Decisions, decide
 from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.display import Card, Displayed
+from rarecast.models.partitions import Partitions, present
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.filtering.belief import Belief
@@ -44,12 +47,11 @@ class PartitionedDecisions(Displayed):
     @cached_property
     def counts(self) -> dict[str, int]:
         """How many rows take each action."""
-        parts = self._belief.each(partial(_counts, self.costs), self._admitted)
-        return added(part for part in parts if part is not None)
+        return added(present(self.each(attrgetter("counts"))))
 
     def to_frame(self) -> pd.DataFrame:
         """`Decisions.to_frame` of all the rows, in this process."""
-        return self._belief.gather(partial(_table, self.costs, None), self._admitted)
+        return self._belief.gather(partial(self.each, Decisions.to_frame))
 
     def to_parquet(self, path: PathLike, *, checkpoint: PathLike | None = None) -> None:
         """Write those rows as a folder of Parquet files, one a partition.
@@ -59,25 +61,22 @@ class PartitionedDecisions(Displayed):
         checkpoint
             Another folder, to which the same pass writes the checkpoint. `resume` takes it.
         """
-        self.write(None, path, checkpoint)
+        self._belief.write(partial(self.each, Decisions.to_frame), path, checkpoint)
 
-    def write[N](
-        self,
-        note: Callable[[Decisions, pd.DataFrame], N] | None,
-        path: PathLike,
-        checkpoint: PathLike | None,
-    ) -> list[N]:
-        """Write the rows, and return a `note` on each partition's decisions and their table."""
-        tabulate = partial(_table, self.costs, note)
-        return self._belief.write(tabulate, path, checkpoint, self._admitted)
+    def each[R](
+        self, work: Callable[[Decisions], R], checkpoints: Sequence[Path] | None = None
+    ) -> Partitions[R | None]:
+        """`work` of each partition's decisions. The same pass saves the `checkpoints`."""
+        decided = partial(_decided, work, self.costs, self.capacity)
+        return self._belief.each(decided, checkpoints, self._admitted)
 
     @cached_property
     def _admitted(self) -> list[pd.DataFrame | None]:
         """For each partition, the `row` of each intervention admitted under each `draw`."""
         numbers = range(len(self._belief.sequences.slots))
-        if self.capacity is None:
+        if self.capacity is None or len(numbers) == 1:
             return [None for _ in numbers]
-        lists = self._belief.each(partial(_shortlist, self.costs, self.capacity), numbers)
+        lists = self._belief.each(partial(_shortlist, self.costs, self.capacity), None, numbers)
         best = lists.fold(partial(_merged, self.capacity))
         if best is None:
             return [None for _ in numbers]
@@ -91,7 +90,7 @@ class PartitionedDecisions(Displayed):
         return Card(f"Decisions on {parts:,} partitions, yet to be computed", facts)
 
 
-def added(counts: Any) -> dict[str, int]:
+def added(counts: Iterable[dict[str, int]]) -> dict[str, int]:
     """The partitions' counts of each action, added up."""
     total: Counter[str] = Counter()
     for part in counts:
@@ -106,6 +105,7 @@ class _Admitting(Decisions):
         self._admitted, self._draw = admitted, count()
         super().__init__(free.rows, free.costs, free.matrix, len(admitted))
 
+    @override
     def admit(self, wanted: Bools, priority: Floats) -> Bools:
         # Asked first of the mean belief, and then of each draw in turn.
         rows = self._admitted["row"][self._admitted["draw"] == next(self._draw)]
@@ -114,21 +114,16 @@ class _Admitting(Decisions):
         return admitted & wanted
 
 
-def _decided(costs: Any, belief: "Belief", admitted: pd.DataFrame | None) -> Decisions:
-    free: Decisions = decide(belief, costs)
-    return free if admitted is None else _Admitting(free, admitted)
-
-
-def _counts(costs: Any, belief: "Belief", admitted: pd.DataFrame | None) -> dict[str, int]:
-    return _decided(costs, belief, admitted).counts
-
-
-def _table(
-    costs: Any, note: Any, belief: "Belief", admitted: pd.DataFrame | None
-) -> tuple[pd.DataFrame, Any]:
-    decisions = _decided(costs, belief, admitted)
-    table = decisions.to_frame()
-    return table, note and note(decisions, table)
+def _decided[R](
+    work: Callable[[Decisions], R],
+    costs: Any,
+    capacity: int | None,
+    belief: "Belief",
+    admitted: pd.DataFrame | None,
+) -> R:
+    if admitted is None:
+        return work(decide(belief, costs, capacity=capacity))
+    return work(_Admitting(decide(belief, costs), admitted))
 
 
 def _shortlist(costs: Any, capacity: int, belief: "Belief", part: int) -> pd.DataFrame:

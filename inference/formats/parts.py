@@ -2,18 +2,17 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
 
 from rarecast.inference.formats.atomic import PathLike, replacing
 from rarecast.models.errors import InputError
-from rarecast.models.partitions import Partitions
+from rarecast.models.partitions import Partitions, present
 
 _PART = re.compile(r"part-\d{5}\.parquet|part-\d{5}-\d{5}\.(?:nc|empty)")
 
@@ -38,11 +37,6 @@ def replacing_parts(path: PathLike) -> Iterator[Path]:
             shutil.rmtree(abandoned)
 
 
-def part_paths(folder: Path, count: int) -> list[Path]:
-    """The files of a folder of so many parts."""
-    return [folder / f"part-{number:05}.parquet" for number in range(count)]
-
-
 def check_visible(folder: Path) -> None:
     """Refuse a folder that was made for this task on a disk that its worker lacks."""
     if not folder.is_dir():
@@ -52,23 +46,35 @@ def check_visible(folder: Path) -> None:
         )
 
 
-def write_part(frame: pd.DataFrame, path: Path) -> pa.Schema:
-    """Write one part, whole or not at all."""
+def write_parts[N](made: Partitions[tuple[pd.DataFrame, N] | None], path: PathLike) -> list[N]:
+    """Write each partition's frame, where it has one, and return the notes that came with them."""
+    with replacing_parts(path) as folder:
+        paths = [folder / f"part-{number:05}.parquet" for number in range(len(made))]
+        files, schemas, notes = zip(*present(made.map(_write, paths)), strict=True)
+        # In some parts a column may happen to be whole numbers, or wholly missing.
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        narrow = made.of(file for file, own in zip(files, schemas, strict=True) if own != schema)
+        list(narrow.map(partial(_widen, schema)))
+    return list(notes)
+
+
+def _write[N](made: tuple[pd.DataFrame, N] | None, path: Path) -> tuple[Path, pa.Schema, N] | None:
+    if made is None:
+        return None
     check_visible(path.parent)
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    with replacing(path) as scratch:
-        parquet.write_table(table, scratch)
-    return table.schema
-
-
-def unify(kind: type[Partitions[Path]], written: Sequence[tuple[Path, pa.Schema]]) -> None:
-    """Widen the parts in which a column happened to be whole numbers, or wholly missing."""
-    schema = pa.unify_schemas([own for _, own in written], promote_options="permissive")
-    narrow = kind.of(path for path, own in written if own != schema)
-    list(narrow.map(partial(_widen, schema)))
+    table = pa.Table.from_pandas(made[0], preserve_index=False).replace_schema_metadata()
+    _write_table(table, path)
+    return path, table.schema, made[1]
 
 
 def _widen(schema: pa.Schema, path: Path) -> None:
-    table = parquet.ParquetFile(path).read().cast(schema)
+    from pyarrow import parquet
+
+    _write_table(parquet.ParquetFile(path).read().cast(schema), path)
+
+
+def _write_table(table: pa.Table, path: Path) -> None:
+    from pyarrow import parquet
+
     with replacing(path) as scratch:
         parquet.write_table(table, scratch)

@@ -1,11 +1,10 @@
 """`HMMFit`: the posterior of a hidden Markov model, ready to score any sequences."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, override
+from typing import TYPE_CHECKING, Any, Self, cast, override
 
 import numpy as np
 import pandas as pd
@@ -13,43 +12,36 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from rarecast.inference.diagnostics.diagnosis import Check
-from rarecast.inference.fit import Fit
-from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.hmm.filtering import passes, paths
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
-from rarecast.inference.hmm.filtering.filter import Filter, check_resumable, refuse_impossible
-from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
+from rarecast.inference.hmm.filtering.filter import Filter, refuse_impossible
+from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
+from rarecast.inference.hmm.monitor import Filtered, MonitorFit, on_clock
 from rarecast.inference.hmm.parameters import at_prevalence, given_parameters, parameter_draws
 from rarecast.inference.samplers.chains import as_tree, in_threads
 from rarecast.inference.sampling import at_least
 from rarecast.models.arrays import Seed
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_pandas
-from rarecast.models.hmm.data.clock import Clock
-from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.observations import Observations
-from rarecast.models.hmm.data.partitioned import PartitionedSequences
-from rarecast.models.hmm.data.sequences import COUNT, Sequences, read_sequences
+from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 from rarecast.models.hmm.simulation import simulate
 from rarecast.models.hmm.specification import Specification
-from rarecast.models.partitions import is_dask
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.residuals import Residuals
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class HMMFit(Fit):
+class HMMFit(MonitorFit):
     """Draws of an HMM's parameters. Saved, it holds no rows and no entity names."""
 
     kind = "hmm"
 
     spec: Specification
-    belief_draws: int = 1  # how many draws a belief averages by default
 
     @classmethod
     def from_parameters(
@@ -85,24 +77,9 @@ class HMMFit(Fit):
         return cls(idata=idata, method="given", spec=spec)
 
     @property
-    def states(self) -> tuple[str, ...]:
-        """The names of the states."""
-        return self.spec.states
-
-    @property
     def emission(self) -> str | dict[str, str]:
         """The emission's name or, with several value columns, a dict of them."""
         return self.spec.emission_names
-
-    @property
-    def columns(self) -> Columns:
-        """The arguments with which the fitted sequences were built."""
-        if self.spec.columns is None or self.spec.clock is None:
-            raise InputError(
-                "This fit was made from parameters, so it names no columns. "
-                "Score with it in Python, on Sequences.from_frame(...)."
-            )
-        return self.spec.columns
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -110,51 +87,30 @@ class HMMFit(Fit):
         terms = (*self.spec.covariates, *self.spec.transition_covariates)
         return tuple(dict.fromkeys(term.column for term in terms))
 
-    def sequences(self, frame: Any) -> Sequences:
-        """New rows, read as the fitted ones were. They need not have the columns of verdicts."""
-        events, columns = frame if is_dask(frame) else as_pandas(frame), self.columns
-        if columns.known_state not in events.columns:
-            columns = replace(columns, known_state=None, known_at=None)
-        if columns.value == (COUNT,) and columns.aggregate == "count":
-            events = events.assign(**{COUNT: 1})
-        return read_sequences(events, columns, self.spec.clock)
+    @property
+    @override
+    def entity_bytes(self) -> int:
+        return 8 * self.belief_draws * self.spec.level_points * len(self.states)
 
-    def filter(
+    @override
+    def filter_part(
         self,
         sequences: Sequences,
-        *,
-        resume: Checkpoint | PathLike | None = None,
-        prevalence: float | None = None,
-        draws: int | None = None,
-    ) -> Belief:
-        """The probability of each state on each row, from its entity's past and present only.
-
-        Parameters
-        ----------
-        resume
-            A checkpoint, or its file, to go on from. Where absent steps are zeros, the rows due
-            since the checkpoint are added, and `Belief.sequences` has them.
-        prevalence
-            Assume this long-run share of the last state, in place of the fitted one.
-        draws
-            How many posterior draws to average. The default runs from 200 down to 20, since a
-            fit to more rows is surer of its parameters.
-        """
-        if isinstance(sequences, PartitionedSequences):
-            return PartitionedBelief.of(self, sequences, resume, prevalence, draws)  # type: ignore[return-value]
-        if isinstance(resume, str | os.PathLike):
-            resume = Checkpoint.load(resume)
-        if resume is None:
-            sequences = self._on_clock(sequences, self.spec.clock)
-        else:
-            check_resumable(resume, self.fingerprint, draws)
-            draws = len(resume.log_belief)
-            sequences = self._on_clock(sequences, resume.clock, resume)
-        return self._filter(resume, self.parameter_draws(draws), prevalence, sequences, None)
+        resume: BaseCheckpoint | None,
+        draws: int | None,
+        prevalence: float | None,
+    ) -> Filtered:
+        used = self.parameter_draws(draws)
+        if prevalence is not None:
+            used = [at_prevalence(draw, prevalence) for draw in used]
+        run = Filter(self.spec, used, sequences, cast("Checkpoint | None", resume))
+        probabilities, usual_level, checkpoint = run.run(self.fingerprint)
+        each_draw = partial(passes.each, run.probabilities, len(used), run.layout)
+        return Filtered(probabilities, checkpoint, each_draw, usual_level)
 
     def smooth(self, sequences: Sequences, *, draws: int | None = None) -> Belief:
         """The probability of each state on each row, given all its entity's rows and verdicts."""
-        sequences = self._on_clock(sequences, self.spec.clock)
+        sequences = on_clock(self.spec, sequences)
         likelihood, parameters = self.likelihood(sequences), self.parameter_draws(draws)
 
         def one_pass(draw: int) -> Any:
@@ -188,7 +144,7 @@ class HMMFit(Fit):
         Times, trials, exposure and covariates stay as they are. Every entity gets a new level.
         """
         sequences, rng = (
-            self._on_clock(sequences, self.spec.clock),
+            on_clock(self.spec, sequences),
             np.random.default_rng(random_seed),
         )
         everything = parameter_draws(self.to_xarray(), self.spec)
@@ -201,7 +157,7 @@ class HMMFit(Fit):
         from rarecast.inference.hmm.residuals import residuals
 
         sequences = self.fitted_model.sequences if sequences is None else sequences
-        sequences = self._on_clock(sequences, self.spec.clock)
+        sequences = on_clock(self.spec, sequences)
         rng = np.random.default_rng(self.random_seed if random_seed is None else random_seed)
         return residuals(sequences, self.spec, self._mean_parameters, rng)
 
@@ -249,54 +205,7 @@ class HMMFit(Fit):
 
     def likelihood(self, sequences: Sequences) -> Likelihood:
         return Likelihood(
-            self.spec, Observations.of(self._on_clock(sequences, self.spec.clock), self.spec)
-        )
-
-    def _on_clock(
-        self, sequences: Sequences, clock: Clock | None, resume: Checkpoint | None = None
-    ) -> Sequences:
-        """The sequences in the fit's own time steps, which a few rows cannot be trusted to show."""
-        if isinstance(sequences, PartitionedSequences):
-            raise InputError("Only `filter` works in partitions. Give some entities in memory.")
-        if not isinstance(sequences, Sequences):
-            raise InputError("Give Sequences, not a frame. `fit.sequences(frame)` builds them.")
-        columns = sequences.columns
-        untimed = columns.time is None or (self.spec.columns and self.spec.columns.time is None)
-        if clock is None or untimed:
-            return sequences
-        if columns.every is not None and str(clock) != str(sequences.clock):
-            raise InputError(
-                f"The fit steps by {clock}, the sequences by {sequences.clock}. Use the same."
-            )
-        seen = (resume.entities, resume.last_step) if resume and columns.absent == "zero" else None
-        if clock == sequences.clock and seen is None:
-            return sequences
-        moved = read_sequences(sequences.events, columns, clock, seen)
-        if sequences.verdicts is None or columns.known_state is not None:
-            return moved
-        states, arrival = sequences.verdicts
-        return moved.with_known(states, moved.step + (arrival - sequences.step)[: len(moved)])
-
-    def _filter(
-        self,
-        resume: Checkpoint | None,
-        draws: list[Parameters],
-        assumed: float | None,
-        sequences: Sequences,
-        prevalence: float | None,
-    ) -> Belief:
-        prevalence = assumed if prevalence is None else prevalence
-        used = draws if prevalence is None else [at_prevalence(draw, prevalence) for draw in draws]
-        run = Filter(self.spec, used, sequences, resume)
-        probabilities, usual_level, checkpoint = run.run(self.fingerprint)
-        return Belief(
-            probabilities=labelled(probabilities, sequences, self.states),
-            sequences=sequences,
-            fit=self,
-            usual_level=usual_level,
-            checkpoint=checkpoint,
-            each_draw=partial(passes.each, run.probabilities, len(used), run.layout),
-            filter_again=partial(self._filter, resume, draws, prevalence),
+            self.spec, Observations.of(on_clock(self.spec, sequences), self.spec)
         )
 
     def sampler_checks(self) -> list[Check]:

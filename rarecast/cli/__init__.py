@@ -4,7 +4,7 @@ import atexit
 import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
@@ -39,12 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def _run(request: object) -> int:
-    from rarecast.cli.commands import run
+def _run(command: Callable[[], int]) -> int:
     from rarecast.models.errors import InputError
 
     try:
-        return run(request)
+        return command()
     except InputError as error:
         return _fail(str(error))
     except MemoryError:

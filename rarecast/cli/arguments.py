@@ -1,38 +1,35 @@
-"""Each command's arguments, as a dataclass that Typer fills in and `commands.run` carries out.
+"""From the words on a command line to a call of one of the `COMMANDS`.
 
-A dataclass lists the fields of its last base first, so bases go from least to most important.
+A command is the function `command` of the module of that name beside this one. It returns the exit
+status, and its docstring is its help. Each of its parameters is annotated as one of:
+
+- `Annotated[type, Flag(...)]`, which is one flag;
+- a dataclass whose fields are annotated so, which stands for all their flags;
+- `Annotated[dict[str, Any], that dataclass]`, for only those flags that were typed. None is
+  required then.
 """
 
-import re
-from contextlib import suppress
-from dataclasses import dataclass
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from functools import partial
+from importlib import import_module
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args
 
 import typer
 
 import rarecast
+from rarecast.workflows.options import Flag
+
+COMMANDS = ["detect", "rare", "score", "report", "demo"]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
 
-class Format(StrEnum):
-    """The format of the tables that a command writes."""
-
-    csv = "csv"
-    parquet = "parquet"
-
-
-def _option(metavar: str, text: str, *flags: str, **limits: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, **limits)
-
-
-def _whole_number(text: str) -> int:
-    with suppress(ValueError):
-        if (number := float(re.sub(r",(?=\d{3}\b)", "", text))).is_integer():
-            return int(number)
-    raise typer.BadParameter(f"{text!r} is not a whole number such as 2000000 or 2e6.")
+def parse(words: list[str]) -> Callable[[], int] | int:
+    """The call that the words ask for, or an exit status if they asked for help or the version."""
+    call = typer.main.get_command(app).main(words, "rarecast", standalone_mode=False)
+    return call if callable(call) else int(call)
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,163 +50,55 @@ def _rarecast(
     """
 
 
-_FILE = typer.Argument(
-    metavar="FILE", help="CSV or TSV (compressed or not), xlsx, Parquet, or a folder of Parquet."
-)
-_FIT = typer.Argument(metavar="FIT", help="The fit.nc that detect or rare wrote.")
-_OUT = _option("DIR", "The folder to write to.")
+def _register(name: str, command: Callable[..., int]) -> None:
+    own = signature(command).parameters.values()
+
+    def call(**typed: object) -> Callable[[], int]:
+        return partial(command, **{one.name: _value(one, typed) for one in own})
+
+    flags = [flag for one in own for flag in _flags(one)]
+    flags.sort(key=lambda flag: flag.default is not flag.empty)
+    call.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+    app.command(name, help=command.__doc__)(call)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Files:
-    """How the input is read and the output written."""
-
-    format: Annotated[Format | None, typer.Option(help="Of the tables written. [default: csv]")] = (
-        None
-    )
-    date_order: Annotated[str | None, _option("dmy|mdy|ymd", "Settles 01/02/2024.")] = None
-    decimal: Annotated[str | None, _option(".|,", "The decimal mark. Settles 35.616.")] = None
-    letter_case: Annotated[
-        str | None, _option("merge|keep", "For labels that differ only in case.")
-    ] = None
-    totals: Annotated[
-        str | None, _option("drop|keep", "For rows that look like totals or notes.")
-    ] = None
-    encoding: Annotated[str | None, _option("NAME", "If not Unicode or Windows-1252.")] = None
-    delimiter: Annotated[str | None, _option("CHAR", "If not , ; | or a tab.")] = None
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
-    scheduler: Annotated[
-        str | None, _option("ADDRESS", "Run on this Dask cluster, such as tcp://head:8786.")
-    ] = None
+def _fields(parameter: Parameter) -> list[Parameter]:
+    """The fields of the dataclass that a parameter stands for, if it does."""
+    group = get_args(parameter.annotation)[1:] or [parameter.annotation]
+    is_group = isinstance(group[0], type) and is_dataclass(group[0])
+    return list(signature(group[0]).parameters.values()) if is_group else []
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """How the posterior is drawn."""
-
-    draws: Annotated[int | None, _option("N", "Draws kept in each chain.", min=1, max=10**6)] = None
-    chains: Annotated[int, _option("N", "Chains to run.", min=1, max=64)] = 4
-    seed: Annotated[int | None, _option("N", "Repeats a run.", min=0)] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Acting:
-    """How beliefs become actions, and how those are judged."""
-
-    cost: Annotated[
-        list[str] | None,
-        _option("ACTION:STATE=EXPR", "Such as pass:fraud=minutes. Give one for each cost."),
-    ] = None
-    capacity: Annotated[int | None, _option("N", "Most interventions a time step.", min=0)] = None
-    truth: Annotated[str | None, _option("COL", "True states, used only to evaluate.")] = None
+def _flags(parameter: Parameter) -> Iterator[Parameter]:
+    """A parameter as Typer wants it."""
+    for field in _fields(parameter) or [parameter]:
+        kind, flag = get_args(field.annotation)
+        default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+        if flag.repeated or flag.parse:
+            kind = list[str] if flag.repeated else str
+        if field is not parameter and not is_dataclass(parameter.annotation):
+            default = None
+        shown = {"metavar": flag.metavar, "help": flag.help, "min": flag.min, "max": flag.max}
+        name = flag.name or f"--{field.name.replace('_', '-')}"
+        info = typer.Argument(**shown) if flag.positional else typer.Option(name, **shown)
+        yield Parameter(
+            field.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
+        )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Monitoring:
-    file: Annotated[Path, _FILE]
-    out: Annotated[Path, _OUT]
-    time: Annotated[str, _option("COL", "Dates, timestamps or numbered steps.")]
-    entity: Annotated[list[str] | None, _option("A,B", "Whose row it is.")] = None
-    value: Annotated[
-        list[str] | None, _option("A,B", "What is observed. Without it, rows are counted.")
-    ] = None
-    states: Annotated[str, _option("NAMES|N", "Names, or how many.")] = "normal,fraud"
-    order: Annotated[
-        str, _option("increasing|decreasing", "How the mean runs from the first state on.")
-    ] = "increasing"
-    emission: Annotated[str, _option("NAME", "The value's distribution.")] = "auto"
-    trials: Annotated[str | None, _option("COL", "What the value is counted out of.")] = None
-    exposure: Annotated[str | None, _option("COL", "What the value is proportional to.")] = None
-    every: Annotated[str | None, _option("STEP", "Such as 1h, 1D, 1W or 1M.")] = None
-    aggregate: Annotated[str | None, _option("sum|count|mean", "Merges a step's rows.")] = None
-    absent: Annotated[str, _option("missing|zero", "A step with no row.")] = "missing"
-    pooled: Annotated[bool, typer.Option("--pooled", help="Give entities no own level.")] = False
-    covariates: Annotated[list[str] | None, _option("A,B", "What else moves the mean.")] = None
-    prevalence: Annotated[float | None, _option("P", "The rare state's share of steps.")] = None
-    duration: Annotated[float | None, _option("STEPS", "Its mean length.")] = None
-    known_state: Annotated[str | None, _option("COL", "Verdicts that inform the model.")] = None
-    known_at: Annotated[str | None, _option("COL", "When each verdict came.")] = None
-    method: Annotated[str, _option("NAME", "nuts, gibbs or metropolis.")] = "auto"
+def _value(parameter: Parameter, typed: dict[str, Any]) -> object:
+    if fields := _fields(parameter):
+        given = {one.name: _value(one, typed) for one in fields if typed[one.name] is not None}
+        group = parameter.annotation
+        return group(**given) if isinstance(group, type) else given
+    flag: Flag = get_args(parameter.annotation)[1]
+    text = typed[parameter.name]
+    try:
+        return text if text is None or flag.parse is None else flag.parse(text)
+    except ValueError as error:
+        name = flag.name or f"--{parameter.name.replace('_', '-')}"
+        raise typer.BadParameter(str(error), param_hint=repr(name)) from None
 
 
-@app.command("detect")
-@dataclass(frozen=True, kw_only=True)
-class Detect(Files, Sampling, Acting, _Monitoring):
-    """Watch entities over time, and choose whom to act on.
-
-    Fits a hidden Markov model. Writes decisions.csv, report.html, summary.json, fit.nc and
-    checkpoint.nc.
-    """
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Counting:
-    file: Annotated[Path, _FILE]
-    out: Annotated[Path, _OUT]
-    keys: Annotated[list[str], _option("A,B,C", "The columns to cross-classify by.")]
-    population_size: Annotated[
-        int | None,
-        _option("N", "Without it or --weight, the file is the population.", parser=_whole_number),
-    ] = None
-    threshold: Annotated[int, _option("N", "A population count below it is rare.", min=1)] = 5
-    fdr: Annotated[float, _option("P", "The tolerated share of false discoveries.")] = 0.05
-    ordinal: Annotated[list[str] | None, _option("A,B", "Keys whose levels have an order.")] = None
-    levels: Annotated[
-        list[str] | None, _option("COL=A,B,C", "A key's levels, in order if it is ordinal.")
-    ] = None
-    bin: Annotated[list[str] | None, _option("COL=EDGES", "Such as age=20,40,60.")] = None
-    count: Annotated[str | None, _option("COL", "The records that each row stands for.")] = None
-    weight: Annotated[str | None, _option("COL", "Survey weights.")] = None
-    model: Annotated[str, _option("NAME", "auto, dirichlet, loglinear or network.")] = "auto"
-    prior: Annotated[
-        str | None, _option("NAME|NUMBER", "Flattening: trybula, lidstone, tiny or a number.")
-    ] = None
-
-
-@app.command("rare")
-@dataclass(frozen=True, kw_only=True)
-class Rare(Files, Sampling, _Counting):
-    """Find rare combinations of categories, and the disclosure risk.
-
-    Writes cells.csv, records.csv, report.html, summary.json and fit.nc.
-    """
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Scoring:
-    fit: Annotated[Path, _FIT]
-    file: Annotated[Path, _FILE]
-    out: Annotated[Path, _OUT]
-    resume: Annotated[Path | None, _option("CHECKPOINT", "Continue from an earlier run.")] = None
-
-
-@app.command("score")
-@dataclass(frozen=True, kw_only=True)
-class Score(Files, Acting, _Scoring):
-    """Score new rows with a saved fit.
-
-    Reuses the fit's columns, costs, thresholds and reading options, except those given here.
-    Writes summary.json, and either decisions.csv and checkpoint.nc or records.csv.
-    """
-
-
-@app.command("report")
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """Write the HTML report of a saved fit."""
-
-    fit: Annotated[Path, _FIT]
-    out: Annotated[Path, _option("FILE", "The page to write.")]
-
-
-@app.command("demo")
-@dataclass(frozen=True, kw_only=True)
-class Demo:
-    """Run both jobs on real data: flight cancellations and a census sample."""
-
-    out: Annotated[Path, _OUT] = Path("rarecast-demo")
-
-
-def parse(words: list[str]) -> object:
-    """The request that the words make, or an exit status if they asked for help or the version."""
-    return typer.main.get_command(app).main(words, "rarecast", standalone_mode=False)
+for _name in COMMANDS:
+    _register(_name, import_module(f"rarecast.cli.{_name}").command)

@@ -1,34 +1,38 @@
 """`demo`: both jobs on the shipped data, by the commands that a user would type."""
 
 import shlex
-from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
+from rarecast.workflows.options import OUT
 
-from rarecast import datasets
-from rarecast.cli.arguments import Demo, parse
-from rarecast.cli.folder import Folder
-from rarecast.models.display import printable
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SAMPLE_SHARE = 0.05
 _KEYS = ["sex", "race", "marital", "workclass", "education", "age"]
 _SEED = 1
 
 
-def demo(request: Demo, run: Callable[[object], int]) -> int:
-    """Write the two data sets under `request.out`, and `run` a command on each."""
+def command(out: Annotated[Path, OUT] = Path("rarecast-demo")) -> int:
+    """Run both jobs on real data: flight cancellations and a census sample."""
+    from rarecast import datasets
+    from rarecast.cli import main
+    from rarecast.models.display import printable
+    from rarecast.workflows.folder import Folder
+
     population = datasets.adult()
     sample = population.sample(frac=_SAMPLE_SHARE, random_state=_SEED)
     files = {"flight_days.csv": datasets.flight_days(), "adult_sample.csv": sample}
-    with Folder(request.out, list(files)).writing() as staging:
+    with Folder(out, list(files)).writing() as staging:
         for name, frame in files.items():
             frame.to_csv(staging / name, index=False)
 
-    def show(title: str, command: str, file: str, out: str, options: str) -> int:
-        words = [command, str(request.out / file), *options.split(), "--seed", str(_SEED)]
-        words += ["--out", str(request.out / out)]
+    def show(title: str, name: str, file: str, folder: str, options: str) -> int:
+        words = [name, str(out / file), *options.split(), "--seed", str(_SEED)]
+        words += ["--out", str(out / folder)]
         print(f"\n{title}\n$ rarecast {printable(shlex.join(words))}\n", flush=True)
-        return run(parse(words))
+        return main(words)
 
     monitoring = show(
         "1. On which days of 2013 were New York's airlines disrupted?",
@@ -49,7 +53,7 @@ def demo(request: Demo, run: Callable[[object], int]) -> int:
     return max(monitoring, rarity)
 
 
-def _truth(population: pd.DataFrame, sample: pd.DataFrame) -> str:
+def _truth(population: "pd.DataFrame", sample: "pd.DataFrame") -> str:
     """The figures that `rare` estimates, counted in the population that it never saw."""
     sample_uniques = sample.index[~sample.duplicated(_KEYS, keep=False)]
     counts = population.groupby(_KEYS, observed=True).transform("size")[sample_uniques]

@@ -3,35 +3,34 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import dataset
 
 from rarecast.io import layout
 from rarecast.io.files import plain_table
-from rarecast.io.options import Others, Role
+from rarecast.io.options import Role
 from rarecast.io.sources import opening
 from rarecast.models.errors import InputError
 from rarecast.models.partitions import Origins
 
 PIECE_ROWS = 1_000_000
 _PIECE_VALUES = 20_000_000  # so that a wide file has shorter pieces
-_BATCH_ROWS = 65_536
-_BUFFER_BYTES = 2**20
 _PLACE = "<place>"
+
+type Stored = tuple[pa.Table, pd.Index]
+"""Rows in the types that the file gave them, and their origins."""
 
 
 @dataclass(frozen=True)
 class Piece:
     """Consecutive rows of one file: those at `rows` among the rows of some row groups."""
 
-    path: Path
-    groups: list[int]
+    groups: dataset.ParquetFileFragment
     rows: range
     index: pd.Index
-    constants: Mapping[str, Any]  # from the names of the folders above, such as day=2024-01-31
 
 
 @dataclass(frozen=True)
@@ -49,21 +48,20 @@ class Source:
         cls,
         path: Path,
         roles: Mapping[str, Role],
+        optional: Collection[str],
+        totals: str | None,
         *,
-        optional: Collection[str] = (),
-        totals: str | None = None,
-        others: Others = "keep",
+        named_only: bool,
     ) -> tuple[Self, list[Piece]]:
         """The source at `path`, and its pieces in the order of the files' names."""
-        files = list(_files(path))
+        files = dict(_files(path))
         if not files:
             raise InputError(f"{str(path)!r} holds no rows of Parquet. Check the path.")
-        stored = _one_schema(files, roles, optional)
-        origins = Origins(tuple(file.name for file in files))
-        source = cls(stored, roles, optional, totals, origins)
-        source = source.named_only() if others == "drop" else source
+        stored = _one_schema({name: _schema(file) for name, file in files.items()}, roles, optional)
+        source = cls(stored, roles, optional, totals, Origins(tuple(files)))
+        source = source.named_only() if named_only else source
         size = min(PIECE_ROWS, _PIECE_VALUES // len(source.stored))
-        return source, [piece for n, file in enumerate(files) for piece in file.pieces(n, size)]
+        return source, [p for n, file in enumerate(files.values()) for p in _cut(file, n, size)]
 
     def named_only(self) -> Self:
         """Without the columns that have no role."""
@@ -71,10 +69,9 @@ class Source:
         fields = (f for f, name in zip(self.stored, names, strict=True) if name in self.roles)
         return replace(self, stored=pa.schema(fields))
 
-    def table(self, piece: Piece) -> tuple[pa.Table, pd.Index]:
-        """A piece's rows as they are stored, less any totals, and their origins."""
-        stored = self._stored(piece)
-        table = plain_table(stored, self.roles, self.optional)
+    def table(self, piece: Piece) -> Stored:
+        """A piece's rows, less any totals."""
+        table = plain_table(self._read(piece), self.roles, self.optional)
         if self.totals == "drop":
             table = table.append_column(_PLACE, pa.array(piece.index))
         with self.origins.naming(piece.index):
@@ -87,105 +84,85 @@ class Source:
         """A table with the columns that `table` gives."""
         return plain_table(self.stored.empty_table(), self.roles, self.optional)
 
-    def _stored(self, piece: Piece) -> pa.Table:
+    def _read(self, piece: Piece) -> pa.Table:
         batches, start, rows = [], 0, piece.rows
-        with (
-            opening(piece.path, UnicodeError),
-            parquet.ParquetFile(piece.path, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file,
-        ):
-            names = [name for name in self.stored.names if name in file.schema_arrow.names]
-            for batch in file.iter_batches(_BATCH_ROWS, piece.groups, names, use_threads=False):
+        frugal = dataset.ParquetFragmentScanOptions(
+            use_buffered_stream=True, buffer_size=2**20, pre_buffer=False
+        )
+        with opening(Path(piece.groups.path), UnicodeError):
+            for batch in piece.groups.to_batches(
+                self.stored, batch_readahead=0, fragment_scan_options=frugal, use_threads=False
+            ):
                 if start + len(batch) > rows.start:
                     batches.append(batch[max(rows.start - start, 0) : rows.stop - start])
                 if (start := start + len(batch)) >= rows.stop:
                     break
-            read = pa.Table.from_batches(batches)
-            columns = [
-                read[field.name].cast(field.type)
-                if field.name in names
-                else pa.repeat(pa.scalar(piece.constants.get(field.name), field.type), len(rows))
-                for field in self.stored
-            ]
-        return pa.table(columns, schema=self.stored)
+        return pa.Table.from_batches(batches, self.stored)
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    name: str
-    schema: pa.Schema
-    group_rows: list[int]
-    constants: dict[str, Any]
-
-    def pieces(self, number: int, size: int) -> Iterator[Piece]:
-        """Runs of row groups with at most `size` rows. A larger group is cut."""
-        groups, rows, done = [], 0, 0
-        following = [*self.group_rows[1:], size + 1]
-        for group, (own, coming) in enumerate(zip(self.group_rows, following, strict=True)):
-            groups.append(group)
-            rows += own
-            if rows + coming > size:
-                for cut in _even_cuts(rows, size):
-                    index = Origins.index(number, done + cut.start, len(cut))
-                    yield Piece(self.path, groups, cut, index, self.constants)
-                groups, rows, done = [], 0, done + rows
-
-
-def _even_cuts(rows: int, size: int) -> list[range]:
-    count = -(-rows // size)
-    return [range(rows * i // count, rows * (i + 1) // count) for i in range(count)]
-
-
-def _files(path: Path) -> Iterator[_File]:
-    """The files with rows. Arrow passes over names that begin with a dot or an underscore."""
+def _files(path: Path) -> Iterator[tuple[str, dataset.ParquetFileFragment]]:
+    """The files with rows, by name. Arrow passes over names that begin with . or _."""
     root = path.absolute()
     if not root.exists():
         raise InputError(f"There is no file or folder at {str(path)!r}. Check the path.")
-    for name in sorted(dataset.dataset(root, pa.schema([]), "parquet").files):
-        file = Path(name)
-        with opening(file, UnicodeError), parquet.ParquetFile(file) as opened:
-            schema, facts = opened.schema_arrow, opened.metadata
-        below = file.relative_to(root) if root.is_dir() else Path(file.name)
-        group_rows = [facts.row_group(g).num_rows for g in range(facts.num_row_groups)]
-        constants = {k: v for k, v in _hive_keys(below).items() if k not in schema.names}
-        fields = [
-            pa.field(f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type)
-            for f in schema
-        ]
-        if len(set(schema.names)) < len(schema):
+    found = dataset.dataset(root, pa.schema([]), "parquet")
+    for file in sorted(found.get_fragments(), key=lambda file: file.path):
+        below = Path(file.path).relative_to(root if root.is_dir() else root.parent)
+        with opening(Path(file.path), UnicodeError):
+            names, rows = file.physical_schema.names, file.metadata.num_rows
+        if len(set(names)) < len(names):
             raise InputError(f"Two columns of {str(below)!r} have one name. Rename one.")
-        if facts.num_rows:
-            schema = pa.schema(fields + [pa.field(key, pa.string()) for key in constants])
-            yield _File(file, repr(str(below)), schema, group_rows, constants)
+        # A folder named like day=2024-01-31 gives its files that column, as text.
+        keys = [part.partition("=")[0] for part in below.parent.parts if "=" in part]
+        hive = dataset.HivePartitioning(pa.schema((k, pa.string()) for k in keys if k not in names))
+        if rows:
+            constants = hive.parse(f"/{below.as_posix()}")
+            yield repr(str(below)), file.format.make_fragment(file.path, file.filesystem, constants)
 
 
-def _hive_keys(below: Path) -> dict[str, Any]:
-    """What folders such as day=2024-01-31 say, as text."""
-    names = [part.partition("=")[0] for part in below.parent.parts if "=" in part]
-    scheme = dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
-    return dict(dataset.get_partition_keys(scheme.parse(f"/{below.as_posix()}")))
+def _schema(file: dataset.ParquetFileFragment) -> pa.Schema:
+    own = (
+        (field.name, field.type.value_type if pa.types.is_dictionary(field.type) else field.type)
+        for field in file.physical_schema
+    )
+    keys = dataset.get_partition_keys(file.partition_expression)
+    return pa.schema([*own, *((key, pa.string()) for key in keys)])
+
+
+def _cut(file: dataset.ParquetFileFragment, number: int, size: int) -> Iterator[Piece]:
+    """Runs of row groups with at most `size` rows. A larger group is cut evenly."""
+    groups, rows, done = [], 0, 0
+    sizes = [group.num_rows for group in file.row_groups]
+    for group, (own, coming) in enumerate(zip(sizes, [*sizes[1:], size + 1], strict=True)):
+        groups.append(group)
+        rows += own
+        if rows + coming > size:
+            count, subset = -(-rows // size), file.subset(row_group_ids=groups)
+            for cut in (range(rows * i // count, rows * (i + 1) // count) for i in range(count)):
+                yield Piece(subset, cut, Origins.index(number, done + cut.start, len(cut)))
+            groups, rows, done = [], 0, done + rows
 
 
 def _one_schema(
-    files: list[_File], wanted: Collection[str], optional: Collection[str]
+    schemas: Mapping[str, pa.Schema], wanted: Collection[str], optional: Collection[str]
 ) -> pa.Schema:
     """Every file's columns, in types wide enough for all. Only a named one must be in each."""
-    schema = files[0].schema
+    schema = pa.schema([])
     spelling: dict[str, str] = {}
-    for file in files:
+    for file, own in schemas.items():
         try:
-            names = layout.column_names(file.schema.names, wanted, optional)
-            schema = pa.unify_schemas([schema, file.schema], promote_options="permissive")
+            names = layout.column_names(own.names, wanted, optional)
+            schema = pa.unify_schemas([schema, own], promote_options="permissive")
         except InputError as error:
-            raise InputError(f"In {file.name}: {error}") from None
+            raise InputError(f"In {file}: {error}") from None
         except pa.ArrowException as error:
             raise InputError(
-                f"{file.name} does not match the files before it ({error}). Give a column one "
+                f"{file} does not match the files before it ({error}). Give a column one "
                 "type in all of them."
             ) from None
-        for name, saved in zip(names, file.schema.names, strict=True):
+        for name, saved in zip(names, own.names, strict=True):
             if name in wanted and spelling.setdefault(name, saved) != saved:
                 raise InputError(
-                    f"{file.name} spells the column {spelling[name]!r} as {saved!r}. Use one."
+                    f"{file} spells the column {spelling[name]!r} as {saved!r}. Use one."
                 )
     return schema

@@ -20,25 +20,24 @@ from rarecast.inference.formats.parts import check_visible
 from rarecast.io.distinct import trimmed
 from rarecast.io.labels import spell
 from rarecast.models.arrays import Ints
-from rarecast.models.hmm.data.partitioned import ORIGIN, SLOT, SLOTS, name_hashes, slot_ranges
+from rarecast.models.hmm.data.slots import ORIGIN, SLOT, SLOTS, name_hashes, slot_ranges
 from rarecast.models.partitions import Partitions
-from rarecast.scale.pieces import Piece, Source
+from rarecast.scale.pieces import Stored
 
 PARTITION_ROWS = 1_000_000
 _THINNING = 64  # entities are counted in one slot out of so many
 
 
 def regrouped(
-    source: Source,
-    pieces: Partitions[Piece],
+    pieces: Partitions[Stored],
     entity: Sequence[str],
     scratch: Path,
     most_entities: int,
     fewest_partitions: int,
-) -> tuple[Partitions[tuple[pa.Table, pd.Index]], list[range]]:
+) -> tuple[Partitions[Stored], list[range]]:
     """Partitions, each a table in the order of the input with its origins, and their slots."""
     paths = [scratch / f"{number}.arrow" for number in range(len(pieces))]
-    rows, some_entities = pieces.map(partial(_spill, source, entity), paths).fold(_census)
+    rows, some_entities = pieces.map(partial(_spill, entity), paths).fold(_census)
     entities = len(some_entities) * _THINNING
     wanted = max(rows / PARTITION_ROWS, entities / most_entities, fewest_partitions, 1)
     # A power of two, so that tomorrow's partitions are likely to be today's, or to nest in them.
@@ -49,9 +48,9 @@ def regrouped(
 type _Census = tuple[int, NDArray[np.uint64]]
 
 
-def _spill(source: Source, entity: Sequence[str], piece: Piece, path: Path) -> _Census:
+def _spill(entity: Sequence[str], piece: Stored, path: Path) -> _Census:
     check_visible(path.parent)
-    table, origins = source.table(piece)
+    table, origins = piece
     hashes = name_hashes((_spelt(table[name]) for name in entity), len(table))
     slots = (hashes % SLOTS).astype(np.uint16)
     table = table.append_column(SLOT, [slots]).append_column(ORIGIN, [origins.to_numpy()])
@@ -70,7 +69,7 @@ def _census(parts: Sequence[_Census]) -> _Census:
     return sum(rows), pd.unique(np.concatenate(entities))
 
 
-def _collect(paths: Sequence[Path], slots: range) -> tuple[pa.Table, pd.Index]:
+def _collect(paths: Sequence[Path], slots: range) -> Stored:
     runs = []
     for path in paths:
         with pa.memory_map(str(path)) as file:

@@ -39,7 +39,7 @@ REFUSALS = {
 
 CAPPED = """
 import contextlib, io, json, resource, sys
-import rarecast.cli.monitoring, rarecast.cli.rarity
+import rarecast.workflows.detect, rarecast.workflows.rare
 from rarecast.cli import main
 
 with open("/proc/self/statm") as sizes:

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.cli import monitoring
-from rarecast.cli.folder import Folder
+from rarecast.workflows import monitoring
+from rarecast.workflows.folder import Folder
 
 RARE = "--keys carrier --model dirichlet"
 

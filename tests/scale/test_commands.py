@@ -18,7 +18,7 @@ import pytest
 from pyarrow import parquet
 
 import rarecast as rc
-from rarecast.cli import partitioned, partitioned_monitoring
+from rarecast.workflows import inputs, sequences
 from tests.scale import samples
 from tests.scale.samples import COST_OPTIONS, KEYS, as_files, assert_same
 
@@ -92,7 +92,7 @@ def test_rare_and_score_on_a_folder(census, command, where, tmp_path):
 def test_a_large_file_streams_and_can_still_give_one_csv(census, command, monkeypatch, tmp_path):
     file = census.out.parent / "one.parquet"
     whole = command("rare", file, options=BINNED, out=tmp_path / "whole")
-    monkeypatch.setattr(partitioned, "MOST_ROWS_AT_ONCE", 2999)
+    monkeypatch.setattr(inputs, "MOST_ROWS_AT_ONCE", 2999)
     run = command("rare", file, options=f"{BINNED} --format csv", out=tmp_path / "pieces")
     assert "3,000 rows, a piece at a time" in run.stderr
     assert (run.out / "records.csv").read_bytes() == (whole.out / "records.csv").read_bytes()
@@ -159,14 +159,14 @@ def test_detect_counts_events_in_folders_named_after_their_day(command, tmp_path
 
 @pytest.mark.slow
 def test_many_entities_make_more_partitions(january, command, monkeypatch, tmp_path):
-    monkeypatch.setattr(partitioned_monitoring, "BELIEF_BYTES", 500 * 20 * 2 * 8)
+    monkeypatch.setattr(sequences, "BELIEF_BYTES", 500 * 20 * 2 * 8)
     monkeypatch.setattr("rarecast.scale.regrouping.PARTITION_ROWS", 10**6)
     day = pd.DataFrame({"subscriber": range(3000), "day": pd.Timestamp("2024-02-01"), "minutes": 1})
     folder = as_files(day, tmp_path / "day")
     run = command("score", january.out / "fit.nc", folder, out=tmp_path / "out")
     parts = list((run.out / "checkpoint.nc").iterdir())
     assert len(rc.Checkpoint.load(run.out / "checkpoint.nc").entities) == 3000
-    assert max(part.stat().st_size for part in parts) < 1.2 * partitioned_monitoring.BELIEF_BYTES
+    assert max(part.stat().st_size for part in parts) < 1.2 * sequences.BELIEF_BYTES
 
 
 def test_the_parts_have_one_schema_whatever_the_files_had(january, command, tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from rarecast.models.hmm.data.partitioned import SLOTS, slots_of
+from rarecast.models.hmm.data.slots import SLOTS, slots_of
 
 
 def slots(*names):

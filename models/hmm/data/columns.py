@@ -1,8 +1,12 @@
 """The part that each column of a frame plays."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rarecast.models.errors import InputError, choose
+
+COUNT = "count"
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,26 @@ class Columns:
     def reshapes(self) -> bool:
         """Whether rows are merged or added, so that they are no longer the user's own."""
         return self.aggregate is not None or self.absent == "zero"
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the value is the number of rows in a step, and so is no column of the input."""
+        return self.aggregate == "count" and self.value == (COUNT,)
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The value columns that the input must have."""
+        return () if self.counts_rows else self.value
+
+    def for_new_rows(self, present: Collection[str]) -> Self:
+        """For rows to be scored, which have these columns. They need not have verdicts."""
+        if self.known_state in present:
+            return self
+        return replace(self, known_state=None, known_at=None)
+
+    @classmethod
+    def of(cls, value: tuple[str, ...], aggregate: str | None, **others: Any) -> Self:
+        """From a user's options, in which no value means that the rows are counted."""
+        if not value and aggregate not in (None, "count"):
+            raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
+        return cls(value=value or (COUNT,), aggregate=aggregate if value else "count", **others)

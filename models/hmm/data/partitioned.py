@@ -1,74 +1,29 @@
-"""Sequences in partitions, each of which holds every row of its entities.
+"""Sequences in partitions, each of which holds every row of its entities."""
 
-An entity's name hashes to one of `SLOTS` slots, and a partition is a range of slots. So a
-checkpoint that was written in any number of parts can be resumed in any other.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
-from itertools import pairwise
-from typing import Any, Self, cast, override
+from typing import TYPE_CHECKING, Any, Self, cast, override
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rarecast.models.arrays import Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_text, column
+from rarecast.models.frames import column
 from rarecast.models.hmm.data.clock import Clock, read_times
 from rarecast.models.hmm.data.columns import Columns
-from rarecast.models.hmm.data.sequences import Sequences, read_sequences
-from rarecast.models.hmm.defaults import ENOUGH_ENTITIES
+from rarecast.models.hmm.data.slots import ORIGIN, SLOT, SLOTS, slot_ranges, slots_of
 from rarecast.models.partitions import OnDask, Origins, Partitions, dask_origins
 
-SLOTS = 2**16
-SLOT, ORIGIN = "<slot>", "<origin>"
-SAMPLE_ROWS = 500_000
+if TYPE_CHECKING:
+    from rarecast.models.hmm.data.sequences import Sequences
 
+SAMPLE_ROWS, SAMPLE_ENTITIES = 500_000, 10
 
-def slots_of(entities: pd.DataFrame) -> Ints:
-    """Each row's slot."""
-    columns = []
-    for _, labels in entities.items():
-        codes, distinct = pd.factorize(labels)
-        texts = pd.concat([as_text(pd.Series(distinct)), pd.Series([""])])  # "" is code -1, missing
-        columns.append((codes, pa.array(texts, pa.large_string())))
-    return (name_hashes(columns, len(entities)) % SLOTS).astype(np.int64)
-
-
-def name_hashes(columns: Iterable[tuple[Ints, pa.Array]], rows: int) -> NDArray[np.uint64]:
-    """A hash of each row's name, from each column's codes and the texts that they stand for.
-
-    Spellings that may name one entity, such as 7 and "7.0", hash alike. Saved checkpoints are
-    divided by this hash, so it must not change.
-    """
-    mixed = np.zeros(rows, np.uint64)
-    for codes, texts in columns:
-        hashes = pd.util.hash_array(_bare(texts).to_numpy(zero_copy_only=False), categorize=False)
-        mixed = pd.util.hash_array(mixed + hashes[codes])
-    return mixed
-
-
-def _bare(texts: pa.Array) -> pa.Array:
-    """Only the letters and digits, in lower case."""
-    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-        texts = pa.array(texts.to_pandas().str.normalize("NFKC"), pa.large_string())
-    texts = pc.utf8_lower(texts)
-    if pc.all(pc.ascii_is_alnum(texts), min_count=0).as_py():
-        return texts
-    return pc.replace_substring_regex(texts, r"\.0$|[^\p{Ll}\p{Lo}\pN]", "")
-
-
-def slot_ranges(count: int) -> list[range]:
-    """The slots, cut into so many ranges."""
-    count = min(count, SLOTS)
-    return [range(*ends) for ends in pairwise(SLOTS * i // count for i in range(count + 1))]
+type Read = Callable[..., "Sequences"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -84,13 +39,14 @@ class PartitionedSequences(Displayed):
     columns: Columns
     events: Partitions[pd.DataFrame]  # indexed by origin, and in that order
     slots: Sequence[range]
-    _origins: Origins
+    origins: Origins
+    read: Read  # `read_sequences`, which each partition goes through
 
     @classmethod
-    def of(cls, frame: Any, columns: Columns) -> Self:
+    def of(cls, frame: Any, columns: Columns, read: Read) -> Self:
         """Bring each entity's rows of a Dask DataFrame together, in as many partitions."""
         others = columns.time, columns.trials, columns.exposure, columns.known_state
-        for name in (*columns.entity, *columns.value, *others, columns.known_at):
+        for name in (*columns.entity, *columns.observed, *others, columns.known_at):
             if name is not None:
                 column(frame._meta, name)
         slots = slot_ranges(frame.npartitions if columns.entity else 1)
@@ -100,7 +56,7 @@ class PartitionedSequences(Displayed):
         # A shuffle by tasks loses only a lost worker's share, where the default starts afresh.
         shuffled = addressed.set_index(SLOT, divisions=divisions, shuffle_method="tasks")
         events = OnDask[pd.DataFrame](shuffled.to_delayed()).map(_by_origin).held()
-        return cls(columns, events, slots, dask_origins(frame))
+        return cls(columns, events, slots, dask_origins(frame), read)
 
     @cached_property
     def sample(self) -> pd.DataFrame:
@@ -108,12 +64,13 @@ class PartitionedSequences(Displayed):
         rows, entities = self.sizes.cumsum(axis=0).T
         if not rows[-1]:
             raise InputError("There are no rows. Give at least one.")
-        wanting = (rows < SAMPLE_ROWS) | (entities < ENOUGH_ENTITIES)
+        wanting = (rows < SAMPLE_ROWS) | (entities < SAMPLE_ENTITIES)
         leading = self.events.first(int(wanting.sum()) + 1)
         return pd.concat([part for part in leading if len(part)]).sort_index()
 
     def reader(self, clock: Clock | None) -> "Reader":
-        return Reader(self.columns, self._origins, clock, self._latest)
+        """What reads any partition on this clock or, without one, on the clock that it keeps."""
+        return Reader(self.columns, self.origins, clock, self._latest, self.read)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -123,13 +80,14 @@ class PartitionedSequences(Displayed):
     @cached_property
     def _latest(self) -> pd.Series | None:
         """Each partition's last time, where zeros are due up to the last of all."""
-        if self.columns.absent != "zero":
+        if self.columns.absent != "zero" or len(self.events) == 1:
             return None
-        lasts = self.events.map(partial(_last_time, self._origins, str(self.columns.time)))
+        lasts = self.events.map(partial(_last_time, self.origins, str(self.columns.time)))
         found = [last for last in lasts if len(last)]
         return pd.concat(found, ignore_index=True) if found else None
 
     def size_in_words(self) -> str:
+        """How many rows, entities and partitions there are."""
         rows, entities = self.sizes.sum(axis=0)
         return f"{rows:,} rows of {entities:,} entities, in {len(self.events):,} partitions"
 
@@ -148,14 +106,15 @@ class Reader:
     origins: Origins
     clock: Clock | None
     latest: pd.Series | None
+    _read: Read
 
     def read(
         self, events: pd.DataFrame, seen: tuple[pd.DataFrame, Ints] | None = None
-    ) -> Sequences:
+    ) -> "Sequences":
         """One partition's sequences."""
         with self.origins.naming(events.index):
             rows = events.reset_index(drop=True)
-            return read_sequences(rows, self.columns, self.clock, seen, self.latest)
+            return self._read(rows, self.columns, self.clock, seen, self.latest)
 
     def naming(self, events: pd.DataFrame) -> AbstractContextManager[None]:
         """Name the input's rows in errors about the sequences, if those are the same rows."""

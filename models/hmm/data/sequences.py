@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, override
+from functools import cached_property
+from typing import Any, cast, override
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,8 @@ from rarecast.models.frames import as_pandas, as_text, column, names, numbers, r
 from rarecast.models.hmm.data.clock import Clock, read_times
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.events import check_grid, every_step, merge_events, spans
+from rarecast.models.hmm.data.partitioned import PartitionedSequences
 from rarecast.models.partitions import is_dask
-
-COUNT = "count"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,25 +99,19 @@ class Sequences(Displayed):
         >>> len(Sequences.from_frame(frame, time="day", value="minutes"))
         3
         """
-        values = names(value)
-        if not values and aggregate not in (None, "count"):
-            raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
-        events = frame if is_dask(frame) else as_pandas(frame)
-        if not values:
-            events, values, aggregate = events.assign(**{COUNT: 1}), (COUNT,), "count"
-        columns = Columns(
-            names(entity),
-            time,
-            values,
-            every,
+        columns = Columns.of(
+            names(value),
             aggregate,
-            absent,
-            trials,
-            exposure,
-            known_state,
-            known_at,
+            entity=names(entity),
+            time=time,
+            every=every,
+            absent=absent,
+            trials=trials,
+            exposure=exposure,
+            known_state=known_state,
+            known_at=known_at,
         )
-        return read_sequences(events, columns)
+        return sequences_of(frame, columns)
 
     def with_known(self, states: Any, known_at: Any = None) -> "Sequences":
         """A copy with these verdicts: a state's name or None for each row, and the step it came."""
@@ -154,9 +148,21 @@ class Sequences(Displayed):
         return (grouped.mean() if numeric else grouped.last()).reindex(range(len(self)))
 
     def numbers(self, name: str | None) -> Floats | None:
+        """A column as floats, if one is named."""
         return None if name is None else numbers(self.frame, name)
 
+    @cached_property
+    def names(self) -> pd.DataFrame:
+        """`entities` as text, which is how a checkpoint holds them."""
+        return self.entities.apply(as_text) if self.columns.entity else self.entities
+
+    def shifted(self, steps: Ints) -> "Sequences":
+        """With each row, and its verdict, so many steps later."""
+        verdicts = self.verdicts and (self.verdicts[0], self.verdicts[1] + steps)
+        return replace(self, step=self.step + steps, verdicts=verdicts)
+
     def entity_name(self, index: int) -> str:
+        """An entity as a message names it."""
         parts = self.entities.iloc[index].items()
         return ", ".join(f"{name} {str(label)!r}" for name, label in parts) or "the series"
 
@@ -164,6 +170,15 @@ class Sequences(Displayed):
     def card(self) -> Card:
         facts = {"entities": f"{len(self.entities):,}", "time step": self.clock}
         return Card(f"Sequences of {len(self):,} rows", facts, self.frame)
+
+
+def sequences_of(frame: object, columns: Columns, fitted: Clock | None = None) -> Sequences:
+    """The sequences of any kind of frame. New rows are read on the clock that was `fitted`."""
+    events: Any = frame if is_dask(frame) else as_pandas(frame)
+    columns = columns.for_new_rows(events.columns) if fitted else columns
+    if is_dask(events):
+        return cast("Sequences", PartitionedSequences.of(events, columns, read_sequences))
+    return read_sequences(events, columns, fitted)
 
 
 def read_sequences(
@@ -178,11 +193,7 @@ def read_sequences(
     `seen` lists entities and their last steps in earlier data, after which zeros are due.
     Where these are the rows of one partition, zeros run on to the `latest` times of the others.
     """
-    if is_dask(events):
-        from rarecast.models.hmm.data.partitioned import PartitionedSequences
-
-        return PartitionedSequences.of(events, columns)  # type: ignore[return-value]
-    if events.empty and (seen is None or latest is None):
+    if not len(events) and (seen is None or latest is None):
         raise InputError("There are no rows. Give at least one.")
     events = _checked(events, columns)
     entities, entity_index, seen_index = _index_entities(events, columns.entity, seen)
@@ -213,6 +224,8 @@ def read_sequences(
 
 def _checked(events: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """The events, once every named column is there and holds what it should."""
+    if columns.counts_rows:
+        events = events.assign(**{columns.value[0]: 1})
     for name in columns.value:
         column(events, name)
     amounts = [name for name in (columns.trials, columns.exposure) if name is not None]

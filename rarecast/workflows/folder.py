@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rarecast.inference.formats.atomic import SCRATCH, replacing_all
 from rarecast.inference.formats.parts import is_parts
 from rarecast.models.errors import InputError
 
-_STAGING = ".rarecast-partial-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -52,39 +52,26 @@ class Folder:
         """
         with self._explaining_failure(), self._made():
             self._remove_abandoned()
-            # After an error, a cluster's workers may still be writing to it.
-            with tempfile.TemporaryDirectory(
-                prefix=_STAGING, dir=self.path, ignore_cleanup_errors=True
-            ) as name:
-                staging = Path(name)
+            with replacing_all(
+                self.path.absolute(), self.names, lambda: on_stop(signal.SIG_IGN)
+            ) as staging:
                 yield staging
-                for file in self.names:
-                    if not file.endswith("/"):  # each part was flushed as it was written
-                        _flush(staging / file, os.O_RDWR)
-                with on_stop(signal.SIG_IGN):
-                    for file in self.names:
-                        target = self.path / file
-                        if target.is_dir() or (file.endswith("/") and target.exists()):
-                            target.rename(staging / f"replaced-{target.name}")
-                        (staging / file).replace(target)
-                        with suppress(OSError):  # not every system can flush a folder
-                            _flush(self.path, os.O_RDONLY)
 
     @contextmanager
     def _made(self) -> Iterator[None]:
         """Make the folder, and take it away again if it is new and nothing was put in it."""
-        is_new = not self.path.exists()
+        new = [p for p in (self.path, *self.path.parents) if not p.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             yield
         finally:
-            if is_new:
-                with suppress(OSError):
-                    self.path.rmdir()
+            with suppress(OSError):
+                for folder in new:
+                    folder.rmdir()
 
     def _remove_abandoned(self) -> None:
         """Clear what a killed run left, sparing what another run may be writing now."""
-        for staging in self.path.glob(f"{_STAGING}*"):
+        for staging in self.path.glob(f"{SCRATCH}*"):
             with suppress(OSError):
                 if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     shutil.rmtree(staging)
@@ -111,11 +98,3 @@ def on_stop(handler: Callable[[int, Any], Any] | int) -> Iterator[None]:
     finally:
         for stop, earlier in before.items():
             signal.signal(stop, earlier)
-
-
-def _flush(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

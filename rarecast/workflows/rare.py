@@ -1,17 +1,20 @@
 """`rare`, and `score` with the fit of a table."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rarecast as rc
-from rarecast.cli.arguments import Rare, Score
-from rarecast.cli.export import write_summary, write_table
-from rarecast.cli.folder import Folder
-from rarecast.cli.inputs import by_column, in_role, listed, reading_settings
-from rarecast.cli.outcome import Outcome, counted, diagnose, figure
-from rarecast.cli.records import Records, Scored
 from rarecast.inference.progress import log
 from rarecast.models.errors import InputError, choose
+from rarecast.scale.cluster import cluster
+from rarecast.workflows.export import write_summary, write_table
+from rarecast.workflows.folder import Folder
+from rarecast.workflows.inputs import in_role
+from rarecast.workflows.options import Files
+from rarecast.workflows.outcome import Outcome, counted, diagnose, figure
+from rarecast.workflows.rare_options import RareOptions
+from rarecast.workflows.records import Records, Scored
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.fit import TableFit
@@ -24,50 +27,55 @@ _MODELS = {
 }
 
 
-def rare(request: Rare, records: Records) -> Outcome:
+def rare(files: Files, options: RareOptions) -> Outcome:
     """Fit a model to the counts of a file, and test each of its cells and records."""
-    suffix = request.format or "csv"
-    names = [records.name, f"cells.{suffix}", "fit.nc", "report.html", "summary.json"]
-    folder = Folder(request.out, names, [request.file])
-    model, prior = _model(request)
-    if not 0 <= request.fdr < 1:
-        raise InputError(f"--fdr must be a share from 0 to below 1, not {request.fdr:g}.")
-    keys, ordinal = listed(request.keys), listed(request.ordinal)
-    levels = by_column("--levels", request.levels, "size=small,medium,large")
-    bins = by_column("--bin", request.bin, "age=20,40,60")
+    with cluster(files.scheduler):
+        return _rare(files, options)
+
+
+def _rare(files: Files, options: RareOptions) -> Outcome:
+    model, prior = _model(options)
+    if not 0 <= options.fdr < 1:
+        raise InputError(f"--fdr must be a share from 0 to below 1, not {options.fdr:g}.")
+    keys, ordinal = list(options.keys), list(options.ordinal or ())
+    levels, bins = options.levels or {}, options.bin or {}
     for name in (*ordinal, *levels, *bins):
         choose("key", name, keys)
     roles = (
         in_role("labels", *keys)
         | in_role("ranked", *(key for key in ordinal if key not in levels))
-        | in_role("numbers", *bins, request.count, request.weight)
+        | in_role("numbers", *bins, options.count, options.weight)
     )
-    table, reading = records.count(
-        roles,
+    records = Records(files, roles, {})
+    names = [records.name, f"cells.{files.format or 'csv'}", "fit.nc", "report.html", "summary.json"]
+    folder = Folder(files.out, names, [files.file])
+    table = records.count(
         keys,
         ordinal=ordinal,
-        count=request.count,
-        weight=request.weight,
+        count=options.count,
+        weight=options.weight,
         levels=levels,
         bins={name: _edges(name, edges) for name, edges in bins.items()},
     )
-    table.population(request.population_size)
+    table.population(options.population_size)
 
     fit = rc.fit(
         getattr(rc, _MODELS[model])(table, **prior),
-        draws=request.draws,
-        chains=request.chains,
-        random_seed=request.seed,
+        draws=options.draws,
+        chains=options.chains,
+        random_seed=options.random_seed,
         progressbar=False,
     )
-    test = {name: getattr(request, name) for name in ("population_size", "threshold", "fdr")}
-    fit.settings.update(reading_settings(reading), test=test)
+    test = {name: getattr(options, name) for name in ("population_size", "threshold", "fdr")}
+    fit.settings.update(records.reader.settings(), test=test)
     diagnostics = diagnose(fit)
-    cells, risk = rare_cells(fit), disclosure_risk(fit)
+    log.info("Testing the cells")
+    cells = rc.rare_cells(fit, **test)
+    risk = rc.disclosure_risk(fit, population_size=options.population_size)
     occupied = cells.to_frame()
     log.info("Writing to %s", folder.path)
     with folder.writing() as staging:
-        scored = records.write(cells, staging / names[0])
+        scored = records.write(cells, staging, fitted=True)
         summary = {
             "command": "rare",
             "model": model,
@@ -84,13 +92,8 @@ def rare(request: Rare, records: Records) -> Outcome:
     return _outcome(fit, summary, scored, folder)
 
 
-def score(request: Score, fit: "TableFit", records: Records) -> Outcome:
-    """Test new records against the table that was fitted."""
-    for option in ("resume", "cost", "capacity", "truth"):
-        if getattr(request, option) is not None:
-            raise InputError(f"--{option} is for a fit from detect, not of a table. Leave it out.")
-    names = [records.name, "summary.json"]
-    folder = Folder(request.out, names, [request.file, request.fit])
+def score_records(fit: "TableFit", path: Path, files: Files) -> Outcome:
+    """Test new records against the table whose fit was saved at `path`."""
     table = fit.table
     binned = [key.name for key in table.key_list if key.edges]
     roles = (
@@ -98,31 +101,20 @@ def score(request: Score, fit: "TableFit", records: Records) -> Outcome:
         | in_role("ranked", *table.ordinal)
         | in_role("numbers", *binned)
     )
-    records.open(roles, fit.settings, table)
-    cells = rare_cells(fit)
-    with folder.writing() as staging:
-        scored = records.write(cells, staging / names[0])
+    records = Records(files, roles, fit.settings)
+    folder = Folder(files.out, [records.name, "summary.json"], [files.file, path])
+    cells = rc.rare_cells(fit, **fit.settings.get("test", {}))
+    with cluster(files.scheduler), folder.writing() as staging:
+        scored = records.write(cells, staging, fitted=False)
         summary = {"command": "score", **_summary(fit, cells, scored, folder), "diagnostics": None}
         write_summary(staging / "summary.json", summary)
     return _outcome(fit, summary, scored, folder)
 
 
-def rare_cells(fit: "TableFit") -> Any:
-    """The test of each cell, under the thresholds saved with the fit."""
-    log.info("Testing the cells")
-    return rc.rare_cells(fit, **fit.settings.get("test", {}))
-
-
-def disclosure_risk(fit: "TableFit") -> Any:
-    """The risk of the whole file, in the population saved with the fit."""
-    size = fit.settings.get("test", {}).get("population_size")
-    return rc.disclosure_risk(fit, population_size=size)
-
-
-def _model(request: Rare) -> tuple[str, dict[str, str | float]]:
+def _model(options: RareOptions) -> tuple[str, dict[str, str | float]]:
     """The model's name and options. A flattening prior alone asks for the saturated model."""
-    name = choose("model", request.model, _MODELS)
-    if request.prior is None:
+    name = choose("model", options.model, _MODELS)
+    if options.prior is None:
         return name, {}
     if name == "network":
         raise InputError(
@@ -132,8 +124,8 @@ def _model(request: Rare) -> tuple[str, dict[str, str | float]]:
         name = "dirichlet"
         log.warning("Since --prior is given, the model is dirichlet.")
     with suppress(ValueError):
-        return name, {"prior": float(request.prior)}
-    return name, {"prior": request.prior}
+        return name, {"prior": float(options.prior)}
+    return name, {"prior": options.prior}
 
 
 def _edges(name: str, edges: list[str]) -> list[float]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -11,13 +11,45 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 import rarecast
+from rarecast.inference.formats.parts import write_parts
 from rarecast.io.distinct import matches
 from rarecast.io.labels import spell
+from rarecast.models.partitions import Partitions, present
+from rarecast.workflows.options import Files
 
 SCHEMA_VERSION = 1
 
 _FORMULA = r"(?s)(?:\s*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r]).*"
 _HARMLESS = r"-|[-+][\d.,]+(?:e[-+]?\d+)?"
+
+
+def table_name(stem: str, files: Files, in_pieces: bool) -> str:
+    """The name of an output with a row for each of the input's. A folder's ends in a slash."""
+    as_parts = in_pieces and files.format != "csv"
+    return f"{stem}.parquet/" if as_parts else f"{stem}.{files.format or 'csv'}"
+
+
+def write_frames[N](
+    made: Partitions[tuple[pd.DataFrame, N]] | Partitions[tuple[pd.DataFrame, N] | None],
+    folder: Path,
+    name: str,
+) -> list[N]:
+    """Write the partitions' frames as the output `name`, and return the notes beside them."""
+    path, parts = folder / name, cast("Partitions[tuple[pd.DataFrame, N] | None]", made)
+    if name.endswith("/"):
+        return write_parts(parts, path)
+    if len(parts) == 1:
+        ((frame, note),) = present(parts)
+        write_table(path, frame)
+        return [note]
+    from pyarrow import parquet
+
+    notes = write_parts(parts, scratch := path.with_suffix(".parts"))
+    with path.open("wb") as file:
+        for number, part in enumerate(sorted(scratch.iterdir())):
+            table = for_spreadsheets(parquet.ParquetFile(part).read())
+            csv.write_csv(table, file, csv.WriteOptions(include_header=not number))
+    return notes
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:

@@ -1,0 +1,15 @@
+"""`rarecast detect`."""
+
+from rarecast.workflows.options import DetectOptions, Files
+
+
+def command(options: DetectOptions, files: Files) -> int:
+    """Watch entities over time, and choose whom to act on.
+
+    Fits a hidden Markov model. Writes decisions.csv, report.html, summary.json, fit.nc and
+    checkpoint.nc.
+    """
+    from rarecast.cli.terminal import run
+    from rarecast.workflows.detect import detect
+
+    return run(lambda: detect(files, options))

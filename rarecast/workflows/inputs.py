@@ -1,0 +1,105 @@
+"""A command's input as partitions: one for a file that is read whole, or many pieces of Parquet."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rarecast.inference.progress import NOTICE, log
+from rarecast.io.columns import Reading, convert
+from rarecast.io.files import read_file
+from rarecast.io.options import Options, Others, Role
+from rarecast.io.sources import PARQUET_SUFFIXES, opening
+from rarecast.models.errors import InputError
+from rarecast.models.partitions import OnDask, Origins, Partitions, Streamed
+from rarecast.workflows.options import Files, ReadingOptions
+
+if TYPE_CHECKING:
+    from rarecast.scale.pieces import Piece, Source, Stored
+
+MOST_ROWS_AT_ONCE = 5_000_000
+
+type Known = Mapping[str, Iterable[str]] | None
+
+
+def in_role(role: Role, *names: str | None) -> dict[str, Role]:
+    """One role for each of the columns that were named."""
+    return {name: role for name in names if name is not None}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Gives the columns of a partition their types. The `optional` ones may be absent."""
+
+    roles: Mapping[str, Role]
+    options: Options
+    optional: Collection[str] = ()
+    others: Others = "keep"
+    origins: Origins = Origins()  # noqa: RUF009
+
+    @classmethod
+    def of(
+        cls, roles: Mapping[str, Role], given: ReadingOptions, saved: Mapping[str, Any], **how: Any
+    ) -> "Reader":
+        """What the `given` options leave open is done as a fit's `saved` settings did it."""
+        earlier = saved.get("reading", {})
+        options = {
+            one.name: getattr(given, one.name, None) or earlier.get("options", {}).get(one.name)
+            for one in fields(Options)
+        }
+        settled = earlier.get("roles", {})
+        completed = {
+            name: settled.get(name, role) if role in ("either", "ranked") else role
+            for name, role in roles.items()
+        }
+        return cls(completed, Options(**options), **how)
+
+    def read(self, part: "Path | Stored", known: Known = None) -> Reading:
+        """A whole file, or stored rows. Labels are held to the spelling of the `known` ones."""
+        how: dict[str, Any] = {"known": known, "others": self.others}
+        if isinstance(part, Path):
+            log.info("Reading %s", part.name)
+            return read_file(part, self.roles, self.options, optional=self.optional, **how)
+        table, origins = part
+        with self.origins.naming(origins):
+            reading = convert(table, self.roles, self.options, **how)
+        return replace(reading, frame=reading.frame.set_axis(origins))
+
+    def settled(self, reading: Reading) -> "Reader":
+        """The reader that does what one reading found the need for, on any other rows."""
+        return replace(self, roles={**self.roles, **reading.roles}, options=reading.options)
+
+    def settings(self) -> dict[str, Any]:
+        """What a fit saves, so that `score` reads its file in the same way."""
+        return {"reading": {"roles": self.roles, "options": asdict(self.options)}}
+
+
+def is_in_pieces(files: Files, *, whole: bool = False, pieces: bool = False) -> bool:
+    """Whether to read in pieces. For one Parquet file, `whole` and then `pieces` settle it."""
+    path = files.file
+    is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
+    if files.scheduler is not None and path.is_file() and not is_parquet:
+        raise InputError(f"--scheduler needs Parquet, which {path.name!r} is not. Convert it.")
+    if path.is_dir() or files.scheduler is not None:
+        return True
+    if not is_parquet or whole:
+        return False
+    from pyarrow import parquet
+
+    with opening(path, UnicodeError), path.open("rb") as file:
+        return pieces or parquet.read_metadata(file).num_rows > MOST_ROWS_AT_ONCE
+
+
+def open_pieces(files: Files, reader: Reader) -> "tuple[Source, Partitions[Piece], Reader]":
+    """The source of input in pieces, its pieces, and the reader of what `source.table` gives."""
+    from rarecast.scale.pieces import Source
+
+    if files.out.resolve().is_relative_to(files.file.resolve()):
+        raise InputError("--out lies inside the input, where the next run would read it. Move it.")
+    how = reader.roles, reader.optional, reader.options.totals
+    source, pieces = Source.open(files.file, *how, named_only=reader.others == "drop")
+    convert(source.no_rows(), reader.roles, reader.options)  # refuses a column of lists
+    rows = sum(len(piece.rows) for piece in pieces)
+    log.log(NOTICE, "Reading %s: %s rows, a piece at a time.", files.file.name, f"{rows:,}")
+    kind = Streamed if files.scheduler is None else OnDask
+    return source, kind.of(pieces), replace(reader, origins=source.origins)

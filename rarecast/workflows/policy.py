@@ -1,0 +1,51 @@
+"""How a workflow turns beliefs into actions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import rarecast as rc
+from rarecast.decisions.actions.costs import Costs
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.workflows.options import PolicyOptions
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The costs and the capacity, and the column of true states that judges the actions."""
+
+    costs: Costs | None
+    capacity: int | None
+    truth: str | None
+
+    @classmethod
+    def of(cls, options: PolicyOptions, saved: Mapping[str, Any]) -> "Policy":
+        """The policy that the options give, completed from a fit's `saved` settings."""
+        costs: Any = options.costs or saved.get("costs")
+        if costs and not isinstance(costs, Costs):
+            costs = Costs(costs) if isinstance(costs, Mapping) else Costs.parse(costs)
+        capacity = saved.get("capacity") if options.capacity is None else options.capacity
+        return cls(costs or None, capacity, options.truth)
+
+    @property
+    def cost_columns(self) -> tuple[str, ...]:
+        """The columns that the costs read."""
+        return self.costs.columns if self.costs else ()
+
+    def settings(self) -> dict[str, Any]:
+        """What a fit saves of it."""
+        return {"costs": self.costs and self.costs.to_dict(), "capacity": self.capacity}
+
+    def rehearse(self, sequences: Sequences, states: Sequence[str]) -> None:
+        """Decide on even odds, to find a bad cost or truth before a fit and not after it."""
+        frame = sequences.frame
+        decisions = rc.decide(
+            pd.DataFrame(1 / len(states), frame.index, list(states)), self.costs, data=frame
+        )
+        if self.truth is not None:
+            merged = sequences.columns.aggregate and frame[self.truth].dtype.kind in "if"
+            flags = merged and len(states) == 2  # merging has summed or averaged ones and zeros
+            rc.evaluate(decisions, truth=np.sign(frame[self.truth]) if flags else self.truth)

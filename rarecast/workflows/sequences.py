@@ -1,0 +1,137 @@
+"""From a command's input to sequences in partitions. A file that is read whole is one partition."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint, Saved, joined
+from rarecast.inference.progress import log
+from rarecast.io.columns import Reading
+from rarecast.io.distinct import spelt_missing
+from rarecast.io.labels import spell
+from rarecast.io.options import Role
+from rarecast.models.hmm.data.columns import Columns
+from rarecast.models.hmm.data.partitioned import PartitionedSequences
+from rarecast.models.hmm.data.sequences import read_sequences
+from rarecast.models.hmm.data.slots import slot_ranges
+from rarecast.models.partitions import Partitions, Streamed, present
+from rarecast.workflows.inputs import Known, Reader, in_role, open_pieces
+from rarecast.workflows.options import Files, ReadingOptions
+from rarecast.workflows.policy import Policy
+
+if TYPE_CHECKING:
+    from rarecast.inference.hmm.monitor import MonitorFit
+    from rarecast.scale.pieces import Stored
+
+BELIEF_BYTES = 100_000_000
+"""How large a partition's checkpoint may be. Filtering holds a few copies of it."""
+_USUAL_ENTITY_BYTES = 8_000  # 20 draws of 25 levels and 2 states
+_DERIVED_COVARIATES = ("weekend",)
+
+
+class Rows(NamedTuple):
+    """The sequences, the reader as it was settled on them, and an earlier checkpoint.
+
+    The checkpoint is `divided` as the sequences are.
+    """
+
+    sequences: PartitionedSequences
+    reader: Reader
+    earlier: Saved
+    divided: Partitions[BaseCheckpoint | None]
+
+
+def reader_for(
+    columns: Columns,
+    covariates: Sequence[str],
+    policy: Policy,
+    given: ReadingOptions,
+    fit: "MonitorFit | None" = None,
+    value_role: Role = "either",
+) -> Reader:
+    """How the named columns are read. Rows for a `fit` to score need not have verdicts."""
+    roles = (  # a column that is named twice takes the later role
+        in_role("either", *covariates, policy.truth)
+        | in_role(value_role, *columns.observed)
+        | in_role("numbers", *policy.cost_columns, columns.trials, columns.exposure)
+        | in_role("labels", *columns.entity, columns.known_state)
+        | in_role("times", columns.time, columns.known_at)
+    )
+    verdicts = in_role("labels", columns.known_state, columns.known_at) if fit else ()
+    # These may be made later on, or the costs explain their absence better.
+    optional = {*_DERIVED_COVARIATES, *policy.cost_columns, *verdicts}
+    optional -= {*columns.entity, columns.time, *columns.observed, policy.truth}
+    return Reader.of(roles, given, fit.settings if fit else {}, optional=optional, others="drop")
+
+
+def blank_unknown(
+    frame: pd.DataFrame, verdicts: Sequence[str | None], states: Sequence[str]
+) -> pd.DataFrame:
+    """With NA and its like made missing in columns of verdicts, unless a state has that name."""
+    for name in frame.columns.intersection(list(verdicts)):
+        texts = spell(pa.array(frame[name].astype("string"), pa.string())).fill_null("")
+        unknown = spelt_missing(texts) & ~frame[name].isin(states)
+        frame = frame.assign(**{name: frame[name].mask(unknown)})
+    return frame
+
+
+def open_rows(
+    files: Files,
+    reader: Reader,
+    columns: Columns,
+    tidy: "partial[pd.DataFrame]",
+    scratch: Path | None,
+    fit: "MonitorFit | None" = None,
+    resume: Path | None = None,
+) -> Rows:
+    """Open the input, to make a fit or for a `fit` to score. Each typed frame goes through `tidy`.
+
+    With a `scratch` folder it is read in pieces, and its columns are typed once each entity's rows
+    have been brought together there.
+    """
+    earlier = Saved.of(resume)
+    if scratch is None:
+        reading = reader.read(files.file, _names_in(saved := joined(earlier)))
+        reader, found, earlier = reader.settled(reading), reading.frame.columns, Saved.of(saved)
+        events, slots = Streamed.of([tidy(reading.frame)]), slot_ranges(1)
+        divided = Streamed.of([saved])
+    else:
+        from rarecast.scale.regrouping import regrouped
+
+        source, pieces, reader = open_pieces(files, reader)
+        log.info("Bringing each entity's rows together")
+        most = max(BELIEF_BYTES // (fit.entity_bytes if fit else _USUAL_ENTITY_BYTES), 1)
+        fewest = -(-earlier.size // BELIEF_BYTES)
+        raw, slots = regrouped(pieces.map(source.table), columns.entity, scratch, most, fewest)
+        reader, found = reader if fit else _settled(reader, raw), source.no_rows().column_names
+        divided = earlier.divided(raw, slots)
+        events = raw.map(partial(_typed, reader, tidy), divided)
+    columns = columns.for_new_rows(found) if fit else columns
+    sequences = PartitionedSequences(columns, events, slots, reader.origins, read_sequences)
+    return Rows(sequences, reader, earlier, divided)
+
+
+def _names_in(checkpoint: BaseCheckpoint | None) -> Known:
+    """The entities' names in a checkpoint. New rows are held to their spelling."""
+    return {name: one.unique() for name, one in checkpoint.entities.items()} if checkpoint else None
+
+
+def _typed(
+    reader: Reader, tidy: "partial[pd.DataFrame]", raw: "Stored", saved: BaseCheckpoint | None
+) -> pd.DataFrame:
+    return tidy(reader.read(raw, _names_in(saved)).frame)
+
+
+def _settled(reader: Reader, raw: "Partitions[Stored]") -> Reader:
+    """Decide on the first partition with rows which columns are numbers, so that all agree."""
+
+    def head(part: "Stored") -> Reading | None:
+        return replace(reader.read(part), frame=pd.DataFrame()) if len(part[1]) else None
+
+    heads = (one for task in raw.tasks for one in type(raw)([task]).map(head))
+    return reader.settled(present([next(filter(None, heads), None)])[0])
