@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from rarecast.decisions.actions.capacity import within_capacity
-from rarecast.decisions.actions.decision import Decisions, decide
+from rarecast.decisions.actions.decision import Decisions, decide_rows
 from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.display import Card, Displayed
@@ -122,13 +122,13 @@ def _decided[R](
     admitted: pd.DataFrame | None,
 ) -> R:
     if admitted is None:
-        return work(decide(belief, costs, capacity=capacity))
-    return work(_Admitting(decide(belief, costs), admitted))
+        return work(decide_rows(belief, costs, capacity))
+    return work(_Admitting(decide_rows(belief, costs), admitted))
 
 
 def _shortlist(costs: Any, capacity: int, belief: "Belief", part: int) -> pd.DataFrame:
     """A partition's best candidates under each draw, the mean belief being draw 0."""
-    free, lists = decide(belief, costs), []
+    free, lists = decide_rows(belief, costs), []
     step, entity = free.rows.step, free.rows.entity
     for draw, probabilities in enumerate(chain([free.rows.probabilities], belief.per_draw())):
         risk = free.matrix.expected(probabilities)

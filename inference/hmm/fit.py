@@ -204,9 +204,7 @@ class HMMFit(MonitorFit):
         return parameter_draws(self.to_xarray(), self.spec, count)
 
     def likelihood(self, sequences: Sequences) -> Likelihood:
-        return Likelihood(
-            self.spec, Observations.of(on_clock(self.spec, sequences), self.spec)
-        )
+        return Likelihood(self.spec, Observations.of(on_clock(self.spec, sequences), self.spec))
 
     def sampler_checks(self) -> list[Check]:
         if self.method == "given":

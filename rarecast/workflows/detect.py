@@ -35,7 +35,9 @@ def columns_of(options: DetectOptions) -> Columns:
     """The part that each column plays."""
     same = "time", "every", "absent", "trials", "exposure", "known_state", "known_at"
     others = {name: getattr(options, name) for name in same}
-    return Columns.of(names(options.value), options.aggregate, entity=names(options.entity), **others)
+    return Columns.of(
+        names(options.value), options.aggregate, entity=names(options.entity), **others
+    )
 
 
 def reader_of(options: DetectOptions, given: ReadingOptions) -> Reader:

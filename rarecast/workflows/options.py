@@ -57,7 +57,9 @@ class Format(StrEnum):
 
 Names = str | Sequence[str] | None
 FILE = Flag(
-    "FILE", "CSV or TSV (compressed or not), xlsx, Parquet, or a folder of Parquet.", positional=True
+    "FILE",
+    "CSV or TSV (compressed or not), xlsx, Parquet, or a folder of Parquet.",
+    positional=True,
 )
 FIT = Flag("FIT", "The fit.nc that detect or rare wrote.", positional=True)
 OUT = Flag("DIR", "The folder to write to.")

@@ -47,7 +47,13 @@ def _rare(files: Files, options: RareOptions) -> Outcome:
         | in_role("numbers", *bins, options.count, options.weight)
     )
     records = Records(files, roles, {})
-    names = [records.name, f"cells.{files.format or 'csv'}", "fit.nc", "report.html", "summary.json"]
+    names = [
+        records.name,
+        f"cells.{files.format or 'csv'}",
+        "fit.nc",
+        "report.html",
+        "summary.json",
+    ]
     folder = Folder(files.out, names, [files.file])
     table = records.count(
         keys,

@@ -43,7 +43,9 @@ class _TableOptions:
     ] = None
     threshold: Annotated[int, Flag("N", "A population count below it is rare.", min=1)] = 5
     fdr: Annotated[float, Flag("P", "The tolerated share of false discoveries.")] = 0.05
-    ordinal: Annotated[Sequence[str] | None, columns_flag("Keys whose levels have an order.")] = None
+    ordinal: Annotated[Sequence[str] | None, columns_flag("Keys whose levels have an order.")] = (
+        None
+    )
     levels: Annotated[
         Mapping[str, list[str]] | None,
         _by_column("COL=A,B,C", "A key's levels, in order if it is ordinal.", "size=small,large"),

@@ -7,8 +7,7 @@ import numpy as np
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
 from rarecast.inference.hmm.filtering.passes import NONE, average, filter_pass
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.errors import InputError, bad_row
-from rarecast.models.frames import as_text, refuse
+from rarecast.models.frames import refuse
 from rarecast.models.hmm.data.events import check_total, spans
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.sequences import Sequences
@@ -34,13 +33,10 @@ class Filter:
         resume: Checkpoint | None,
     ) -> None:
         self._spec, self._draws, self._sequences, self._resume = spec, draws, sequences, resume
-        self._names = (
-            sequences.entities.apply(as_text) if sequences.columns.entity else sequences.entities
-        )
         rows = Observations.of(sequences, spec)
         first = None
         if resume is not None:
-            self._saved = resume.positions(self._names)
+            self._saved = resume.positions(sequences.names)
             rows, first = self._continued(rows, resume)
         self._evidence = Likelihood(spec, rows, first)
         self._rewind = _rewinds(self._evidence)
@@ -70,7 +66,7 @@ class Filter:
         mean = average(one_pass, len(self._draws), self.layout)
         refuse_impossible(mean[:, :-1], self._sequences)
         checkpoint = Checkpoint(
-            self._names,
+            self._sequences.names,
             fingerprint,
             self._sequences.clock,
             last_step,
@@ -78,8 +74,6 @@ class Filter:
             log_belief,
             rows.take(likelihood.elapsed > keep[rows.entity_index]),
         )
-        if self._resume is not None:
-            checkpoint = checkpoint.with_absent(self._resume, self._saved[self._saved >= 0])
         return mean[:, :-1], mean[:, -1], checkpoint
 
     def _pass(self, draw: int, keep: Ints) -> tuple[Floats, Floats]:
@@ -98,22 +92,8 @@ class Filter:
 
     def _continued(self, rows: Observations, resume: Checkpoint) -> tuple[Observations, Ints]:
         """The rows with those kept back before them, and the step at which each entity begins."""
-        sequences, saved = self._sequences, self._saved
+        saved = self._saved
         old = saved >= 0
-        if sequences.columns.time is None:  # rows without times follow on from the last
-            shift = np.where(old, resume.last_step[saved] + 1, 0)[rows.entity_index]
-            rows = replace(rows, step=rows.step + shift, known_step=rows.known_step + shift)
-        stale = old[rows.entity_index] & (rows.step <= resume.last_step[saved][rows.entity_index])
-        if stale[sequences.event_row].any():
-            row = int(stale[sequences.event_row].argmax())
-            time = str(sequences.columns.time)
-            raise bad_row(
-                time,
-                row,
-                f"{sequences.entity_name(rows.entity_index[sequences.event_row[row]])} at "
-                f"{sequences.events[time].iloc[row]} is not after the last step that the "
-                "checkpoint saw. Drop the rows already scored, or use an earlier checkpoint.",
-            )
         first, last = spans(rows.entity_index, rows.step, len(saved))
         first = np.where(old, resume.belief_step[saved], first)
         check_total(last - first + 1, len(rows), "From the checkpoint on, the data")
@@ -142,16 +122,3 @@ def refuse_impossible(probabilities: Floats, sequences: Sequences) -> None:
         ~(np.abs(probabilities.sum(axis=1) - 1) < 1e-6),
         lambda _: "no path of states allows this entity's rows. Check its values and known states.",
     )
-
-
-def check_resumable(resume: Checkpoint, fingerprint: str, draws: int | None) -> None:
-    """Refuse a checkpoint that another fit, or another number of draws, made."""
-    if resume.fingerprint != fingerprint:
-        raise InputError(
-            f"The checkpoint was made by another fit ({resume.fingerprint[:8]}, not "
-            f"{fingerprint[:8]}). Use that fit, or score the history again with this one."
-        )
-    if draws not in (None, len(resume.log_belief)):
-        raise InputError(
-            f"The checkpoint holds {len(resume.log_belief)} draws. Leave `draws` unset."
-        )

@@ -150,8 +150,10 @@ class Saved:
 
     def __iter__(self) -> Iterator[BaseCheckpoint]:
         for _, part in self.parts:
-            opened = isinstance(part, Path) and formats.load(part, "checkpoint", formats.CHECKPOINTS)
-            yield cast("BaseCheckpoint", opened or part)
+            if isinstance(part, Path):
+                yield cast("BaseCheckpoint", formats.load(part, "checkpoint", formats.CHECKPOINTS))
+            else:
+                yield part
 
     def divided(
         self, like: Partitions[Any], slots: Sequence[range]
