@@ -6,16 +6,18 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rarecast.inference.progress import log
 from rarecast.io.distinct import Distinct, matches, spelt_missing
 from rarecast.io.labels import labels, spell
 from rarecast.io.numbers import Numerals, narrowed
-from rarecast.io.options import Options, Others, Role
-from rarecast.io.times import Stamps, are_compact_dates
+from rarecast.io.options import Options, Others, Role, settle
+from rarecast.models.dates import Dates, parse_dates
 from rarecast.models.errors import InputError
 
 _SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
+_COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])?"
 _MAY_BE_DATE = r"(?:19|20)\d{6}(?:[T ].*)?|(?:[a-z]+,? )?(?:\w{1,9}[-/., ]+){2}\d\d?.*"
 
 
@@ -26,6 +28,32 @@ class Reading:
     frame: pd.DataFrame
     roles: dict[str, Role]
     options: Options
+
+
+class Stamps:
+    """A column of dates, whose order of day and month another column may have to prove."""
+
+    def __init__(self, column: Distinct, order: str | None) -> None:
+        self.column, self.texts = column, pc.if_else(spelt_missing(column.texts), "", column.texts)
+        self.dates: Dates = parse_dates(self.texts, order)
+
+    def values(self, proved: str | None) -> pd.Series:
+        """One time a row."""
+        dates, refuse = self.dates, self.column.refuse
+        if dates.ambiguous.any() and proved in dates.orders:
+            dates = parse_dates(self.texts, proved)
+        refuse(
+            dates.unread & matches(self.texts, r"\d\d?[-/. ]\d\d?[-/. ]\d\d.*"),
+            f"is not a date in the order {dates.orders[0]}. Correct it, or give "
+            f"{settle('date_order', 'dmy', 'mdy')} if the order is wrong.",
+        )
+        refuse(dates.unread, "is not a date. Write it as 2024-01-31 or 2024-01-31 13:45.")
+        refuse(
+            dates.ambiguous,
+            "is ambiguous: nothing shows whether the day or the month comes first. Give "
+            f"{settle('date_order', *dates.orders)}.",
+        )
+        return dates.column(self.column.codes, self.column.name)
 
 
 def convert(
@@ -60,13 +88,14 @@ def convert(
 
     # A column that cannot show its own convention follows the rest of the file.
     mark = _agreed(c.mark() for c in columns.values() if isinstance(c, Numerals))
-    order = _agreed(c.order() for c in columns.values() if isinstance(c, Stamps))
+    order = _agreed(c.dates.order for c in columns.values() if isinstance(c, Stamps))
     for name, column in columns.items():
         if isinstance(column, Numerals):
             columns[name] = column.values(options.decimal, mark, usual_decimal)
         elif isinstance(column, Stamps):
             columns[name] = column.values(order)
     frame = pd.DataFrame(columns, copy=False)
+    frame.attrs = {k: v for c in columns.values() for k, v in getattr(c, "attrs", {}).items()}
     return Reading(frame, settled, replace(options, date_order=options.date_order or order))
 
 
@@ -103,7 +132,8 @@ def _named(
 
 def _times(column: Distinct, options: Options) -> Numerals | Stamps:
     """Dates, or numbered steps."""
-    if are_compact_dates(column) or (numerals := Numerals(column)).share() <= 0.5:
+    compact = matches(column.texts, _COMPACT_DATE)[~spelt_missing(column.texts)]
+    if compact.sum() > 0.9 * len(compact) or (numerals := Numerals(column)).share() <= 0.5:
         return Stamps(column, options.date_order)
     if matches(column.texts, _SERIAL_DATE).all():
         log.warning(
@@ -120,7 +150,7 @@ def _typed(column: Distinct, options: Options) -> Numerals | Stamps | None:
     if missing.all():
         return None
     is_date = missing | matches(column.texts, _MAY_BE_DATE)
-    if is_date.all() and (stamps := Stamps(column, options.date_order)).orders():
+    if is_date.all() and (stamps := Stamps(column, options.date_order)).dates.unread.sum() == 0:
         return stamps
     numerals = Numerals(column)
     return numerals if numerals.share() == 1 and not numerals.are_codes() else None

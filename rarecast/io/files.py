@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rarecast.io import layout, sources
 from rarecast.io.columns import Reading, convert
+from rarecast.io.formats import delimited
 from rarecast.io.options import Options, Others, Role, settle
 from rarecast.models.errors import InputError
 
@@ -31,8 +32,6 @@ def read_file(
             raise InputError(f"{path.name!r} is empty. Export it again.")
         table = layout.records(grid, header_at, roles, optional, options.totals)
         decimal = grid.decimal
-        del grid
-        pa.default_memory_pool().release_unused()
     table = layout.without_totals(table, roles, options.totals)
     if not len(table):
         raise InputError(f"{path.name!r} has a header but no rows. Export it again.")
@@ -62,11 +61,13 @@ def _parquet(
         return plain_table(reader.read(None if whole else named), wanted, optional)
 
 
-def _grid(path: Path, wanted: Collection[str], options: Options) -> sources.Grid:
+def _grid(path: Path, wanted: Collection[str], options: Options) -> layout.Grid:
     """A text file's rows, or those of the one sheet that best fits the `wanted` columns."""
     if path.suffix.lower() not in sources.WORKBOOK_SUFFIXES:
-        return sources.text_grid(path, options)
-    grids = sources.sheet_grids(path, options)
+        return delimited.grid(path, options)
+    from rarecast.io.formats import workbooks
+
+    grids = workbooks.grids(path, options)
     found = {name: layout.find_header(grid, wanted)[1] for name, grid in grids.items()}
     if not found:
         raise InputError(f"{path.name!r} has no sheets. Export it again.")

@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,38 @@ import pyarrow.compute as pc
 from rarecast.inference.progress import log
 from rarecast.io.distinct import matches, quoted, trimmed
 from rarecast.io.options import Role, settle
-from rarecast.io.sources import HEAD_ROWS, Grid
 from rarecast.models.arrays import Bools, Ints
 from rarecast.models.errors import InputError, bad_row, unknown
 
+HEAD_ROWS = 100
 _TOTAL = r" *(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale):? *"
 _UNIT = r"[-=_]*|\([^\d].*\)|\[[^\d].*\]"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A sheet or a text file as columns of text, before any row is known to be the header.
+
+    `widths` counts the fields that each row was written with. `decimal` is the decimal mark that
+    the format implies, if it implies one.
+    """
+
+    cells: pa.Table
+    widths: Ints
+    decimal: str | None
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[str]], decimal: str | None) -> "Grid":
+        """From rows of any lengths."""
+        columns = (pa.array(c, pa.large_string()) for c in zip_longest(*rows, fillvalue=""))
+        cells = pa.table({str(place): column for place, column in enumerate(columns)})
+        return cls(cells, np.array([len(row) for row in rows], np.int64), decimal)
+
+    def rows(self, places: Sequence[int] | Ints) -> list[list[str]]:
+        """Some rows, without the spaces around their cells."""
+        taken = [self.cells.slice(place, 1) for place in places]
+        columns = pa.concat_tables(taken).columns if taken else []
+        return [list(row) for row in zip(*(trimmed(c).to_pylist() for c in columns), strict=True)]
 
 
 def _folded(name: str) -> str:
@@ -29,16 +56,14 @@ def find_header(grid: Grid, wanted: Collection[str]) -> tuple[int, int]:
     It is the first row with the most of those names. Where none has any, it is the first row
     that fills the most of the columns in use; the first column is left out, as titles fill it.
     """
-    head = [trimmed(row.values).to_pylist() for row in grid.rows[:HEAD_ROWS]]
+    head = grid.rows(range(min(len(grid.cells), HEAD_ROWS)))
     if not any(map(any, head)):
         return 0, -1
     names = {_folded(name) for name in wanted}
     found = [len(names.intersection(map(_folded, row))) for row in head]
     if max(found):
         return int(np.argmax(found)), max(found)
-    filled = np.zeros((len(head), max(map(len, head))), bool)
-    for position, row in enumerate(head):
-        filled[position, : len(row)] = [bool(cell) for cell in row]
+    filled = np.array(head, object).astype(bool)
     others = filled[:, filled.sum(axis=0) > 1][:, 1:]
     return int(np.argmax(others.sum(axis=1) + filled.any(axis=1))), 0
 
@@ -78,73 +103,59 @@ def records(
     totals: str | None,
 ) -> pa.Table:
     """The rows below the header, less blank rows, repeats of the header and unused columns."""
-    header = trimmed(grid.rows[header_at].values).to_pylist()
-    names = column_names(header, wanted, optional)
-    body = grid.rows[header_at + 1 :]
-    parts = [_split(chunk, header, names) for chunk in body.chunks or [body.combine_chunks()]]
-    table = pa.concat_tables(part.table for part in parts)
-    n_filled = np.concatenate([part.n_filled for part in parts])
-    kept = n_filled > 0
+    (header,), start = grid.rows([header_at]), header_at + 1
+    table = grid.cells[start:].rename_columns(column_names(header, wanted, optional))
+    widths, width = grid.widths[start:], max(n for n, name in enumerate(header, 1) if name)
+    kept = ~_blank_or_header(table, header)
+    hollow = ~kept & (widths > 1)  # may also be a record whose every value is missing
 
     def refuse(bad: Bools, problem: str) -> None:
         if bad.any():
-            row = int(np.argmax(bad))
-            shown = quoted(", ".join(body[row].as_py()))
-            raise InputError(f"Line {header_at + row + 2}, {shown}, {problem}")
+            line = start + int(np.argmax(bad))
+            shown = ", ".join(grid.rows([line])[0][: grid.widths[line]])
+            raise InputError(f"Line {line + 1}, {quoted(shown)}, {problem}")
 
-    table = table.drop_columns(
-        [
-            name
-            for name, saved in zip(names, header, strict=True)
-            if not saved and not pc.max(pc.binary_length(table[name])).as_py()
-        ]
-    )
-    if table.num_columns > 2 and totals != "keep" and (n_filled > 1).any():
-        note = kept & (np.arange(len(body)) > np.flatnonzero(n_filled > 1)[-1])
-        note[0] = kept[0] and matches(trimmed(body[0].values), _UNIT).all()
+    misfit = widths < width
+    for place, name in enumerate(table.column_names):
+        if not header[place]:
+            filled = np.asarray(pc.not_equal(trimmed(table[name]), "")) & kept
+            misfit |= filled & (place >= grid.widths[header_at])
+            if not filled.any() or place >= grid.widths[header_at]:
+                table = table.drop_columns(name)
+    if totals != "keep" and table.num_columns > 2:
+        notes = _notes(grid, start + np.flatnonzero(kept))[start:]
         if totals is None:
             mend = settle("totals", "drop", "keep")
-            refuse(note, f"looks like a total, a note or units. Remove it, or give {mend}.")
-        kept &= ~note
+            refuse(notes, f"looks like a total, a note or units. Remove it, or give {mend}.")
+        kept &= ~notes
     refuse(
-        kept & np.concatenate([part.misfit for part in parts]),
-        f"does not have the header's {_width(header)} fields. Complete it, quote any value that "
+        kept & misfit,
+        f"does not have the header's {width} fields. Complete it, quote any value that "
         f"holds the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
     )
-    # Such a row may also be a record whose every value is missing.
-    hollow = (n_filled == 0) & (pc.list_value_length(body).to_numpy() > 1)
     if n_hollow := int(hollow[: np.flatnonzero(kept).max(initial=0)].sum()):
         log.warning("Rows skipped for being empty or repeating the header: %d.", n_hollow)
     n_kept = int(kept.sum())
     return table[:n_kept] if kept[:n_kept].all() else table.filter(kept)
 
 
-class _Part(NamedTuple):
-    """Some rows as columns. A repeat of the header counts as a row with no cell filled."""
-
-    table: pa.Table
-    n_filled: Ints
-    misfit: Bools
-
-
-def _width(header: Sequence[str]) -> int:
-    return max(place for place, name in enumerate(header, 1) if name)
+def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
+    blank, repeat = np.ones((2, len(table)), bool)
+    for column, name in zip(table.columns, header, strict=True):
+        left = blank | repeat
+        cells = trimmed(column if left.all() else column.filter(left))
+        blank[left] &= np.asarray(pc.equal(cells, ""))
+        repeat[left] &= np.asarray(pc.equal(cells, name))
+    return np.asarray(blank | repeat)
 
 
-def _split(rows: pa.LargeListArray, header: Sequence[str], names: Sequence[str]) -> _Part:
-    cells = pa.concat_arrays([trimmed(rows.flatten()), pa.array([""], pa.large_string())])
-    offsets = rows.offsets.to_numpy() - rows.offsets[0].as_py()
-    starts, widths = offsets[:-1], np.diff(offsets)
-    filled_before = np.concatenate([[0], np.cumsum(pc.binary_length(cells).to_numpy() > 0)])
-    n_filled = np.diff(filled_before[offsets])
-    n_placed = filled_before[starts + np.minimum(widths, len(header))] - filled_before[starts]
-
-    columns, is_header = [], np.ones(len(rows), bool)
-    for place, name in enumerate(header):
-        columns.append(cells.take(np.where(place < widths, starts + place, len(cells) - 1)))
-        is_header &= np.asarray(pc.equal(columns[-1], name))
-    misfit = (n_placed < n_filled) | (widths < _width(header))
-    return _Part(pa.table(columns, names=names), np.where(is_header, 0, n_filled), misfit)
+def _notes(grid: Grid, places: Ints) -> Bools:
+    """Which of the rows at `places` are units under the header, or notes at the end."""
+    notes, tail = np.zeros(len(grid.cells), bool), places[-HEAD_ROWS:]
+    if full := [n for n, row in enumerate(grid.rows(tail)) if sum(map(bool, row)) > 1]:
+        notes[tail[full[-1] + 1 :]] = True
+        notes[places[0]] = matches(pa.array(grid.rows(places[:1])[0]), _UNIT).all()
+    return notes
 
 
 def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | None) -> pa.Table:

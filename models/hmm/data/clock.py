@@ -6,8 +6,10 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rarecast.models.arrays import Ints
+from rarecast.models.dates import parse_dates, wall_clock
 from rarecast.models.errors import InputError
 from rarecast.models.frames import column, numbers, refuse
 
@@ -124,7 +126,7 @@ def parse_every(every: str | float) -> tuple[Literal["number", "time", "month"],
 
 
 def read_times(frame: pd.DataFrame, name: str) -> pd.Series:
-    """A column as timestamps or numbers. Text must be ISO 8601; 19970101 is a date."""
+    """A column as timestamps or numbers. The number 19970101 is a date."""
     raw = column(frame, name)
     refuse(
         name, raw.isna().to_numpy(), lambda _: "the time is missing. Fill it in or drop the row."
@@ -137,30 +139,24 @@ def read_times(frame: pd.DataFrame, name: str) -> pd.Series:
         return raw
     codes, distinct = pd.factorize(raw)
     text = pd.Series(distinct).astype(str).str.strip()
-    if pd.to_numeric(text, errors="coerce").notna().all():
-        parsed = pd.to_datetime(text, format="%Y%m%d", errors="coerce")
-        if not (text.str.fullmatch(r"(19|20)\d{6}").all() and parsed.notna().all()):
-            return raw if raw.dtype.kind in "iu" else pd.Series(numbers(frame, name), name=name)
-    else:
-        offset = r"(?<=\d\d:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|[+-]\d\d:?\d\d)$"
-        if text.str.extract(offset)[1].nunique(dropna=False) > 1:
-            # No one zone holds several offsets, so each time keeps its own wall clock.
-            text = text.astype(object).str.replace(offset, r"\1", regex=True)
-        parsed = pd.to_datetime(text, format="ISO8601", errors="coerce")
-        refuse(
-            name,
-            parsed.isna().to_numpy()[codes],
-            lambda row: (
-                f"{str(raw.iloc[row])!r} is not a time such as 2024-01-31. "
-                "Correct it, or open the file with rarecast.read."
-            ),
-        )
-    return parsed.iloc[codes].reset_index(drop=True).rename(name)
+    numeric = pd.to_numeric(text, errors="coerce").notna().all()
+    if numeric and not text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d").all():
+        return raw if raw.dtype.kind in "iu" else pd.Series(numbers(frame, name), name=name)
+    dates = parse_dates(pa.array(text, pa.large_string()))
+    refuse(
+        name,
+        (dates.times.isna().to_numpy() | dates.ambiguous)[codes],
+        lambda row: (
+            f"{str(raw.iloc[row])!r} is not a time such as 2024-01-31. "
+            "Correct it, or open the file with rarecast.read."
+        ),
+    )
+    return dates.column(codes, name)
 
 
 def _ticks(times: pd.Series) -> Ints:
     """Microseconds since the epoch, by the wall clock."""
-    return np.asarray(times.dt.tz_localize(None).to_numpy("M8[us]").view(np.int64))
+    return np.asarray(wall_clock(times).to_numpy("M8[us]").view(np.int64))
 
 
 def _common_interval(ticks: Ints, entity_index: Ints) -> int:

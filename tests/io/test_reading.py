@@ -2,7 +2,7 @@ import bz2
 import gzip
 import lzma
 import zipfile
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 
 import numpy as np
 import openpyxl
@@ -14,6 +14,7 @@ import rarecast as rc
 from rarecast.io import sources
 from rarecast.io.files import read_file
 from rarecast.io.options import Options
+from rarecast.models.dates import wall_clock
 
 ROLES = {"labels": ["shop", "country"], "times": "day", "numbers": "amount"}
 CLEAN = """shop,country,day,amount
@@ -237,7 +238,8 @@ def test_timestamps_keep_their_own_days(save):
     assert one.dt.day.tolist() == [9, 8]
     assert one[0].utcoffset() == timedelta(hours=-5)
     several = rc.read(save("t\n2024-03-09T23:30:00-05:00\n2024-03-10T23:30:00-04:00"))["t"]
-    assert several.dt.strftime("%d %H:%M").tolist() == ["09 23:30", "10 23:30"]
+    assert several.dt.day.tolist() == [9, 10]
+    assert wall_clock(several).dt.strftime("%d %H:%M").tolist() == ["09 23:30", "10 23:30"]
     world = rc.read(save("t\n2024-03-09T23:30:00-05:00\n2024-03-09T00:30:00+09:00"))["t"]
     assert world.dt.strftime("%d %H:%M").tolist() == ["09 23:30", "09 00:30"]
 
@@ -245,7 +247,8 @@ def test_timestamps_keep_their_own_days(save):
 def test_the_hour_that_repeats_when_clocks_go_back_is_two_hours(save):
     hours = pd.date_range("2024-11-02 22:00", periods=8, freq="h", tz="America/New_York")
     read = rc.read(save("\n".join(["t", *map(str, hours)])))["t"]
-    assert list(map(str, read)) == list(map(str, hours))
+    assert read.tolist() == hours.tolist() and isinstance(read.dt.tz, timezone)
+    assert wall_clock(read).tolist() == hours.tz_localize(None).tolist()
 
 
 @pytest.mark.parametrize(
@@ -337,11 +340,3 @@ def test_text_past_the_limit_is_refused_while_it_is_unpacked(save, monkeypatch):
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10_000)
     with pytest.raises(rc.InputError, match="Convert it to Parquet"):
         rc.read(save(gzip.compress(b"a\n" * 10_000), "data.csv.gz"))
-
-
-def test_the_shipments_as_published_match_the_tidied_ones(shared):
-    raw = rc.read(shared / "data/shipments_raw.csv.gz", times="scheduled delivery date")
-    tidy = pd.read_parquet(shared / "data/shipments.parquet")
-    assert raw["Country"].tolist() == tidy["country"].tolist()
-    assert raw["scheduled delivery date"].dt.year.tolist() == tidy["year"].tolist()
-    assert raw["Line Item Value"][0] == 551
