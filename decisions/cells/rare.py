@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, override
 
@@ -12,36 +12,24 @@ import pandas as pd
 import xarray as xr
 
 from rarecast.decisions.cells import zeros
-from rarecast.decisions.cells.partitioned import score_dask
-from rarecast.decisions.cells.records import fitted_rows, score_rows
+from rarecast.decisions.cells.records import fitted_rows, portable, score_rows
 from rarecast.decisions.cells.surprise import surprise
 from rarecast.inference.sampling import whole_seed
 from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.population.remainder import Cells, Remainder
+from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, bad_row
 from rarecast.models.frames import as_pandas
-from rarecast.models.partitions import is_dask
+from rarecast.models.partitions import Origins, dask_origins, dask_partitions, is_dask
 from rarecast.models.tables.data.cells import group, inside
 from rarecast.models.tables.data.keys import UNSEEN
 from rarecast.models.tables.data.table import along, beside
 
 MAX_DRAWS = 10_000_000
-_COLUMNS = (
-    "population_mean",
-    "population_sd",
-    "population_mode",
-    "population_q05",
-    "population_median",
-    "population_q95",
-    "skewness",
-    "p_rare",
-    "p_low_rate",
-    "p_unique",
-    "match_risk",
-)
 _WHOLE = ("population_mode", "population_q05", "population_median", "population_q95")
+_RISKS = ("p_rare", "p_low_rate", "p_unique", "match_risk")
+_COLUMNS = ("population_mean", "population_sd", *_WHOLE, "skewness", *_RISKS)
 
 
 def rare_cells(
@@ -116,9 +104,15 @@ class RareCells(Displayed):
             Those of a Dask DataFrame are scored into another.
         """
         rows = fitted_rows(self.fit.table) if frame is None else frame
-        if is_dask(rows):
-            return score_dask(self, rows, fitted=frame is None)
-        return score_rows(self, as_pandas(rows), fitted=frame is None)
+        if not is_dask(rows):
+            return score_rows(self, as_pandas(rows), origins=Origins(), fitted=frame is None)
+        from dask.dataframe import from_delayed
+
+        score = partial(
+            score_rows, portable(self), origins=dask_origins(rows), fitted=frame is None
+        )
+        parts = dask_partitions(rows).map(score).map(partial(pd.DataFrame.reset_index, drop=True))
+        return from_delayed(parts.tasks, meta=score(rows._meta), verify_meta=False)
 
     def query(self, cells: Any) -> pd.DataFrame:
         """The posterior of F in any cells, sampling zeros and structural zeros included.
@@ -195,7 +189,7 @@ class RareCells(Displayed):
             )
         table, rng = self.fit.table, self.fit.generator(self.random_seed)
         where = {} if where is None else where
-        codes, unlisted = self.chosen(where), False
+        codes, unlisted = self._chosen(where), False
         if sampling_zeros:
             if not isinstance(where, Mapping):
                 raise InputError("sampling_zeros needs `where` to be a dict from keys to levels.")
@@ -218,6 +212,7 @@ class RareCells(Displayed):
 
     @property
     def ratio(self) -> float:
+        """The people left out of the sample for each one in it."""
         return (self.population_size - self.fit.table.sample_size) / self.fit.table.sample_size
 
     @cached_property
@@ -225,7 +220,8 @@ class RareCells(Displayed):
         return Cells.occupied(self.fit.table, self.fit.table.unsampled_ratio(self.population_size))
 
     @cached_property
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> dict[str, Floats | Ints]:
+        """The columns of `to_frame` that describe each occupied cell."""
         return {
             "sample_count": self.fit.table.counts,
             **self._summaries(self._occupied),
@@ -238,12 +234,8 @@ class RareCells(Displayed):
         return rejection_cutoff(self.statistics["p_rare"], self.fdr)
 
     def _summaries(self, cells: Cells) -> dict[str, Any]:
-        rng = self.fit.generator(self.random_seed)
-        law: Remainder = self.fit.remainder(cells, self.threshold, rng)
-        return {
-            name: getattr(law, name).astype(np.int64 if name in _WHOLE else float)
-            for name in _COLUMNS
-        }
+        found = self.fit.remainder(cells, self.threshold, self.fit.generator(self.random_seed))
+        return {n: getattr(found, n).astype(np.int64 if n in _WHOLE else float) for n in _COLUMNS}
 
     def _named(self, cells: Any) -> Ints:
         """The codes of a frame of cells, all of whose levels must be known."""
@@ -254,7 +246,7 @@ class RareCells(Displayed):
             raise bad_row(self.fit.table.keys[key], row, problem)
         return codes
 
-    def chosen(self, where: Any) -> Ints:
+    def _chosen(self, where: Any) -> Ints:
         table = self.fit.table
         if isinstance(where, Mapping):
             return table.codes[inside(table.region(where), table.codes)]

@@ -1,16 +1,20 @@
 """Scores for rows: those that were fitted, and new ones."""
 
 import math
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
 from rarecast.decisions.cells.reasons import new_levels, reasons
 from rarecast.decisions.cells.surprise import on_known_keys, surprise
+from rarecast.inference.formats import contents_of, from_contents
+from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
+from rarecast.models.partitions import Origins
 from rarecast.models.tables.data.cells import group
 from rarecast.models.tables.data.keys import UNSEEN
 from rarecast.models.tables.data.table import Table, beside
@@ -28,10 +32,20 @@ def fitted_rows(table: Table) -> pd.DataFrame:
     return table.frame
 
 
-def score_rows(result: "RareCells", rows: pd.DataFrame, *, fitted: bool) -> pd.DataFrame:
-    """The rows with their scores. Each depends on its own keys alone, never on the other rows."""
+def portable(result: "RareCells") -> "RareCells":
+    """A result that is light enough for a worker: the tested cells, and no model or rows."""
+    bare = replace(result, fit=cast("TableFit", from_contents(contents_of(result.fit))))
+    vars(bare)["statistics"] = result.statistics
+    return bare
+
+
+def score_rows(
+    result: "RareCells", rows: pd.DataFrame, *, origins: Origins, fitted: bool
+) -> pd.DataFrame:
+    """One partition with its scores. A row's depend on its own keys, never on the other rows."""
     fit, table, ratio = result.fit, result.fit.table, result.ratio
-    row_codes = table.encode(rows)
+    with origins.naming(rows.index):
+        row_codes = table.encode(rows)
     codes, cell_of_row = group(row_codes)
     position = table.find(codes)
     occupied, impossible = position >= 0, table.impossible(codes)
@@ -65,13 +79,13 @@ def score_rows(result: "RareCells", rows: pd.DataFrame, *, fitted: bool) -> pd.D
     scores = {name: values[cell_of_row] for name, values in by_cell.items()}
     new = novel[cell_of_row]
     scores["reason"][new] = new_levels(table, rows[new], row_codes[new] == UNSEEN)
-    return beside(rows, scores)
+    return beside(rows, scores).astype({"reason": "str"})
 
 
 def _with_companions(mean: Floats, threshold: float) -> Floats:
     """The three risks of a record whose companions in the population are geometric.
 
-    That is their law when a level has been met once, for its share is then about Exponential / n.
+    They are so when a level has been met once, since its share is then about Exponential / n.
     """
     rare = 1 - (mean / (1 + mean)) ** (math.ceil(threshold) - 1)
     match = np.divide(np.log1p(mean), mean, out=np.ones_like(mean), where=mean > 0)

@@ -56,7 +56,7 @@ def disclosure_risk(
     population, seed = settled(fit, population_size, random_seed)
     table, rng = fit.table, fit.generator(seed)
     uniques = Cells.occupied(table, table.unsampled_ratio(population))[table.counts == 1]
-    law = fit.remainder(uniques, 2, rng)
+    each_cell = fit.remainder(uniques, 2, rng)
     draws = np.zeros((2, 2 * affordable_draws(len(table.counts))))
     if uniques.ratio.any():
         for counts in fit.joint(uniques, draws.shape[1], rng):
@@ -65,9 +65,9 @@ def disclosure_risk(
         draws += len(uniques)
     tau1, tau2 = (
         _estimate(float(each.sum()), simulated)
-        for each, simulated in zip((law.p_unique, law.match_risk), draws, strict=True)
+        for each, simulated in zip((each_cell.p_unique, each_cell.match_risk), draws, strict=True)
     )
-    return DisclosureRisk(fit, population, seed, tau1, tau2, draws, law.p_unique)
+    return DisclosureRisk(fit, population, seed, tau1, tau2, draws, each_cell.p_unique)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,6 +1,6 @@
 """The records of `rare` and `score`: a file that is read whole, or pieces of Parquet."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-from rarecast.decisions.cells.partitioned import scorer
 from rarecast.decisions.cells.rare import RareCells
+from rarecast.decisions.cells.records import portable, score_rows
 from rarecast.inference.progress import log
 from rarecast.io.columns import convert
 from rarecast.io.options import Role
 from rarecast.models.partitions import Streamed
-from rarecast.models.tables.data.table import Table
-from rarecast.models.tables.data.tally import count_partitions
+from rarecast.models.tables.data.table import Table, tabulate
 from rarecast.workflows.export import table_name, write_frames
 from rarecast.workflows.inputs import Known, Reader, is_in_pieces, open_pieces
 from rarecast.workflows.options import Files
@@ -65,7 +64,7 @@ class Records:
         log.info("Counting")
         stored = self._pieces.map(self._source.named_only().table)
         frames = stored.map(partial(_as_stored, replace(self.reader, roles=numeric, others="drop")))
-        return count_partitions(frames, self.reader.origins, keys, tidy=tidy, **how)
+        return tabulate(frames, self.reader.origins, keys, tidy=tidy, **how)
 
     def write(self, cells: RareCells, staging: Path, *, fitted: bool) -> Scored:
         """Score the records, in the order of the input. They may be those that were `fitted`."""
@@ -75,12 +74,12 @@ class Records:
         known = {key: [x for x in xs if isinstance(x, str)] for key, xs in table.levels.items()}
         read = partial(_read, self.reader, known)
         if self._source is None:
-            frames = Streamed.of([None if fitted else read(self._file)])
-            made = frames.map(partial(_scored, cells.records, rank))
+            frames = Streamed.of([table.frame if fitted else read(self._file)])
         else:
-            score = scorer(cells, origins, fitted=fitted)
-            made = self._pieces.map(self._source.table).map(read).map(partial(_scored, score, rank))
-        parts = write_frames(made, staging, self.name)
+            frames = self._pieces.map(self._source.table).map(read)
+        tested = cells if frames.is_local else portable(cells)
+        score = partial(score_rows, tested, origins=origins, fitted=fitted)
+        parts = write_frames(frames.map(score).map(partial(_noted, rank)), staging, self.name)
         leading = pd.concat([one.leading for one in parts]).nlargest(ROWS_SHOWN, rank)
         leading.insert(0, "row", leading.index.map(origins.name))
         return Scored(sum(p.rows for p in parts), sum(p.rare_rows for p in parts), leading)
@@ -96,9 +95,6 @@ def _as_stored(numbers: Reader, part: "Stored") -> pd.DataFrame:
     return frame.assign(**numbers.read(part).frame) if numbers.roles else frame
 
 
-def _scored(
-    score: Callable[[Any], pd.DataFrame], rank: str, frame: pd.DataFrame | None
-) -> tuple[pd.DataFrame, Scored]:
-    records = score(frame)
+def _noted(rank: str, records: pd.DataFrame) -> tuple[pd.DataFrame, Scored]:
     leading = records[[rank, "reason"]].nlargest(ROWS_SHOWN, rank)
     return records, Scored(len(records), int(records["is_rare"].sum()), leading)

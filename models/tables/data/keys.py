@@ -45,7 +45,7 @@ class Key:
         edges: Iterable[float] | None,
     ) -> tuple[Self, Ints]:
         """The key that a column holds, and each row's code."""
-        cuts = None if edges is None else _checked_edges(name, edges)
+        cuts = None if edges is None else checked_edges(name, edges)
         index, found = _distinct(frame, name, cuts)
         present: list[Level] = list({str(x): x for x in found if x is not None}.values())
         if stated is not None:
@@ -145,6 +145,14 @@ def _distinct(
     return index, [*(None if i < 0 else labels[i] for i in used), None]
 
 
+def one_value_a_bin(frame: pd.DataFrame, name: str, edges: tuple[float, ...] | None) -> pd.Series:
+    """A key's column, in which one number stands for all those of a bin."""
+    index, found = _distinct(frame if edges else frame.head(1), name, edges)  # refuses lists
+    if edges is None:
+        return column(frame, name)
+    return pd.Series(found).map(inside_bins(edges)).take(index).set_axis(frame.index)
+
+
 def inside_bins(edges: tuple[float, ...]) -> dict[str, float]:
     """For the label of each bin, a number that lies in it."""
     return dict(zip(_bin_labels(edges), [np.nextafter(edges[0], -np.inf), *edges], strict=True))
@@ -163,7 +171,8 @@ def per_key[T](option: str, given: Mapping[str, T] | None) -> Mapping[str, T]:
     return given or {}
 
 
-def _checked_edges(name: str, edges: Any) -> tuple[float, ...]:
+def checked_edges(name: str, edges: Iterable[float]) -> tuple[float, ...]:
+    """The finite edges of a key's bins, which must rise."""
     problem = InputError(
         f"The bins of {name!r} must be a list of rising edges, such as [20, 40, 60], not {edges!r}."
     )

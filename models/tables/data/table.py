@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -11,19 +11,27 @@ from typing import Any, Self, cast, override
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
-from rarecast.models.frames import as_pandas, names, numbers, refuse
-from rarecast.models.partitions import is_dask
+from rarecast.models.frames import as_pandas, names
+from rarecast.models.partitions import (
+    Origins,
+    Partitions,
+    Streamed,
+    dask_origins,
+    dask_partitions,
+    is_dask,
+)
 from rarecast.models.tables.data import cells
 from rarecast.models.tables.data.cells import Region
-from rarecast.models.tables.data.keys import Key, Level, per_key
+from rarecast.models.tables.data.keys import Key, Level, checked_edges, per_key
+from rarecast.models.tables.data.tally import COUNT, MAX_RECORDS, SQUARE, WEIGHT, Tally
 
 MAX_KEYS = 60
 MAX_CELLS = 10**250
-MAX_RECORDS = 10**15
 _IDENTIFIER_SHARE = 0.9
 _FEWEST_TO_TELL_AN_IDENTIFIER = 10
 
@@ -92,31 +100,15 @@ class Table(Displayed):
             A value may be a list of levels.
         """
         if is_dask(frame):
-            from rarecast.models.tables.data.tally import count_dask
-
-            given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
-            table = count_dask(frame, keys, count=count, weight=weight, bins=bins, **given)
-            return cast("Self", table)
-        frame = as_pandas(frame)
-        keys, ordinal = names(keys), names(ordinal)
-        levels, bins = per_key("levels", levels), per_key("bins", bins)
-        _check_keys(keys, (*ordinal, *levels, *bins))
-        records = _records(frame, count)
-        coded = [
-            Key.from_column(
-                frame, key, ordinal=key in ordinal, stated=levels.get(key), edges=bins.get(key)
-            )
-            for key in keys
-        ]
-        rows = np.stack([codes for _, codes in coded]).T
-        weights = None if weight is None else _weights(frame, weight, records)
-        squares = None if weights is None else weights**2 / records.clip(1)
-        table = cls(tuple(key for key, _ in coded), rows, records, weights, (), frame, squares)
-        if math.prod(table.shape) > MAX_CELLS:
-            raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
-        table = table._forbidding(structural_zeros).merged()._by_frequency(keep=levels)
-        table._warn_of_identifiers()
-        return table
+            used = dict.fromkeys([*names(keys), *names(count), *names(weight)])
+            parts = dask_partitions(frame[[choose("column", one, frame.columns) for one in used]])
+            origins = dask_origins(frame)
+        else:
+            frame = as_pandas(frame)
+            parts, origins = Streamed.of([frame]), Origins()
+        given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
+        table = tabulate(parts, origins, keys, count=count, weight=weight, bins=bins, **given)
+        return cast("Self", replace(table, frame=frame))
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -161,6 +153,7 @@ class Table(Displayed):
         return np.stack([key.encode(frame) for key in self.key_list]).T
 
     def label_frame(self, codes: Ints) -> pd.DataFrame:
+        """The levels that some cells have, one column a key."""
         return pd.DataFrame(
             {key.name: key.labels(codes[:, k]) for k, key in enumerate(self.key_list)}
         )
@@ -172,6 +165,7 @@ class Table(Displayed):
         return np.where(self._words[position] == words, position, -1)
 
     def counts_at(self, codes: Ints) -> Ints:
+        """The records in any cells."""
         position = self.find(codes)
         return np.where(position < 0, 0, self.counts[position])
 
@@ -232,7 +226,7 @@ class Table(Displayed):
         return tuple(masks)
 
     @cached_property
-    def _words(self) -> Any:
+    def _words(self) -> NDArray[np.bytes_]:
         return cells.as_words(self.codes)
 
     def merged(self) -> Self:
@@ -255,50 +249,6 @@ class Table(Displayed):
             weights=added(self.weights),
             weight_squares=added(self.weight_squares),
         )
-
-    def _forbidding(self, patterns: Any) -> Self:
-        if patterns is None:
-            return self
-        if isinstance(patterns, pd.DataFrame):
-            patterns = patterns.to_dict("records")
-        several = isinstance(patterns, Iterable) and not isinstance(patterns, Mapping | str)
-        listed = list(patterns) if several else [patterns]
-        regions = tuple(map(self.region, listed))
-        for pattern, region in zip(listed, regions, strict=True):
-            breach = cells.inside(region, self.codes) & (self.counts > 0)
-            if breach.any():
-                raise InputError(
-                    f"Row {np.argmax(breach) + 1} lies in the structural zero {dict(pattern)!r}. "
-                    "Correct the row or the structural zeros."
-                )
-        return replace(self, structural=regions)
-
-    def _by_frequency(self, keep: Iterable[str]) -> Self:
-        """With the levels of unordered keys, other than those to `keep`, commonest first."""
-        fixed = [key.ordinal or key.name in keep for key in self.key_list]
-        orders = cells.orders_by_frequency(self.codes, self.counts, self.shape, fixed)
-        return replace(
-            self,
-            key_list=tuple(
-                replace(key, levels=tuple(key.levels[code] for code in order))
-                for key, order in zip(self.key_list, orders, strict=True)
-            ),
-            codes=np.stack([np.argsort(o)[self.codes[:, k]] for k, o in enumerate(orders)]).T,
-            structural=tuple(
-                tuple(mask[order] for mask, order in zip(region, orders, strict=True))
-                for region in self.structural
-            ),
-        ).merged()
-
-    def _warn_of_identifiers(self) -> None:
-        for k, name in enumerate(self.keys):
-            distinct = np.count_nonzero(self.margin(k))
-            if distinct >= max(_FEWEST_TO_TELL_AN_IDENTIFIER, _IDENTIFIER_SHARE * self.sample_size):
-                warnings.warn(
-                    f"Key {name!r} looks like an identifier: it has {distinct:,} values in "
-                    f"{self.sample_size:,} records, so it makes them unique. Drop it or bin it.",
-                    stacklevel=3,
-                )
 
     def store(self) -> tuple[xr.Dataset, dict[str, Any]]:
         """The arrays to save, and a JSON description. The rows are left out."""
@@ -359,13 +309,58 @@ def along(dimension: str, frame: pd.DataFrame) -> xr.Dataset:
     return xr.Dataset({name: (dimension, values.to_numpy()) for name, values in frame.items()})
 
 
+def tabulate(
+    parts: Partitions[pd.DataFrame],
+    origins: Origins,
+    keys: str | Iterable[str],
+    *,
+    tidy: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame,
+    count: str | None = None,
+    weight: str | None = None,
+    **options: Any,
+) -> Table:
+    """The table of all the partitions' rows. The options are those of `Table.from_frame`.
+
+    `tidy` may respell the keys, given their combinations in order of first appearance.
+    """
+    keys, ordinal = names(keys), names(options["ordinal"])
+    levels, bins = per_key("levels", options["levels"]), per_key("bins", options["bins"])
+    _check_keys(keys, (*ordinal, *levels, *bins))
+    edges = {key: checked_edges(key, given) for key, given in bins.items()}
+    totals = Tally(keys, count, weight, edges, origins).of(parts)
+    with origins.naming(totals.index):
+        rows = tidy(totals[list(keys)].reset_index(drop=True))
+        coded = [
+            Key.from_column(rows, k, ordinal=k in ordinal, stated=levels.get(k), edges=edges.get(k))
+            for k in keys
+        ]
+        table = Table(
+            key_list=tuple(key for key, _ in coded),
+            codes=np.stack([codes for _, codes in coded]).T,
+            counts=totals[COUNT].to_numpy(np.int64),
+            weights=None if weight is None else totals[WEIGHT].to_numpy(),
+            weight_squares=None if weight is None else totals[SQUARE].to_numpy(),
+        )
+        if math.prod(table.shape) > MAX_CELLS:
+            raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
+        table = _forbidding(table, options.get("structural_zeros"))
+    table = _by_frequency(table.merged(), keep=levels)
+    for k, name in enumerate(keys):
+        distinct, records = np.count_nonzero(table.margin(k)), int(table.counts.sum())
+        if distinct >= max(_FEWEST_TO_TELL_AN_IDENTIFIER, _IDENTIFIER_SHARE * records):
+            warnings.warn(
+                f"Key {name!r} looks like an identifier: it has {distinct:,} values in "
+                f"{records:,} records, so it makes them unique. Drop it or bin it.",
+                stacklevel=3,
+            )
+    return table
+
+
 def _check_keys(keys: Sequence[str], mentioned: Iterable[str]) -> None:
     if not keys:
         raise InputError("There are no keys. Name at least one column to count by.")
     if len(keys) > MAX_KEYS:
-        raise InputError(
-            f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep those that matter most."
-        )
+        raise InputError(f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep fewer.")
     for key in keys:
         if not isinstance(key, Hashable):
             raise InputError(f"A key is the name of one column, not {key!r}.")
@@ -375,32 +370,34 @@ def _check_keys(keys: Sequence[str], mentioned: Iterable[str]) -> None:
         choose("key", name, keys)
 
 
-def _records(frame: pd.DataFrame, count: str | None) -> Ints:
-    records = np.ones(len(frame))
-    if count is not None:
-        records = numbers(frame, count)
-        refuse(
-            count,
-            ~(records >= 0) | (records % 1 != 0),
-            lambda row: (
-                f"{records[row]:g} is not a count. Give a whole number from 0, or use the "
-                "column as a weight."
-            ),
-        )
-        if records.sum() > MAX_RECORDS:
+def _forbidding(table: Table, patterns: Pattern | Iterable[Pattern] | None) -> Table:
+    """The table with its structural zeros, in which no row may lie."""
+    given = patterns.to_dict("records") if isinstance(patterns, pd.DataFrame) else patterns
+    several = isinstance(given, Iterable) and not isinstance(given, Mapping | str)
+    listed = [] if given is None else list(given) if several else [given]
+    regions = tuple(table.region(cast("Pattern", pattern)) for pattern in listed)
+    for pattern, region in zip(listed, regions, strict=True):
+        if (breach := cells.inside(region, table.codes) & (table.counts > 0)).any():
             raise InputError(
-                f"Column {count!r} adds up to over {MAX_RECORDS:.0e}. Check its units."
+                f"Row {np.argmax(breach) + 1} lies in the structural zero {pattern!r}. "
+                "Correct the row or the structural zeros."
             )
-    if not records.any():
-        raise InputError("There are no records to count. Check the file and any filter on it.")
-    return records.astype(np.int64)
+    return replace(table, structural=regions)
 
 
-def _weights(frame: pd.DataFrame, weight: str, records: Ints) -> Floats:
-    each = numbers(frame, weight)
-    refuse(
-        weight,
-        ~(each > 0) & (records > 0),
-        lambda row: f"{each[row]:g} is not a positive weight. Correct it or drop the row.",
-    )
-    return np.nan_to_num(each) * records
+def _by_frequency(table: Table, keep: Container[str]) -> Table:
+    """With the levels of unordered keys, other than those to `keep`, commonest first."""
+    fixed = [key.ordinal or key.name in keep for key in table.key_list]
+    orders = cells.orders_by_frequency(table.codes, table.counts, table.shape, fixed)
+    return replace(
+        table,
+        key_list=tuple(
+            replace(key, levels=tuple(key.levels[code] for code in order))
+            for key, order in zip(table.key_list, orders, strict=True)
+        ),
+        codes=np.stack([np.argsort(o)[table.codes[:, k]] for k, o in enumerate(orders)]).T,
+        structural=tuple(
+            tuple(mask[order] for mask, order in zip(region, orders, strict=True))
+            for region in table.structural
+        ),
+    ).merged()

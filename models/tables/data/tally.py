@@ -1,88 +1,72 @@
-"""Counting rows that come in partitions. Only their distinct combinations are ever held."""
+"""Adding up rows that come in partitions. A frame in memory is the case of one partition."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from rarecast.models.errors import choose
-from rarecast.models.frames import column, names, numbers
-from rarecast.models.partitions import Origins, Partitions, dask_origins, dask_partitions
-from rarecast.models.tables.data.keys import _checked_edges, _distinct
-from rarecast.models.tables.data.table import Table, _check_keys, _records, _weights
+from rarecast.models.errors import InputError
+from rarecast.models.frames import column, numbers, refuse
+from rarecast.models.partitions import Origins, Partitions
+from rarecast.models.tables.data.keys import one_value_a_bin
 
-_COUNT, _WEIGHT, _ORIGIN = "<count>", "<weight>", "<origin>"
-
-
-def count_dask(frame: Any, keys: str | Iterable[str], **options: Any) -> Table:
-    """`Table.from_frame` of a Dask DataFrame."""
-    amounts = [options[name] for name in ("count", "weight") if options[name] is not None]
-    used = [choose("column", name, frame.columns) for name in (*names(keys), *amounts)]
-    parts = dask_partitions(frame[list(dict.fromkeys(used))])
-    return replace(count_partitions(parts, dask_origins(frame), keys, **options), frame=frame)
+MAX_RECORDS = 10**15
+COUNT, WEIGHT, SQUARE = "<count>", "<weight>", "<squared weight>"
+_ORIGIN = "<origin>"
 
 
-def count_partitions(
-    parts: Partitions[pd.DataFrame],
-    origins: Origins,
-    keys: str | Iterable[str],
-    *,
-    tidy: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
-    count: str | None = None,
-    weight: str | None = None,
-    bins: Mapping[str, Iterable[float]] | None = None,
-    **options: Any,
-) -> Table:
-    """The table of all the partitions' rows. The options are those of `Table.from_frame`.
+@dataclass(frozen=True)
+class Tally:
+    """The columns to add rows up by. `edges` holds the bins of the keys that have them."""
 
-    `tidy` may respell the keys, given their distinct combinations in order of first appearance.
-    """
-    keys = names(keys)
-    _check_keys(keys, bins or ())
-    edges = {name: _checked_edges(name, given) for name, given in (bins or {}).items()}
-    tally = parts.map(partial(_tally, origins, keys, count, weight, edges)).fold(_merged)
-    with origins.naming(pd.Index(tally[_ORIGIN])):
-        cells = tally[list(keys)] if tidy is None else tidy(tally[list(keys)])
-        cells = cells.assign(**{_COUNT: tally[_COUNT], _WEIGHT: tally[_WEIGHT] / tally[_COUNT]})
-        weighted = None if weight is None else _WEIGHT
-        table = Table.from_frame(cells, keys, count=_COUNT, weight=weighted, bins=bins, **options)
-    return replace(table, frame=None)
+    keys: Sequence[str]
+    count: str | None
+    weight: str | None
+    edges: Mapping[str, tuple[float, ...]]
+    origins: Origins
 
+    def of(self, parts: Partitions[pd.DataFrame]) -> pd.DataFrame:
+        """The keys beside their `COUNT`, `WEIGHT` and `SQUARE`, indexed by a row that has them.
 
-def _tally(
-    origins: Origins,
-    keys: Sequence[str],
-    count: str | None,
-    weight: str | None,
-    edges: Mapping[str, tuple[float, ...]],
-    rows: pd.DataFrame,
-) -> pd.DataFrame:
-    """Each combination's records, total weight and first row."""
-    with origins.naming(rows.index):
-        # One partition may hold no records, which `_records` would refuse of a whole table.
-        any_records = len(rows) if count is None else (numbers(rows, count) != 0).any()
-        records = _records(rows, count) if any_records else np.zeros(len(rows), np.int64)
-        columns = {key: _binned(rows, key, edges.get(key)) for key in keys}
-        weights = records if weight is None else _weights(rows, weight, records)
-    totals = {_COUNT: records, _WEIGHT: weights, _ORIGIN: rows.index}
-    return _merged([pd.DataFrame(columns | totals, rows.index, copy=False)])
+        Of several partitions, only the distinct combinations of keys are ever held.
+        """
+        if len(parts) == 1:
+            (totals,) = parts.map(self._totals)
+        else:
+            totals = parts.map(self._distinct).fold(self._merged)
+        if totals[COUNT].sum() > MAX_RECORDS:
+            raise InputError(f"Column {self.count!r} adds up to over 1e+15. Check its units.")
+        if not totals[COUNT].any():
+            raise InputError("There are no records to count. Check the file and any filter on it.")
+        return totals.set_index(_ORIGIN)
 
+    def _totals(self, rows: pd.DataFrame) -> pd.DataFrame:
+        counts, weights = np.ones((2, len(rows)))
+        with self.origins.naming(rows.index):
+            if self.count is not None:
+                counts = numbers(rows, self.count)
+                problem = "is not a count. Give a whole number from 0, or use it as a weight."
+                is_bad = ~(counts >= 0) | (counts % 1 != 0)
+                refuse(self.count, is_bad, lambda row: f"{counts[row]:g} {problem}")
+            if self.weight is not None:
+                weights = numbers(rows, self.weight)
+                problem = "is not a positive weight. Correct it or drop the row."
+                is_bad = ~(weights > 0) & (counts > 0)
+                refuse(self.weight, is_bad, lambda row: f"{weights[row]:g} {problem}")
+        each = np.nan_to_num(weights)
+        totals = {COUNT: counts, WEIGHT: counts * each, SQUARE: counts * each**2}
+        columns = {key: column(rows, key) for key in self.keys}
+        return pd.DataFrame({**columns, **totals, _ORIGIN: rows.index}, rows.index, copy=False)
 
-def _binned(rows: pd.DataFrame, name: str, edges: tuple[float, ...] | None) -> Any:
-    """A key's column, in which one number stands for all those of a bin."""
-    if edges is None:
-        _distinct(rows.head(1), name, None)  # refuses a column of lists
-        return column(rows, name)
-    amounts = numbers(rows, name)
-    lowest = np.array([np.nextafter(edges[0], -np.inf), *edges])
-    return np.where(np.isnan(amounts), np.nan, lowest[np.searchsorted(edges, amounts, "right")])
+    def _distinct(self, rows: pd.DataFrame) -> pd.DataFrame:
+        totals = self._totals(rows)
+        with self.origins.naming(rows.index):
+            for key in self.keys:
+                totals[key] = one_value_a_bin(rows, key, self.edges.get(key))
+        return self._merged([totals])
 
-
-def _merged(tallies: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    joined = pd.concat([one for one in tallies if len(one)] or tallies[:1], ignore_index=True)
-    keys = list(joined.columns.drop([_COUNT, _WEIGHT, _ORIGIN]))
-    grouped = joined.groupby(keys, sort=False, dropna=False, observed=True, as_index=False)
-    return grouped.agg({_COUNT: "sum", _WEIGHT: "sum", _ORIGIN: "min"})
+    def _merged(self, tallies: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        joined = pd.concat([one for one in tallies if len(one)] or tallies[:1], ignore_index=True)
+        alike = joined.groupby([*self.keys], sort=False, dropna=False, observed=True)
+        return alike.agg({COUNT: "sum", WEIGHT: "sum", SQUARE: "sum", _ORIGIN: "min"}).reset_index()
