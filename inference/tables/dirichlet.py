@@ -135,11 +135,13 @@ class DirichletFit(TableFit):
             shares[empty] *= rng.beta(self.alpha, self.alpha * other_empty, shares[empty].shape)
         return shares
 
-    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(
+        self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
+    ) -> tuple[Ints, Ints]:
         # Gamma(f + alpha) is Gamma(f) + Gamma(alpha), so a record follows the sample or the prior.
         table, prior_total = self.table, self.alpha * self.table.size
         split = _dirichlet(np.append(table.counts, prior_total), 1, rng)[0]
-        counts = rng.multinomial(table.sample_size, split)
+        counts = rng.multinomial(round(table.sample_size * (unsampled or 1)), split)
         # Those that follow the prior come from Polya's urn: a cell at random, or an earlier one's.
         turn = np.arange(counts[-1])
         fresh = rng.random(len(turn)) * (prior_total + turn) < prior_total

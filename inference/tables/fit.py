@@ -106,8 +106,14 @@ class TableFit(Fit):
         """Each cell's share of the population, shape (cells, draws). No cell is impossible."""
 
     @abstractmethod
-    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        """The codes and counts of a new sample as large as the table. Cells may repeat."""
+    def replicate(
+        self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
+    ) -> tuple[Ints, Ints]:
+        """The codes and counts of a new sample as large as the table. Cells may repeat.
+
+        With `unsampled`, they are those of the members whom the sample missed, that many for each
+        record. Only the counts of the table's empty cells are then used.
+        """
 
     def particulars(self) -> dict[str, Any]:
         """The JSON that `_from_particulars` needs, beside `idata` and `table`."""

@@ -90,15 +90,15 @@ class OwnFit(TableFit):
             shares[cells.counts == 0] = left / float(self.table.size - len(self.table.counts))
         return shares
 
-    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(
+        self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
+    ) -> tuple[Ints, Ints]:
         table, shares = self.table, self._shares[:, draw]
-        everywhere = table.region({})
+        everywhere, size = table.region({}), round(table.sample_size * (unsampled or 1))
         if self._is_dense:
-            return cell_sets.listed(everywhere), rng.multinomial(
-                table.sample_size, shares / shares.sum()
-            )
+            return cell_sets.listed(everywhere), rng.multinomial(size, shares / shares.sum())
         left = max(1 - shares.sum(), 0) * (table.size > len(shares))
-        counts = rng.multinomial(table.sample_size, np.append(shares, left) / (shares.sum() + left))
+        counts = rng.multinomial(size, np.append(shares, left) / (shares.sum() + left))
         codes = table.codes
         while (missing := len(shares) + counts[-1] - len(codes)) > 0:
             drawn = cell_sets.uniform_outside(everywhere, table.structural, missing + 1024, rng)

@@ -65,9 +65,10 @@ def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
     intensity, counts, seen = simulate_cells(parameters, rate, 40_000, rng)
     chances, law = probabilities(parameters, rate, 60), clumps.clump_sizes(parameters, 60)
     assert_frequencies(counts, chances)
-    assert_frequencies(
-        clumps.rows_in(rng.poisson(law.rho * rate, 40_000), parameters, rng), chances
-    )
+    new, missed = clumps.Arrivals(law), clumps.Arrivals(law, 3.0)
+    assert_frequencies(new.rows_in(rng.poisson(new.per_rate * rate, 40_000), rng), chances)
+    ours = missed.rows_in(rng.poisson(missed.per_rate * rate, 40_000), rng)
+    assert stats.ks_2samp(ours, rng.poisson(3 * intensity[counts == 0])).pvalue > FALSE_ALARMS
 
     for count in (0, 1, 2, 5):
         same, rates = np.full(20_000, count), np.full(20_000, rate)

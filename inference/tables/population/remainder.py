@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from scipy.special import exprel, pdtr
 
+from rarecast.inference.tables.population.weights import unsampled_ratio
 from rarecast.models.arrays import Bools, Floats, Ints, kernel
 from rarecast.models.tables.data.table import Table
 
@@ -37,11 +38,22 @@ class Cells:
         The sample count f.
     ratio
         Unsampled members of the population per sampled one: (N - n) / n, or by cell under weights.
+    unsampled
+        N - n, which no cell's remainder can exceed.
     """
 
     codes: Ints
     counts: Ints
     ratio: Floats
+    unsampled: float = math.inf
+
+    @classmethod
+    def of(cls, table: Table, population: float, codes: Ints | None = None) -> Self:
+        """The cells with these codes, or else the occupied ones, in a population of this size."""
+        counts = table.counts if codes is None else table.counts_at(codes)
+        codes = table.codes if codes is None else codes
+        ratio = unsampled_ratio(table, population, codes)
+        return cls(codes, counts, ratio, math.floor(population - table.sample_size + 1e-6))
 
     @classmethod
     def occupied(cls, table: Table, ratio: float | Floats = 0.0) -> Self:
@@ -57,7 +69,7 @@ class Cells:
         return len(self.counts)
 
     def __getitem__(self, which: slice | Ints | Bools) -> Self:
-        return type(self)(self.codes[which], self.counts[which], self.ratio[which])
+        return type(self)(self.codes[which], self.counts[which], self.ratio[which], self.unsampled)
 
     def chunks(self, draws: int) -> Iterator[Self]:
         """The same cells, few enough at a time to hold this many draws of each."""

@@ -107,9 +107,11 @@ class RateFit(TableFit):
             left_out += weight / np.mean(1 / each, axis=0)
         return np.log(chance * np.mean(1 / chance, axis=0) * left_out).T
 
-    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def replicate(
+        self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
+    ) -> tuple[Ints, Ints]:
         member, _, own = next(self._sources(np.array([draw])))
-        return member.replicate(own[0], rng)
+        return member.replicate(own[0], rng, unsampled)
 
     def sampler_checks(self) -> list[Check]:
         """Judge what the decisions use: single factors trade against each other and mix slower."""

@@ -124,13 +124,16 @@ class Member(ABC):
                 parts.append(np.log(chance.mean(0)))
         return np.concatenate(parts)
 
-    def replicate(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        """The codes and counts of a new sample. With clumps, its size is random."""
-        if self._clumps is None:
-            return self.draw_cells(draw, self.table.sample_size, rng)
-        rho = clumps.clump_sizes(self._clumps[draw], 1).rho
-        codes, counts = self.draw_cells(draw, max(rng.poisson(rho * self.total[draw]), 1), rng)
-        return codes, clumps.rows_in(counts, self._clumps[draw], rng)
+    def replicate(
+        self, draw: int, rng: np.random.Generator, unsampled: float | None
+    ) -> tuple[Ints, Ints]:
+        """As `TableFit.replicate`. With clumps, the number of records is random."""
+        if (law := self.law(draw, 1)) is None:
+            return self.draw_cells(draw, round(self.table.sample_size * (unsampled or 1)), rng)
+        arrivals = clumps.Arrivals(law, unsampled)
+        size = max(rng.poisson(arrivals.per_rate * self.total[draw]), 1)
+        codes, counts = self.draw_cells(draw, size, rng)
+        return codes, arrivals.rows_in(counts, rng)
 
     def _joining(self, counts: Ints, rates: Floats, draws: Ints) -> Floats:
         if self._clumps is None:

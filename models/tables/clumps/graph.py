@@ -83,5 +83,6 @@ def _convolution_powers(pmf: Any, largest: int) -> Any:
 
 
 def _random(rate: Floats, parameters: Floats, rng: np.random.Generator, size: Any) -> Ints:
-    rho = clumps.clump_sizes(parameters.ravel(), 1).rho
-    return clumps.rows_in(np.asarray(rng.poisson(rho * rate, size)), parameters.ravel(), rng)
+    arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1))
+    drawn = np.asarray(rng.poisson(arrivals.per_rate * rate, size))
+    return arrivals.rows_in(drawn.ravel(), rng).reshape(drawn.shape)

@@ -15,6 +15,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaincinv, pdtrc
 
 from rarecast.models.arrays import Floats, Ints, kernel
 
@@ -31,6 +32,7 @@ NODE_WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 # same mean and the same number of clumps.
 MAX_EXACT_COUNT = 128
 NEWTON_STEPS = 5
+_MOST_DRAWN_IN_A_CELL = 64
 
 
 class ClumpSizes(NamedTuple):
@@ -151,15 +153,41 @@ def next_row_rates(law: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
     return joining
 
 
-def rows_in(clumps: Ints, parameters: Floats, rng: np.random.Generator) -> Ints:
-    """Draw the number of rows in cells that hold these numbers of clumps."""
-    law = clump_sizes(parameters, MAX_EXACT_COUNT)
-    sizes = np.arange(1.0, MAX_EXACT_COUNT + 1)
-    chances = law.v[1:] / sizes / law.rho
-    # Clumps beyond the recursion's reach all take the size that keeps the mean right.
-    beyond = max(1 - chances.sum(), 1e-12)
-    giant = max(float(1 / law.rho - chances @ sizes) / float(beyond), MAX_EXACT_COUNT + 1)
-    chances, sizes = np.append(chances, beyond), np.append(sizes, round(giant))
-    blocks = np.array_split(clumps.ravel(), clumps.size // 10_000 + 1)
-    rows = [rng.multinomial(block, chances / chances.sum()) @ sizes for block in blocks]
-    return np.concatenate(rows).astype(np.int64).reshape(clumps.shape)
+class Arrivals:
+    """The clumps that reach a new sample, or that missed the sample and reach the rest.
+
+    Parameters
+    ----------
+    unsampled
+        For the rest of the population, its members per sampled record.
+
+    Attributes
+    ----------
+    per_rate
+        The mean number of such clumps in a cell of rate 1.
+    """
+
+    def __init__(self, sizes: ClumpSizes, unsampled: float | None = None) -> None:
+        ratio = unsampled or 1.0
+        self._means = ratio * sizes.twins
+        clumps = sizes.weight / sizes.twins * (np.exp(-sizes.twins) if unsampled else 1.0)
+        self._several = clumps * pdtrc(1, self._means)
+        self.per_rate = float(ratio * sizes.solitary - clumps @ np.expm1(-self._means))
+        self._further = float(clumps @ (self._means + np.expm1(-self._means)))
+
+    def rows_in(self, clumps: Ints, rng: np.random.Generator) -> Ints:
+        """Draw the number of rows in cells that hold these numbers of clumps."""
+        whole = self._several.sum()
+        several = rng.binomial(clumps, min(whole / self.per_rate, 1.0))
+        if not several.any():
+            return clumps
+        drawn = np.minimum(several, _MOST_DRAWN_IN_A_CELL)
+        means = rng.choice(self._means, drawn.sum(), p=self._several / whole)
+        # The second row of a clump comes at a gamma time, and the rest are Poisson after it.
+        second = gammaincinv(2, rng.random(len(means)) * pdtrc(1, means))
+        further = 1 + rng.poisson((means - second).clip(0))
+        sums = np.bincount(np.arange(len(clumps)).repeat(drawn), further, len(clumps))
+        # In a crowded cell, the clumps that were drawn stand for all, in mean and in variance.
+        mean = self._further / whole
+        sums = several * mean + np.sqrt(several / drawn.clip(1)) * (sums - drawn * mean)
+        return np.asarray(clumps + np.maximum(np.rint(sums), several), dtype=np.int64)
