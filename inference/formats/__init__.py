@@ -8,6 +8,7 @@ new kind starts at the newest, and an older rarecast that meets it asks for an u
 
 from collections.abc import Collection
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import ClassVar, Protocol, cast
 
 from rarecast.inference.formats import storage
@@ -15,21 +16,13 @@ from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.formats.storage import Contents
 from rarecast.models.errors import InputError
 
-# Only these are ever imported, whatever a file says. Each loads when its kind is first met.
-FITS = {
-    "hmm": {1: "hmm_v1"},
-    "tables": {1: "tables_v1"},
-    "pymc": {2: "pymc_v2"},
-    "tracking": {2: "tracking_v2"},
-}
-CHECKPOINTS = {
-    "checkpoint": {1: "checkpoint_v1"},
-    "tracking_checkpoint": {2: "tracking_checkpoint_v2"},
-}
+# A kind's modules are named like hmm_v1.py. No other is ever imported, whatever a file says.
+FITS = ("hmm", "pymc", "tables", "tracking", "own_hmm")
+CHECKPOINTS = ("checkpoint", "tracking_checkpoint")
 
 
 class Savable(Protocol):
-    """A fit or a checkpoint, whose `kind` is a key of `FITS` or of `CHECKPOINTS`."""
+    """A fit or a checkpoint, whose `kind` is in `FITS` or in `CHECKPOINTS`."""
 
     kind: ClassVar[str]
 
@@ -40,9 +33,13 @@ class _Format(Protocol):
     def read(self, contents: Contents) -> Savable: ...
 
 
+def _versions(kind: str) -> list[int]:
+    named = (module.name.rpartition("_v") for module in iter_modules(__path__))
+    return [int(number) for own, _, number in named if own == kind and kind in FITS + CHECKPOINTS]
+
+
 def _format(kind: str, version: int | None = None) -> _Format:
-    versions = (FITS | CHECKPOINTS)[kind]
-    return cast("_Format", import_module(f"{__name__}.{versions[version or max(versions)]}"))
+    return cast("_Format", import_module(f"{__name__}.{kind}_v{version or max(_versions(kind))}"))
 
 
 def contents_of(thing: Savable) -> Contents:
@@ -63,7 +60,7 @@ def save(thing: Savable, path: PathLike) -> None:
 def load(path: PathLike, what: str, kinds: Collection[str]) -> Savable:
     """Open a file that must hold one of `kinds`. `what` is "fit" or "checkpoint"."""
     name, contents = repr(str(path)), storage.read(path, what)
-    if contents.version not in (FITS | CHECKPOINTS).get(contents.kind, ()):
+    if contents.version not in _versions(contents.kind):
         raise InputError(
             f"{name} has format version {contents.version} of {contents.kind!r}, newer than any "
             "that this rarecast reads. Upgrade rarecast."
