@@ -1,75 +1,178 @@
-"""How long each command takes in a new process, and what it compiles.
+"""Whole commands as new processes, beside the release, and where their time goes.
 
-The caches begin empty, as on a new machine.
+Name `detect`, `rare`, `score` or `growth` to run only those parts. Each version has its own
+caches, which begin empty for a first run. `million` also scores a million rows with the release,
+which takes minutes.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
-import rarecast as rc
-from benchmarks.common import show
+import matplotlib
+import pandas as pd
 
-ROWS = 10_000
-DETECT = (
+import rarecast as rc
+from benchmarks.common import ROOT, SHARED, released, show
+
+FLIGHTS = (
     "detect days.csv --entity carrier,origin --time date --value cancelled --trials scheduled "
     "--states normal,disrupted --pooled --seed 1 --out days"
+)
+CALLS = (
+    "detect calls.parquet --entity subscriber --time day --value minutes "
+    "--cost pass:fraud=minutes --cost flag:normal=20 --seed 1 --out calls"
 )
 RARE = (
     "rare sample.csv --keys sex,race,marital,workclass,education,age --ordinal age "
     "--population-size 48842 --seed 1 --out sample"
 )
-FITS = {
-    "`detect`, first on the machine": DETECT,
-    "`detect`, on another file": DETECT.replace("days.csv", "new_days.csv") + "2",
-    "`rare`, first on the machine": RARE,
+# The line of progress that begins each stage.
+STAGES = {
+    "Reading": "Reading",
+    "Fitting": "Fitting",
+    "Checking the fit": "Checking",
+    "Scoring": "Scoring",
+    "Testing": "Scoring",
+    "Drawing": "Report",
 }
-TIMED = {
-    "`--help`": "--help",
-    f"`score`, {ROWS:,} flight days": "score days/fit.nc new_days.csv --out scored",
-    f"`score`, {ROWS:,} Adult records": "score sample/fit.nc new_people.csv --out scored",
-}
 
 
-def run(words: str, folder: Path) -> tuple[float, float, int]:
-    """The wall and CPU seconds of one command, and the number of functions that it compiled."""
-    caches = {
-        "NUMBA_CACHE_DIR": str(folder / "numba"),
-        "PYTENSOR_FLAGS": f"base_compiledir={folder / 'pytensor'}",
+@dataclass(frozen=True, order=True)
+class Run:
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+    stages: Counter[str]
+    import_seconds: float
+
+
+@dataclass(frozen=True)
+class Version:
+    source: Path
+    folder: Path
+
+    def run(self, words: str, caches: str = "detect", repeats: int = 1) -> Run:
+        return min(self.python(["-m", "rarecast", *words.split()], caches) for _ in range(repeats))
+
+    def python(self, words: list[str], caches: str = "detect") -> Run:
+        cache = self.folder / f"caches-{caches}"
+        settings = {
+            "PYTHONPATH": str(self.source),
+            "NUMBA_CACHE_DIR": str(cache / "numba"),
+            "PYTENSOR_FLAGS": f"base_compiledir={cache / 'pytensor'}",
+            "XDG_CACHE_HOME": str(cache),
+            "MPLCONFIGDIR": matplotlib.get_cachedir(),
+        }
+        began = since = time.perf_counter()
+        stage, stages, imports, said = "Starting", Counter[str](), 0, []
+        with subprocess.Popen(
+            [sys.executable, "-P", "-X", "importtime", *words],
+            cwd=self.folder,
+            env=os.environ | settings,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process:
+            for line in process.stderr or ():
+                if imported := re.match(r"import time:\s+(\d+)", line):
+                    imports += int(imported[1])
+                    continue
+                said.append(line)
+                for start in filter(line.startswith, STAGES):
+                    stages[stage] += time.perf_counter() - since
+                    stage, since = STAGES[start], time.perf_counter()
+            _, status, usage = os.wait4(process.pid, 0)
+        if os.waitstatus_to_exitcode(status) not in (0, 3):
+            raise SystemExit("".join(said))
+        stages[stage] += (ended := time.perf_counter()) - since
+        cpu = usage.ru_utime + usage.ru_stime
+        return Run(ended - began, cpu, usage.ru_maxrss / 1e6, stages, imports / 1e6)
+
+
+def write_inputs(folder: Path) -> None:
+    days, calls = rc.datasets.flight_days(), pd.read_parquet(SHARED / "data/calls.parquet")
+    days.to_csv(folder / "days.csv", index=False)
+    days[:1000].to_csv(folder / "new_days.csv", index=False)
+    rc.datasets.adult().sample(frac=0.05, random_state=1).to_csv(folder / "sample.csv", index=False)
+    calls.to_parquet(folder / "calls.parquet")
+    calls[:1000].to_csv(folder / "new_calls.csv", index=False)
+    # Stretches of 100 days, each as an entity of its own.
+    stretch, day = divmod(calls["day"] - calls["day"].min(), 100)
+    short = calls.assign(subscriber=calls.groupby(["subscriber", stretch]).ngroup(), day=day)
+    step = short["subscriber"].max() + 1
+    copies = (short.assign(subscriber=short["subscriber"] + n * step) for n in range(20))
+    many = pd.concat(copies, ignore_index=True)
+    many = many[many.groupby("subscriber")["day"].transform("size") == 100]
+    many["subscriber"] = many.groupby("subscriber").ngroup()
+    for entities in (1000, 10_000):
+        many[many["subscriber"] < entities].to_parquet(folder / f"{entities}.parquet")
+
+
+def compared(work: str, now: Run, other: Run | None, against: str = "the release") -> dict:
+    row = {"Work": work, "Seconds": now.seconds, "Peak GB": now.gigabytes}
+    if other is None:
+        return row
+    return row | {
+        "Against": against,
+        "Its seconds": other.seconds,
+        "Its peak GB": other.gigabytes,
+        "Times as fast": other.seconds / now.seconds,
+        "By CPU time": other.cpu_seconds / now.cpu_seconds,
     }
-    before = set(folder.rglob("*.nbc"))
-    began, cpu = time.perf_counter(), sum(os.times()[2:4])
-    command = [sys.executable, "-m", "rarecast", *words.split()]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | caches, capture_output=True, text=True
-    )
-    if done.returncode not in (0, 3):
-        raise SystemExit(done.stderr)
-    wall, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - cpu
-    return round(wall, 2), round(cpu, 2), len(set(folder.rglob("*.nbc")) - before)
 
 
-def main() -> None:
-    days, adult = rc.datasets.flight_days(), rc.datasets.adult()
-    files = {
-        "days": days,
-        "new_days": days[:ROWS],
-        "sample": adult.sample(frac=0.05, random_state=1),
-        "new_people": adult[:ROWS],
-    }
+def main(parts: list[str]) -> None:
+    rows, runs = [], {}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for stem, frame in files.items():
-            frame.to_csv(folder / f"{stem}.csv", index=False)
-        runs = {label: run(words, folder) for label, words in FITS.items()}
-        runs |= {label: min(run(words, folder) for _ in range(3)) for label, words in TIMED.items()}
-    columns = ("Command", "Seconds", "CPU seconds", "Functions compiled")
-    rows = [dict(zip(columns, (label, *figures), strict=True)) for label, figures in runs.items()]
-    show("Commands; those that fit nothing are the best of three runs", rows)
+        new, old = Version(ROOT, Path(name, "new")), Version(released(), Path(name, "old"))
+        for version in (new, old):
+            version.folder.mkdir()
+            write_inputs(version.folder)
+
+        def beside(work: str, words: str, caches: str = "detect", repeats: int = 1) -> None:
+            runs[work] = new.run(words, caches, repeats)
+            rows.append(compared(work, runs[work], old.run(words, caches)))
+
+        if "detect" in parts or "million" in parts:
+            beside("first `detect`, flights", FLIGHTS)
+            beside("warm `detect`, flights", FLIGHTS, repeats=2)
+            for version in (new, old):
+                version.run(CALLS)
+            beside("warm `detect`, calls", CALLS, repeats=2)
+        elif "score" in parts or "growth" in parts:
+            new.run(FLIGHTS), new.run(CALLS)
+        if "rare" in parts:
+            beside("first `rare`, 5% of Adult", RARE, "rare")
+            beside("warm `rare`, 5% of Adult", RARE, "rare", repeats=2)
+        if "score" in parts:
+            imports = min(new.python(["-c", "import pandas, xarray"]) for _ in range(5))
+            for data, stem in (("flights", "days"), ("calls", "calls")):
+                work = f"warm `score`, 1,000 rows of the {data}"
+                runs[work] = new.run(f"score {stem}/fit.nc new_{stem}.csv --out scored", repeats=5)
+                rows.append(compared(work, runs[work], imports, "`import pandas, xarray`"))
+        if "growth" in parts or "million" in parts:
+            work = "`score`, a million rows of 10,000 entities"
+            words = "score calls/fit.nc {}.parquet --out scored".format
+            tenth, runs[work] = new.run(words(1000), repeats=2), new.run(words(10_000))
+            rows.append(compared(work, runs[work], tenth, "a tenth of them"))
+            if "million" in parts:
+                rows.append(compared(work, runs[work], old.run(words(10_000))))
+    show("Whole commands", rows)
+    stages = ["Starting", *dict.fromkeys(STAGES.values())]
+    seconds = [
+        {"Work": work, **{stage: run.stages.get(stage, float("nan")) for stage in stages}}
+        | {"Of all this, imports": run.import_seconds}
+        for work, run in runs.items()
+    ]
+    show("Where a command's seconds go", seconds)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["detect", "rare", "score", "growth"])

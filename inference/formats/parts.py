@@ -15,19 +15,25 @@ from rarecast.models.errors import InputError
 from rarecast.models.partitions import Partitions, present
 
 _PART = re.compile(r"part-\d{5}\.parquet|part-\d{5}-\d{5}\.(?:nc|empty)")
+_LITTER = re.compile(r"(?i)\.DS_Store|\._.*|\..*\.crc|\.directory|Thumbs\.db|desktop\.ini|_SUCCESS")
 
 
 def is_parts(folder: Path) -> bool:
-    """Whether a folder holds nothing but parts, so that new ones may take its place."""
-    names = [file.name for file in folder.iterdir()] if folder.is_dir() else []
+    """Whether a folder holds parts and nothing of the user's, so that new ones may replace it."""
+    names = _names(folder)
     return bool(names) and all(_PART.fullmatch(name) for name in names)
+
+
+def _names(folder: Path) -> list[str]:
+    """What a folder holds, less what file managers and Spark leave in any folder."""
+    return [file.name for file in folder.glob("*") if not _LITTER.fullmatch(file.name)]
 
 
 @contextmanager
 def replacing_parts(path: PathLike) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of `path` only once it is written whole."""
     target = Path(path).absolute()
-    if target.is_file() or (any(target.glob("*")) and not is_parts(target)):
+    if target.is_file() or (_names(target) and not is_parts(target)):
         raise InputError(f"{str(path)!r} exists, and is not a folder of parts. Name another.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as new:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import typer
 
 from rarecast.cli.arguments import parse
+from rarecast.workflows.stopping import stoppable
 
 __all__ = ["main"]
 
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(request, int):  # --help and --version have done their work
         return request
     try:
-        return _run(request)
+        with stoppable():
+            return _run(request)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return _INTERRUPTED

@@ -1,6 +1,5 @@
 """What a command shows while it works, and when it is done."""
 
-import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from rich.text import Text
 from rarecast.inference.progress import log, showing_progress
 from rarecast.io.labels import cell_text
 from rarecast.models.display import printable
-from rarecast.workflows.folder import on_stop
 from rarecast.workflows.outcome import Outcome, figure
 
 _DIAGNOSTICS_FAILED = 3
@@ -31,8 +29,8 @@ def run(workflow: Callable[[], Outcome]) -> int:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Show progress, keep each warning to a line, and let a kill clean up as Ctrl-C does."""
-    with showing_progress(), warnings.catch_warnings(), on_stop(signal.default_int_handler):
+    """Show progress, and keep each warning to a line."""
+    with showing_progress(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
         yield
 
@@ -49,10 +47,13 @@ def show(outcome: Outcome) -> None:
     console.print(facts)
     if len(outcome.leading):
         console.print(Text(), _text(outcome.caption, "bold"), _table(outcome.leading), sep="\n")
-    if outcome.problems:
-        console.print(Text(), _text("Do not act on these results yet", "bold red"), sep="\n")
-        for problem in outcome.problems:
-            console.print(_text(f"- {problem}"))
+    for title, colour, points in (
+        ("Do not act on these results yet", "red", outcome.problems),
+        ("Use these results with care", "yellow", outcome.cautions),
+    ):
+        if points:
+            lines = (_text(f"- {point}") for point in points)
+            console.print(Text(), _text(title, f"bold {colour}"), *lines, sep="\n")
     written = f"Wrote {', '.join(outcome.folder.names)} to {outcome.folder.path}"
     console.print(Text(), _text(written), sep="\n", soft_wrap=True)
 

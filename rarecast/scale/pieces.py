@@ -19,6 +19,8 @@ from rarecast.models.partitions import Origins
 PIECE_ROWS = 1_000_000
 _PIECE_VALUES = 20_000_000  # so that a wide file has shorter pieces
 _PLACE = "<place>"
+_PASSED_OVER = [".", "_", "Thumbs.db", "desktop.ini"]
+_LOGS = {"Delta Lake": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 
 type Stored = tuple[pa.Table, pd.Index]
 """Rows in the types that the file gave them, and their origins."""
@@ -101,11 +103,13 @@ class Source:
 
 
 def _files(path: Path) -> Iterator[tuple[str, dataset.ParquetFileFragment]]:
-    """The files with rows, by name. Arrow passes over names that begin with . or _."""
+    """The files with rows, by name."""
     root = path.absolute()
     if not root.exists():
         raise InputError(f"There is no file or folder at {str(path)!r}. Check the path.")
-    found = dataset.dataset(root, pa.schema([]), "parquet")
+    found = dataset.dataset(root, pa.schema([]), "parquet", ignore_prefixes=_PASSED_OVER)
+    if root.is_dir():
+        _refuse_logged_table({folder for file in found.files for folder in Path(file).parents})
     for file in sorted(found.get_fragments(), key=lambda file: file.path):
         below = Path(file.path).relative_to(root if root.is_dir() else root.parent)
         with opening(Path(file.path), UnicodeError):
@@ -118,6 +122,17 @@ def _files(path: Path) -> Iterator[tuple[str, dataset.ParquetFileFragment]]:
         if rows:
             constants = hive.parse(f"/{below.as_posix()}")
             yield repr(str(below)), file.format.make_fragment(file.path, file.filesystem, constants)
+
+
+def _refuse_logged_table(folders: Collection[Path]) -> None:
+    """Such a table keeps the files of rows that were replaced, and only its log tells which."""
+    for kind, log in _LOGS.items():
+        for folder in folders:
+            if any(folder.glob(log)):
+                raise InputError(
+                    f"{str(folder)!r} is a table in the {kind} format, whose folder also keeps "
+                    "replaced and deleted rows. Export its current rows as plain Parquet."
+                )
 
 
 def _schema(file: dataset.ParquetFileFragment) -> pa.Schema:

@@ -4,6 +4,7 @@ from functools import partial
 
 import rarecast as rc
 from rarecast.inference.hmm.monitor import MonitorFit
+from rarecast.inference.progress import log
 from rarecast.io.options import Role
 from rarecast.models.frames import names
 from rarecast.models.hmm.data.columns import Columns
@@ -16,6 +17,7 @@ from rarecast.workflows.options import DetectOptions, Files, ReadingOptions
 from rarecast.workflows.outcome import Outcome, diagnose
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.sequences import blank_unknown, open_rows, reader_for
+from rarecast.workflows.timeline import check_times
 
 
 def detect(files: Files, options: DetectOptions) -> Outcome:
@@ -25,10 +27,11 @@ def detect(files: Files, options: DetectOptions) -> Outcome:
     tidy = partial(blank_unknown, verdicts=verdicts, states=state_names(options.states))
     with outputs(files, policy, ["fit.nc", "report.html"]) as out:
         rows = open_rows(files, reader_of(options, files), columns, tidy, out.scratch)
+        check_times(rows)
         parts = rows.sequences
         fit = fit_model(parts if out.scratch else parts.reader(None).read(*parts.events), options)
         fit.settings.update(rows.reader.settings())
-        return conclude(fit, rows, policy, out, diagnose(fit))
+        return conclude(fit, rows, policy, out, diagnose(fit), {})
 
 
 def columns_of(options: DetectOptions) -> Columns:
@@ -49,6 +52,7 @@ def reader_of(options: DetectOptions, given: ReadingOptions) -> Reader:
 
 def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOptions) -> MonitorFit:
     """The fit that the options ask for, with their policy in its settings. No file is written."""
+    log.info("Fitting")
     policy = Policy.of(options, {})
     model = rc.HMM(
         sequences,  # type: ignore[arg-type]

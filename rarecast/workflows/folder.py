@@ -1,19 +1,22 @@
 """A command's output folder: checked before the work, and then filled whole or not at all."""
 
+import json
 import os
 import shutil
 import signal
+import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from rarecast.inference.formats.atomic import SCRATCH, replacing_all
 from rarecast.inference.formats.parts import is_parts
+from rarecast.inference.progress import NOTICE, log
 from rarecast.models.errors import InputError
+from rarecast.workflows.stopping import on_stop
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -44,18 +47,59 @@ class Folder:
                 probe.write(b"\n")
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, outdating: Sequence[str] = ()) -> Iterator[Path]:
         """Yield a staging folder. Once every file in it is whole, they all take their places.
 
         They move in the order of `names`. A checkpoint is named last, so that not even a power
-        cut can leave it ahead of the decisions that it stands for.
+        cut can leave it ahead of the decisions that it stands for. An earlier run's file among
+        the `outdating` ones, if this run does not replace it, is renamed so that it cannot pass
+        for this run's.
         """
-        with self._explaining_failure(), self._made():
+        with self._explaining_failure(), self._made(), self._locked():
             self._remove_abandoned()
-            with replacing_all(
-                self.path.absolute(), self.names, lambda: on_stop(signal.SIG_IGN)
-            ) as staging:
+            moving = partial(self._moving, self._stamps(), outdating)
+            with replacing_all(self.path.absolute(), self.names, moving) as staging:
                 yield staging
+
+    @contextmanager
+    def _moving(self, stamps: list[int], outdating: Sequence[str]) -> Iterator[None]:
+        if len(self.names) > 1 and self._stamps() != stamps:  # where folders cannot be locked
+            raise self._busy()
+        earlier = []
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            earlier = json.loads((self.path / "summary.json").read_bytes())["outputs"]
+        with on_stop(signal.SIG_IGN):
+            for name in outdating:
+                if name in earlier and name not in self.names and (self.path / name).is_file():
+                    (self.path / name).replace(self.path / f"earlier-{name}")
+                    log.log(NOTICE, "%s was an earlier run's, so it is now earlier-%s.", name, name)
+            yield
+
+    def _stamps(self) -> list[int]:
+        targets = (self.path / name for name in self.names)
+        return [target.stat().st_mtime_ns if target.exists() else 0 for target in targets]
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keep other runs out. Two that resume one checkpoint would lose each other's rows."""
+        with ExitStack() as stack:
+            if sys.platform != "win32" and len(self.names) > 1:
+                import fcntl
+
+                stack.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise self._busy() from None
+                except OSError:
+                    pass  # a network file system may have no such locks
+            yield
+
+    def _busy(self) -> InputError:
+        return InputError(
+            f"Another run is writing to {str(self.path)!r}, so this one wrote nothing. Run it "
+            "again when the other has finished."
+        )
 
     @contextmanager
     def _made(self) -> Iterator[None]:
@@ -85,16 +129,3 @@ class Folder:
             raise InputError(
                 f"Cannot write to {str(self.path)!r}: {cause}. Mend that, or change --out."
             ) from error
-
-
-@contextmanager
-def on_stop(handler: Callable[[int, Any], Any] | int) -> Iterator[None]:
-    """Handle Ctrl-C and a polite kill alike, for a while."""
-    in_main = threading.current_thread() is threading.main_thread()
-    stops = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {stop: signal.signal(stop, handler) for stop in stops}
-    try:
-        yield
-    finally:
-        for stop, earlier in before.items():
-            signal.signal(stop, earlier)

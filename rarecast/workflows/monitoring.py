@@ -12,6 +12,7 @@ import pandas as pd
 
 import rarecast as rc
 from rarecast.decisions.actions.decision import Decisions
+from rarecast.decisions.actions.evaluation import headline_gain
 from rarecast.decisions.actions.partitioned import PartitionedDecisions, added
 from rarecast.inference.hmm.filtering.resuming import part_names
 from rarecast.inference.hmm.monitor import MonitorFit, filter_partitions
@@ -25,6 +26,9 @@ from rarecast.workflows.options import Files, PolicyOptions
 from rarecast.workflows.outcome import ROWS_SHOWN, Outcome, counted, figure
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.sequences import Rows, blank_unknown, open_rows, reader_for
+from rarecast.workflows.timeline import check_times
+
+_OF_ONE_RUN = "report.html", "decisions.csv", "decisions.parquet"
 
 
 class Outputs(NamedTuple):
@@ -41,6 +45,7 @@ class _Acted:
 
     rows: int
     entities: int
+    entities_acted_on: int
     actions: dict[str, int]
     interventions: int
     expected_gain: float
@@ -57,7 +62,8 @@ def score_sequences(
     reader = reader_for(columns, fit.covariates, policy, files, fit)
     with outputs(files, policy, [], [path], resume) as out:
         rows = open_rows(files, reader, columns, tidy, out.scratch, fit, resume)
-        return conclude(fit, rows, policy, out, None)
+        missed = check_times(rows, fit.spec.clock)
+        return conclude(fit, rows, policy, out, None, {"missed_steps": missed})
 
 
 @contextmanager
@@ -79,7 +85,7 @@ def outputs(
     checkpoint = "checkpoint.nc/" if in_pieces else "checkpoint.nc"
     names = [table_name("decisions", files, in_pieces), *others, "summary.json", checkpoint]
     folder = Folder(files.out, names, [files.file, *inputs])
-    with cluster(files.scheduler), folder.writing() as staging:
+    with cluster(files.scheduler), folder.writing(_OF_ONE_RUN) as staging:
         if in_pieces:
             (staging / checkpoint).mkdir()
             (staging / "regrouped").mkdir()
@@ -87,9 +93,17 @@ def outputs(
 
 
 def conclude(
-    fit: MonitorFit, rows: Rows, policy: Policy, out: Outputs, diagnostics: dict[str, Any] | None
+    fit: MonitorFit,
+    rows: Rows,
+    policy: Policy,
+    out: Outputs,
+    diagnostics: dict[str, Any] | None,
+    more: dict[str, Any],
 ) -> Outcome:
-    """Decide, and write the outputs. There are `diagnostics` if this command made the fit."""
+    """Decide, and write the outputs, with `more` in the summary.
+
+    There are `diagnostics` if this command made the fit.
+    """
     log.info("Scoring")
     folder, staging, whole = out.folder, out.staging, out.scratch is None
     belief = filter_partitions(fit, rows.sequences, rows.earlier, divided=rows.divided)
@@ -107,6 +121,8 @@ def conclude(
         "outputs": folder.names,
         "rows": sum(part.rows for part in parts),
         "entities": sum(part.entities for part in parts),
+        "time_step": str(belief.clock),
+        **more,
         "states": fit.states,
         "method": fit.method,
         "random_seed": fit.random_seed,
@@ -125,11 +141,14 @@ def conclude(
 
     headline = (
         f"Act on {summary['interventions']:,} of {counted(summary['rows'], 'row')}, "
-        f"from {counted(summary['entities'], 'entity', 'entities')}"
+        f"in {sum(part.entities_acted_on for part in parts):,} of "
+        f"{counted(summary['entities'], 'entity', 'entities')}"
     )
+    label, amount, note = headline_gain(summary["expected_gain"], evaluation)
     facts = {
+        "Time step": summary["time_step"],
         "Actions": ", ".join(f"{name} {count:,}" for name, count in summary["actions"].items()),
-        "Expected gain": figure(summary["expected_gain"]),
+        label: f"{figure(amount)}, {note}",
     }
     if evaluation is not None:
         facts["Against the truth"] = (
@@ -147,6 +166,7 @@ def _tabulated(whole: bool, decisions: Decisions) -> tuple[pd.DataFrame, _Acted]
     return table, _Acted(
         rows=len(table),
         entities=len(np.unique(decisions.rows.entity)),
+        entities_acted_on=len(np.unique(decisions.rows.entity[decisions.intervened])),
         actions=decisions.counts,
         interventions=int(decisions.intervened.sum()),
         expected_gain=float(decisions.expected_gain.sum()),

@@ -1,6 +1,6 @@
 """What a finished command tells the terminal and `summary.json`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ ROWS_SHOWN = 5
 class Outcome:
     """A headline, a few facts, and the leading rows under their caption.
 
-    `diagnostics` is the verdict of a fit that this command made.
+    `diagnostics` is the verdict of a fit that this command made. `cautions` are the other reasons
+    for care that its report gives.
     """
 
     headline: str
@@ -26,6 +27,7 @@ class Outcome:
     leading: pd.DataFrame
     folder: Folder
     diagnostics: Mapping[str, Any] | None = None
+    cautions: Sequence[str] = ()
 
     @property
     def problems(self) -> list[str]:

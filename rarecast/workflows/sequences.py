@@ -62,6 +62,8 @@ def reader_for(
         | in_role("labels", *columns.entity, columns.known_state)
         | in_role("times", columns.time, columns.known_at)
     )
+    if fit and columns.counts_rows:  # the costs mean the count that is made, as they did in the fit
+        roles.pop(columns.value[0], None)
     verdicts = in_role("labels", columns.known_state, columns.known_at) if fit else ()
     # These may be made later on, or the costs explain their absence better.
     optional = {*_DERIVED_COVARIATES, *policy.cost_columns, *verdicts}
@@ -111,7 +113,7 @@ def open_rows(
         reader, found = reader if fit else _settled(reader, raw), source.no_rows().column_names
         divided = earlier.divided(raw, slots)
         events = raw.map(partial(_typed, reader, tidy), divided)
-    columns = columns.for_new_rows(found) if fit else columns
+    columns = columns.among(found, fitted=fit is not None)
     sequences = PartitionedSequences(columns, events, slots, reader.origins, read_sequences)
     return Rows(sequences, reader, earlier, divided)
 

@@ -12,7 +12,8 @@ COST_OPTIONS = "--cost pass:fraud=minutes --cost flag:normal=3+0.01*minutes"
 CALLS = {"entity": "subscriber", "time": "day", "value": "minutes"}
 KEYS = ["age", "sex", "education", "race"]
 LOOPBACK = {
-    "processes": True,
+    "threads_per_worker": 1,
+    "protocol": "tcp://",
     "host": "127.0.0.1",
     "dashboard_address": None,
     "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},

@@ -11,6 +11,8 @@ import time
 from datetime import date
 from decimal import Decimal
 
+import dask
+import distributed
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -107,6 +109,7 @@ def test_score_resumes_with_a_capacity(january, command, where, tmp_path):
 
     options = f"--resume {january.out / 'checkpoint.nc'}{PARQUET}"
     whole = command("score", fit, root / "later.parquet", options=options, out=tmp_path / "whole")
+    (first.out / "checkpoint.nc" / ".DS_Store").touch()
     # The outputs take the place of the checkpoint that they go on from.
     options = f"--resume {first.out / 'checkpoint.nc'}{where}"
     second = command("score", fit, root / "later", options=options, out=first.out)
@@ -115,10 +118,9 @@ def test_score_resumes_with_a_capacity(january, command, where, tmp_path):
     assert table(second, "decisions").query("action == 'flag'").groupby("day").size().max() == 3
 
 
-def test_detect_fits_the_same_draws_though_a_worker_is_killed(january, command, cluster, tmp_path):
-    with cluster.get_client() as client:
-        client.wait_for_workers(2)
-        workers = list(client.run(os.getpid).values())
+@pytest.mark.slow
+def test_detect_fits_the_same_draws_though_a_worker_dies(january, command, processes, tmp_path):
+    workers = list(processes.run(os.getpid).values())
 
     class Killer(logging.Handler):
         def emit(self, record):
@@ -127,7 +129,7 @@ def test_detect_fits_the_same_draws_though_a_worker_is_killed(january, command, 
 
     logging.getLogger("rarecast").addHandler(killer := Killer())
     try:
-        options = f"{DETECT} --scheduler {cluster.scheduler_address}"
+        options = f"{DETECT} --scheduler {processes.scheduler.address}"
         run = command("detect", january.out.parent / "early", options=options, out=tmp_path)
     finally:
         logging.getLogger("rarecast").removeHandler(killer)
@@ -254,9 +256,10 @@ def _changed(change):
         (_changed(lambda rows: rows.astype({"day": str})), ["'2.parquet' does not match", "day"]),
         (_changed(lambda rows: rows.assign(subscriber=None)), ["of '2.parquet'", "is missing"]),
         (lambda folder: os.truncate(folder / "1.parquet", 99), ["1.parquet' cannot be read"]),
+        (lambda folder: (folder / "_delta_log").mkdir(), ["Delta Lake", "Export its current"]),
         (lambda folder: [file.unlink() for file in folder.iterdir()], ["holds no rows"]),
     ],
-    ids=["duplicate", "no column", "other type", "no entity", "cut short", "no files"],
+    ids=["duplicate", "no column", "other type", "no entity", "cut short", "delta", "no files"],
 )
 def test_bad_input_is_named_and_loses_nothing(january, command, damage, words, tmp_path):
     folder, out = as_files(samples.calls(), tmp_path / "in"), tmp_path / "out"
@@ -267,6 +270,16 @@ def test_bad_input_is_named_and_loses_nothing(january, command, damage, words, t
     assert all(word in error for word in words), error
     assert [path for path in out.rglob("*") if path != earlier.parent] == [earlier]
     assert earlier.read_text() == "yesterday"
+
+
+def test_outputs_follow_the_umask(january, command, tmp_path):
+    before = os.umask(0o027)
+    try:
+        run = command("score", january.out / "fit.nc", january.out.parent / "later", out=tmp_path)
+    finally:
+        os.umask(before)
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in run.out.rglob("*")}
+    assert modes == {(True, 0o750), (False, 0o640)}
 
 
 def test_what_cannot_be_done_in_pieces_is_refused(january, command, tmp_path):
@@ -287,8 +300,6 @@ def test_what_cannot_be_done_in_pieces_is_refused(january, command, tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer(census, command, tmp_path):
-    pytest.importorskip("distributed")
-    dask = pytest.importorskip("dask")
     with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         silent.bind(("127.0.0.1", 0))
         options = f"{RARE} --scheduler tcp://127.0.0.1:{silent.getsockname()[1]}"
@@ -296,8 +307,8 @@ def test_a_scheduler_that_does_not_answer(census, command, tmp_path):
     assert "No Dask scheduler answers" in run.error
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_goes_away(census, command, tmp_path):
-    distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=0, **samples.LOOPBACK) as idle:
 
         def close_once_asked():
@@ -307,12 +318,13 @@ def test_a_scheduler_that_goes_away(census, command, tmp_path):
 
         threading.Thread(target=close_once_asked, daemon=True).start()
         options = f"{RARE} --scheduler {idle.scheduler_address}"
-        with pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "2s"}):
+        with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
             run = command("rare", census.out.parent / "many", options=options, out=tmp_path)
     assert "no workers yet" in run.stderr
     assert "was lost" in run.error
 
 
+@pytest.mark.slow
 def test_streaming_needs_no_dask(january, tmp_path):
     program = """
 import sys

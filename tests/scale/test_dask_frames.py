@@ -1,8 +1,9 @@
-"""On a cluster, the Python interface gives what it gives in one process."""
+"""On Dask, the Python interface gives what it gives in one process."""
 
 import os
 import signal
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +14,6 @@ from rarecast.inference.samplers.chains import cores
 from rarecast.models.hmm.data import partitioned
 from tests.scale import samples
 from tests.scale.samples import CALLS, COSTS, KEYS, assert_same
-
-dd = pytest.importorskip("dask.dataframe")
-pytestmark = pytest.mark.usefixtures("client")
 
 FIT = samples.uncertain_fit()
 MODEL = {"states": ["normal", "fraud"], "emission": "exponential", "entity_level": False}
@@ -65,7 +63,7 @@ def test_beliefs_are_the_same(columns):
     assert_same(FIT.filter(parts).to_frame(), FIT.filter(whole).to_frame())
 
 
-def test_a_capacity_holds_across_partitions(tmp_path):
+def test_a_capacity_holds_across_partitions(client, tmp_path):
     whole, parts = both(samples.calls(), 10)
     expected = rc.decide(FIT.filter(whole), COSTS, capacity=3)
     found = rc.decide(FIT.filter(parts), COSTS, capacity=3)
@@ -181,7 +179,8 @@ def test_a_sample_never_passes_for_the_data():
         FIT.smooth(parts)
 
 
-def test_a_worker_killed_while_deciding_changes_nothing(client, tmp_path):
+@pytest.mark.slow
+def test_a_worker_killed_while_deciding_changes_nothing(processes, tmp_path):
     mark = tmp_path / "killed"
 
     def fatal_once(rows):
@@ -190,7 +189,7 @@ def test_a_worker_killed_while_deciding_changes_nothing(client, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return rows["minutes"]
 
-    workers = set(client.run(os.getpid).values())
+    workers = set(processes.run(os.getpid).values())
     whole, parts = both(samples.calls(), 6)
     costs = COSTS | {"pass": {"fraud": fatal_once}}
     rc.decide(FIT.filter(parts), costs, capacity=3).to_parquet(tmp_path / "out")

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from rarecast.models.errors import InputError, choose
 
-COUNT = "count"
+_COUNTS = ("count", "row_count")  # the second is for input that has a column of the first name
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,12 @@ class Columns:
             raise InputError("known_at dates the verdicts in known_state. Name that column too.")
         if self.time is None and (self.reshapes or self.every or self.known_at):
             raise InputError("every, aggregate, absent and known_at need a time column. Name one.")
-        named = [*self.entity, self.time, *self.value, self.trials, self.known_state]
+        if self.by_row and self.reshapes:
+            raise InputError(
+                "every='row' makes each row a step, so it needs a value column, and has no use "
+                "for aggregate or absent='zero'."
+            )
+        named = [*self.entity, self.time, *self.observed, self.trials, self.known_state]
         for name in named:
             if name is not None and named.count(name) > 1:
                 raise InputError(f"Column {name!r} is named for two parts. Give each its own.")
@@ -43,24 +48,34 @@ class Columns:
         return self.aggregate is not None or self.absent == "zero"
 
     @property
+    def by_row(self) -> bool:
+        """Whether each row is a step of its own, as a transaction is."""
+        return self.every == "row"
+
+    @property
     def counts_rows(self) -> bool:
         """Whether the value is the number of rows in a step, and so is no column of the input."""
-        return self.aggregate == "count" and self.value == (COUNT,)
+        return self.aggregate == "count" and len(self.value) == 1 and self.value[0] in _COUNTS
 
     @property
     def observed(self) -> tuple[str, ...]:
         """The value columns that the input must have."""
         return () if self.counts_rows else self.value
 
-    def for_new_rows(self, present: Collection[str]) -> Self:
-        """For rows to be scored, which have these columns. They need not have verdicts."""
-        if self.known_state in present:
-            return self
-        return replace(self, known_state=None, known_at=None)
+    def among(self, present: Collection[str], *, fitted: bool) -> Self:
+        """For input with these columns. New rows for a `fitted` model need not have verdicts."""
+        columns = self
+        if self.counts_rows and self.value[0] in present:
+            if not (free := [name for name in _COUNTS if name not in present]):
+                raise InputError("The rows' count needs the name 'row_count'. Rename that column.")
+            columns = replace(self, value=(free[0],))
+        if fitted and self.known_state not in present:
+            columns = replace(columns, known_state=None, known_at=None)
+        return columns
 
     @classmethod
     def of(cls, value: tuple[str, ...], aggregate: str | None, **others: Any) -> Self:
         """From a user's options, in which no value means that the rows are counted."""
         if not value and aggregate not in (None, "count"):
             raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
-        return cls(value=value or (COUNT,), aggregate=aggregate if value else "count", **others)
+        return cls(value=value or _COUNTS[:1], aggregate=aggregate if value else "count", **others)

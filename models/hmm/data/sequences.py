@@ -1,5 +1,6 @@
 """Many entities, each observed over time."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,7 +76,7 @@ class Sequences(Displayed):
             Dates, timestamps or numbers. A gap is time passing. None takes the rows' order.
         value
             The observed column or columns, with missing values allowed. None counts the rows of
-            each step into a column "count".
+            each step into a column "count", or "row_count" if the frame has that one.
         every
             The length of a step: "15min", "1h", "1D", "1W" (from Monday), "1M", or a number. By
             default whole numbers step by 1, and dates by the rhythm that they keep.
@@ -111,15 +112,20 @@ class Sequences(Displayed):
             known_state=known_state,
             known_at=known_at,
         )
-        return sequences_of(frame, columns)
+        return _sequences(frame, columns) if names(value) else sequences_of(frame, columns)
 
     def with_known(self, states: Any, known_at: Any = None) -> "Sequences":
-        """A copy with these verdicts: a state's name or None for each row, and the step it came."""
+        """A copy with these verdicts: a state's name or None for each row.
+
+        `known_at` says when each came, as a date or else as the number of a `step`. It may be
+        missing where there is no verdict. Without it, a verdict is known on its own row.
+        """
         states = pd.Series(np.asarray(states, object))
-        arrival = self.step if known_at is None else np.asarray(known_at, np.int64)
-        if len(states) != len(self) or arrival.shape != self.step.shape:
-            raise InputError(f"Give one verdict, and one step, for each of the {len(self):,} rows.")
-        return replace(self, verdicts=(states, np.maximum(arrival, self.step)))
+        came = pd.Series(self.step if known_at is None else known_at).reset_index(drop=True)
+        if len(states) != len(self) or len(came) != len(self):
+            raise InputError(f"Give one verdict, and one time, for each of the {len(self):,} rows.")
+        came = came.infer_objects().rename("known_at")
+        return _told(self, states, came, as_steps=came.dtype.kind in "iuf")
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of `frame`."""
@@ -175,10 +181,13 @@ class Sequences(Displayed):
 def sequences_of(frame: object, columns: Columns, fitted: Clock | None = None) -> Sequences:
     """The sequences of any kind of frame. New rows are read on the clock that was `fitted`."""
     events: Any = frame if is_dask(frame) else as_pandas(frame)
-    columns = columns.for_new_rows(events.columns) if fitted else columns
-    if is_dask(events):
-        return cast("Sequences", PartitionedSequences.of(events, columns, read_sequences))
-    return read_sequences(events, columns, fitted)
+    return _sequences(events, columns.among(events.columns, fitted=fitted is not None), fitted)
+
+
+def _sequences(frame: object, columns: Columns, clock: Clock | None = None) -> Sequences:
+    if is_dask(frame):
+        return cast("Sequences", PartitionedSequences.of(frame, columns, read_sequences))
+    return read_sequences(as_pandas(frame), columns, clock)
 
 
 def read_sequences(
@@ -203,6 +212,7 @@ def read_sequences(
         times = latest[:0]
     else:
         times = read_times(events, columns.time)
+    is_new = clock is None
     clock = clock or Clock.of(times, entity_index, columns.every)
     step = clock.steps(times)
 
@@ -219,12 +229,21 @@ def read_sequences(
     if columns.aggregate is None:
         _refuse_duplicates(as_given, cell)
     sequences = _reshaped(as_given, times, cell, first, lengths) if columns.reshapes else as_given
+    filled = len(sequences) if columns.absent == "missing" else len(pd.unique(cell))
+    chosen_zeros = columns.absent == "zero" and columns.every is not None
+    if is_new and not chosen_zeros and 2 * filled < lengths.sum():
+        warnings.warn(
+            f"In steps of {clock}, {1 - filled / lengths.sum():.0%} of the steps have no row. If "
+            "that step is wrong, set `every` (--every): to a longer one with `aggregate`, or to "
+            "'row' for transactions. If no row means that nothing happened, set absent='zero'.",
+            stacklevel=4,
+        )
     return _with_verdicts(sequences)
 
 
 def _checked(events: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """The events, once every named column is there and holds what it should."""
-    if columns.counts_rows:
+    if columns.counts_rows and columns.value[0] not in events:
         events = events.assign(**{columns.value[0]: 1})
     for name in columns.value:
         column(events, name)
@@ -277,7 +296,7 @@ def _reshaped(
     else:
         _, example, event_row = np.unique(cell, return_index=True, return_inverse=True)
         entity_index, step = raw.entity_index[example], raw.step[example]
-    if columns.known_at is not None:
+    if columns.known_at in events:
         dated = events[columns.known_at].dropna().to_frame()
         events = events.assign(
             **{columns.known_at: read_times(dated, columns.known_at).set_axis(dated.index)}
@@ -301,12 +320,25 @@ def _with_verdicts(sequences: Sequences) -> Sequences:
         return sequences
     states = column(frame, columns.known_state)
     states = states.mask(states.astype(str).str.strip() == "")
-    arrival, known = sequences.step.copy(), states.notna().to_numpy()
-    if columns.known_at is not None and known.any():
-        came = column(frame, columns.known_at)
-        undated = known & came.isna().to_numpy()
-        refuse(columns.known_at, undated, lambda _: "a verdict has no time. Say when it came.")
+    states = states.where(states.notna(), None).astype(object)
+    if columns.known_at is None or states.isna().all():
+        return sequences.with_known(states)
+    if columns.known_at not in frame:
+        raise InputError(
+            f"There are verdicts in {columns.known_state!r}, but no column {columns.known_at!r} "
+            "to say when they came. Add that column, or leave both out."
+        )
+    return _told(sequences, states, column(frame, columns.known_at), as_steps=False)
+
+
+def _told(sequences: Sequences, states: pd.Series, came: pd.Series, *, as_steps: bool) -> Sequences:
+    """The sequences with verdicts, which `came` at these times or steps."""
+    arrival, known, name = sequences.step.copy(), states.notna().to_numpy(), str(came.name)
+    undated = known & came.isna().to_numpy()
+    refuse(name, undated, lambda _: "a verdict has no time. Say when it came.")
+    if known.any():
         # Rows with no verdict borrow a time, so that an error counts rows as the user does.
-        filled = came.where(known, came[known].iloc[0]).to_frame()
-        arrival[known] = sequences.clock.steps(read_times(filled, columns.known_at))[known]
-    return sequences.with_known(states.where(known, None), arrival)
+        filled = came.where(known, came[known].iloc[0])
+        steps = filled if as_steps else sequences.clock.steps(read_times(filled.to_frame(), name))
+        arrival[known] = np.asarray(steps, np.int64)[known]
+    return replace(sequences, verdicts=(states, np.maximum(arrival, sequences.step)))

@@ -1,4 +1,7 @@
+import contextlib
+import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-import rarecast as rc
 from rarecast.workflows import monitoring
+from rarecast.workflows.export import write_summary
 from rarecast.workflows.folder import Folder
 
 RARE = "--keys carrier --model dirichlet"
@@ -20,18 +23,101 @@ def contents(folder):
 
 
 @pytest.fixture
-def morning(command, flights, tmp_path):
+def morning(command, run, calls, tmp_path):
     """A folder scored up to 1 January, and the words that resume in it with the next day."""
-    days = rc.datasets.flight_days()
-    for day in (1, 2):
-        days[days["date"] == f"2013-01-0{day}"].to_csv(tmp_path / f"{day}.csv", index=False)
-    out, fit = tmp_path / "out", flights.out / "fit.nc"
+    for day in (1, 2, 5):
+        calls[calls["day"] == f"2024-01-0{day}"].to_csv(tmp_path / f"{day}.csv", index=False)
+    out, fit = tmp_path / "out", run.out / "fit.nc"
     assert command("score", fit, tmp_path / "1.csv", out=out).status == 0
     return out, ["score", fit, tmp_path / "2.csv", "--resume", out / "checkpoint.nc"]
 
 
 def assert_the_day_can_be_run_again(command, out, words):
-    assert set(command(*words, out=out).table("decisions")["date"]) == {"2013-01-02"}
+    again = command(*words, out=out)
+    assert set(again.table("decisions")["day"]) == {"2024-01-02"}
+    assert again.summary["missed_steps"] == 0 and "no rows for" not in again.stderr
+
+
+def in_a_callback_from_c():
+    """As LLVM calls Python while it compiles. The exception of a signal goes no further there."""
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGTERM))()
+    for _ in range(500):
+        time.sleep(0.01)
+
+
+def wrapped_in_another_error():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt as stop:
+        raise RuntimeError("no compiled object yet") from stop
+
+
+@pytest.mark.parametrize("compiling", [in_a_callback_from_c, wrapped_in_another_error])
+def test_a_kill_while_compiling_ends_the_run_quietly(command, morning, monkeypatch, compiling):
+    out, words = morning
+    before = contents(out)
+    monkeypatch.setattr(monitoring, "check_times", lambda *_: compiling())
+    stopped = command(*words, out=out)
+    assert stopped.status == 130
+    assert "Traceback" not in stopped.stderr
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("can_lock", [True, False])
+def test_of_two_runs_at_once_one_is_refused(command, morning, monkeypatch, can_lock):
+    out, words = morning
+    later, runs = [*words[:2], words[2].with_stem("5"), *words[3:]], []
+    if not can_lock:
+        monkeypatch.setattr(Folder, "_locked", lambda _: contextlib.nullcontext())
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(monitoring, "write_summary", write_summary)
+        runs.append(command(*later, out=out))
+        write_summary(*arguments)
+
+    monkeypatch.setattr(monitoring, "write_summary", meanwhile)
+    runs.append(command(*words, out=out))
+    refused, done = runs if can_lock else runs[::-1]
+    assert "Another run is writing" in refused.error
+    assert done.status == 0
+    assert set(done.table("decisions")["day"]) == {"2024-01-02" if can_lock else "2024-01-05"}
+
+
+@pytest.mark.parametrize("typed", ["2025-01-02", "2042-01-02", "2204-01-02"])
+def test_a_mistyped_year_never_enters_the_checkpoint(command, morning, tmp_path, typed):
+    out, words = morning
+    rows = pd.read_csv(words[2])
+    rows.loc[6, "day"] = typed
+    rows.to_csv(tmp_path / "typo.csv", index=False)
+    error = command(*words[:2], tmp_path / "typo.csv", *words[3:], out=out).error
+    assert f"Column 'day', row 7: {typed} lies" in error
+    assert_the_day_can_be_run_again(command, out, words)
+
+
+def test_a_file_wholly_in_the_future_is_refused_and_a_long_pause_is_not(command, morning):
+    out, words = morning
+    rows = pd.read_csv(words[2])
+    rows.assign(day="2204-01-02").to_csv(words[2], index=False)
+    assert "2204-01-02 lies" in command(*words, out=out).error
+    rows.assign(day="2025-01-02").to_csv(words[2], index=False)
+    assert command(*words, out=out).summary["missed_steps"] == 366
+
+
+def test_a_missed_file_is_announced(command, morning):
+    out, words = morning
+    run = command(*words[:2], words[2].with_stem("5"), *words[3:], out=out)
+    assert "no rows for 3 steps of 1 day after the checkpoint, from 2024-01-02 on" in run.stderr
+    assert run.summary["missed_steps"] == 3
+
+
+def test_an_earlier_report_does_not_stay_beside_new_decisions(command, run, file, tmp_path):
+    out = shutil.copytree(run.out, tmp_path / "out")
+    command("score", out / "fit.nc", file, options="--format parquet", out=out)
+    assert not {"report.html", "decisions.csv"} & set(contents(out))
+    assert contents(out)["earlier-report.html"] == contents(run.out)["report.html"]
+    (out / "report.html").write_text("made by the user since")
+    command("score", out / "fit.nc", file, out=out)
+    assert (out / "report.html").exists()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -63,6 +149,7 @@ def test_a_full_disk_leaves_the_earlier_outputs(command, morning):
     assert_the_day_can_be_run_again(command, out, words)
 
 
+@pytest.mark.slow
 def test_a_kill_between_two_moves_leaves_the_checkpoint_behind_the_decisions(command, morning):
     out, words = morning
     before = contents(out)
@@ -84,7 +171,7 @@ main()
     )
     assert died.returncode == -signal.SIGKILL
     assert contents(out)["checkpoint.nc"] == before["checkpoint.nc"]
-    assert set(pd.read_csv(out / "decisions.csv")["date"]) == {"2013-01-02"}
+    assert set(pd.read_csv(out / "decisions.csv")["day"]) == {"2024-01-02"}
     assert_the_day_can_be_run_again(command, out, words)
 
 

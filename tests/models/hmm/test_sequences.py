@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +36,37 @@ def test_events_become_steps(aggregate, absent, expected):
 def test_without_a_value_the_rows_are_counted():
     counted = from_frame(EVENTS, entity="shop", time="at", every="1M")
     assert counted.frame["count"].tolist() == [3, 1]
+
+
+def test_a_column_named_count_stays_the_users():
+    frame = EVENTS.assign(count=[5, None, 7, 8])
+    counted = from_frame(frame, entity="shop", time="at", every="1M").frame
+    assert counted[["count", "row_count"]].to_numpy().tolist() == [[12, 3], [8, 1]]
+    named = from_frame(frame, **WEEKLY | {"value": "count", "every": "1M"}, aggregate="count")
+    assert named.frame["count"].tolist() == [2, 1]
+
+
+def test_a_step_that_leaves_mostly_gaps_is_warned_of():
+    with pytest.warns(UserWarning, match="In steps of 1 day, 78% of the steps have no row"):
+        from_frame(EVENTS, entity="shop", time="at", value="spent")
+    with warnings.catch_warnings(action="error"):
+        from_frame(EVENTS, **WEEKLY, aggregate="sum")
+        from_frame(EVENTS, **WEEKLY | {"every": "1D"}, absent="zero")
+
+
+@pytest.mark.parametrize("form", [list, pd.to_datetime, lambda days: np.array(days, "M8[D]")])
+def test_verdicts_may_be_dated(form):
+    weeks = from_frame(EVENTS, **WEEKLY, aggregate="sum")
+    told = weeks.with_known(["high", None, "low"], form(["2024-01-16", None, "2024-01-09"]))
+    assert (told.verdicts[1] - weeks.step).tolist() == [2, 0, 0]
+    with pytest.raises(rc.InputError, match="row 2: a verdict has no time"):
+        weeks.with_known(["high"] * 3, form(["2024-01-16", None, "2024-01-09"]))
+
+
+def test_verdicts_without_their_column_of_times_are_refused():
+    frame = EVENTS.assign(verdict="high")
+    with pytest.raises(rc.InputError, match="no column 'came'"):
+        from_frame(frame, **WEEKLY, aggregate="sum", known_state="verdict", known_at="came")
 
 
 def test_two_rows_in_one_step_are_refused_unless_aggregated():

@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 import sys
@@ -8,41 +9,10 @@ import pytest
 
 import rarecast as rc
 from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
-
-COSTS = "--cost pass:fraud=minutes --cost 'flag:normal=20 + 0.1 * Line Fee (USD)'"
-CALLS = "--entity subscriber --time day --value minutes --emission exponential --pooled --seed 1"
+from tests.cli.conftest import CALLS
 
 
-@pytest.fixture(scope="module")
-def calls():
-    """Thirty subscribers over forty days, a third of whom have six days of fraud."""
-    rng = np.random.default_rng(0)
-    subscriber, day = np.divmod(np.arange(30 * 40), 40)
-    fraud = (subscriber % 3 == 0) & (day >= subscriber) & (day < subscriber + 6)
-    return pd.DataFrame(
-        {
-            "subscriber": subscriber,
-            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"),
-            "minutes": rng.exponential(np.where(fraud, 150, 5)).round(4) + 0.125,
-            "Line Fee (USD)": 10,
-            "state": np.where(fraud, "fraud", "normal"),
-        }
-    )
-
-
-@pytest.fixture(scope="module")
-def file(calls, tmp_path_factory):
-    path = tmp_path_factory.mktemp("calls") / "calls.csv"
-    calls.to_csv(path, index=False, date_format="%d/%m/%Y")
-    return path
-
-
-@pytest.fixture(scope="module")
-def run(command, file):
-    options = f"{CALLS} {COSTS} --truth state --capacity 2"
-    return command("detect", file, options=options, out=file.parent / "out")
-
-
+@pytest.mark.slow
 def test_the_flight_days_show_the_blizzard(flights):
     assert flights.status == 0
     decisions = flights.table("decisions")
@@ -68,6 +38,10 @@ def test_decisions_follow_the_costs_and_are_judged_by_the_truth(run, calls):
     savings = 1 - cost / calls["minutes"][fraud].sum()
     assert run.summary["evaluation"]["savings"] == pytest.approx(savings)
     assert f"savings {savings:.2f}" in run.stdout
+    acted_on = decisions["subscriber"][flagged].nunique()
+    assert f"Act on {flagged.sum()} of 1,200 rows, in {acted_on} of 30 entities" in run.stdout
+    assert run.summary["time_step"] == "1 day" and re.search("Time step +1 day", run.stdout)
+    assert sorted(path.name for path in run.out.iterdir()) == sorted(run.summary["outputs"])
 
 
 def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, calls, tmp_path):
@@ -89,6 +63,7 @@ def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, c
     assert "subscriber" in command("score", run.out / "fit.nc", new, *resume, out=tmp_path).error
 
 
+@pytest.mark.slow
 def test_the_recorded_seed_repeats_a_run_byte_for_byte(command, calls, tmp_path):
     calls.to_csv(tmp_path / "calls.csv", index=False)
 
@@ -102,7 +77,7 @@ def test_the_recorded_seed_repeats_a_run_byte_for_byte(command, calls, tmp_path)
     assert outputs("", "other")[1]["decisions.csv"] != first["decisions.csv"]
 
 
-@pytest.mark.parametrize("aggregate", ["sum", "mean"])
+@pytest.mark.parametrize("aggregate", ["sum", pytest.param("mean", marks=pytest.mark.slow)])
 def test_a_merged_step_is_an_event_if_any_of_its_rows_is(command, calls, tmp_path, aggregate):
     calls.assign(flag=(calls["state"] == "fraud") * 1).to_csv(tmp_path / "a.csv", index=False)
     options = f"{CALLS} --every 2D --aggregate {aggregate} --truth flag --draws 20 --chains 1"
@@ -163,6 +138,10 @@ def test_a_verdict_counts_only_once_it_has_come(command, calls, tmp_path):
     scored = command("score", tmp_path / "fit.nc", tmp_path / "new.csv", out=tmp_path)
     assert scored.table("decisions")["p_fraud"][prompt] < 0.5
 
+    verdicts.drop(columns="came").to_csv(tmp_path / "new.csv", index=False)
+    undated = command("score", tmp_path / "fit.nc", tmp_path / "new.csv", out=tmp_path)
+    assert "no column 'came'" in undated.error
+
 
 def test_failed_diagnostics_still_write_the_outputs(command, run, file, tmp_path, monkeypatch):
     failed = Diagnosis((Check("r_hat", "failed", "The chains disagree.", "Run longer."),))
@@ -201,34 +180,20 @@ def test_bad_input_is_refused_before_the_fit(command, file, tmp_path, no_fitting
     assert not (tmp_path / "out").exists()
 
 
-def test_the_shipments_as_published(command, shared, tmp_path):
+def test_counted_rows_leave_the_users_own_count_alone(command, calls, tmp_path):
+    """Each row is an order of two items, and a subscriber makes one for every ten minutes."""
+    orders = calls.loc[calls.index.repeat((calls["minutes"] / 10).astype(int))].assign(count=2)
+    orders.to_csv(tmp_path / "orders.csv.gz", index=False)
     options = (
-        "--entity Country --time 'Scheduled Delivery Date' --every 1M --absent zero --pooled "
-        "--states quiet,busy --emission poisson --draws 100 --chains 2 --seed 1 "
-        "--cost 'pass:busy=0.01 * Line Item Value' --cost 'audit:quiet=100 + count'"
+        "--entity subscriber --time day --every 1W --absent zero --pooled --states quiet,busy "
+        "--emission poisson --draws 20 --chains 1 --seed 1 "
+        "--cost pass:busy=count --cost audit:quiet=row_count"
     )
-    run = command("detect", shared / "data/shipments_raw.csv.gz", options=options, out=tmp_path)
+    run = command("detect", tmp_path / "orders.csv.gz", options=options, out=tmp_path)
     decisions = run.table("decisions")
-    assert decisions["count"].sum() == 10_324
-    value = pd.read_csv(shared / "data/shipments_raw.csv.gz")["Line Item Value"].sum()
-    assert (decisions["expected_cost_pass"] / decisions["p_busy"]).sum() == pytest.approx(
-        value / 100
-    )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "options", "value"),
-    [
-        ("cdnow", "--entity customer_id --time date --every 1W --absent zero", "number_of_cds"),
-        ("nab_tweets", "--entity entity --time timestamp --every 1h --truth anomaly", "value"),
-    ],
-)
-def test_raw_events_keep_their_total(command, shared, tmp_path, name, options, value):
-    file = shared / f"data/{name}.csv.gz"
-    options += f" --value {value} --aggregate sum --pooled --draws 50 --chains 2 --seed 1"
-    run = command("detect", file, options=options, out=tmp_path)
-    assert run.table("decisions")[value].sum() == pd.read_csv(file)[value].sum()
+    assert decisions["row_count"].sum() == len(orders)
+    items = 2 * decisions["row_count"]
+    np.testing.assert_allclose(decisions["expected_cost_pass"], items * decisions["p_busy"])
 
 
 def modules_loaded_by(*words):
