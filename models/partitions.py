@@ -7,12 +7,11 @@ Everything that runs past memory or past one machine is a function of one partit
 import pickle
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import batched
-from typing import Any, ClassVar
+from typing import Any, override
 from uuid import uuid4
 
 import pandas as pd
@@ -35,49 +34,52 @@ def on_a_worker() -> bool:
     return module is not None and hasattr(module.thread_state, "key")
 
 
-class Partitions[T](ABC):
-    """A list of values that are computed only when asked for, and are then not kept."""
+class Partitions[T]:
+    """Values that are computed only when asked for, one at a time, and are then not kept.
 
-    is_local: ClassVar[bool]  # whether the work is done in this process
+    Data in memory is the case of one partition.
+    """
+
+    is_local = True  # whether the work is done in this process
 
     def __init__(self, tasks: Iterable[Any]) -> None:
         self.tasks = list(tasks)
 
+    @classmethod
+    def of[V](cls, values: Iterable[V]) -> "Partitions[V]":
+        """Values that are at hand, such as the names of files."""
+        return Partitions(values)
+
     def __len__(self) -> int:
         return len(self.tasks)
 
-    def first(self, count: int) -> "Partitions[T]":
-        """The leading partitions."""
-        return type(self)(self.tasks[:count])
+    def __getitem__(self, some: slice) -> "Partitions[T]":
+        return type(self)(self.tasks[some])
 
-    def map[R](
-        self, work: Callable[..., R], *others: "Partitions[Any] | Iterable[Any]"
-    ) -> "Partitions[R]":
+    def __iter__(self) -> Iterator[T]:
+        return (_result(task, {}) for task in self.tasks)
+
+    def map[R](self, work: Callable[..., R], *others: Iterable[object]) -> "Partitions[R]":
         """`work` of each partition, and of the matching item of each of the `others`."""
         beside = (other if isinstance(other, Partitions) else self.of(other) for other in others)
-        rows = zip(self.tasks, *(other.tasks for other in beside), strict=True)
-        kind: Any = type(self)
-        return kind(self._calls(work, rows))  # type: ignore[no-any-return]
+        return self._calls(work, zip(self.tasks, *(one.tasks for one in beside), strict=True))
 
-    @classmethod
-    @abstractmethod
-    def of[V](cls, values: Iterable[V]) -> "Partitions[V]":
-        """Small values that are at hand, such as the names of files."""
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[T]:
-        """The values, brought to this process."""
-
-    @abstractmethod
     def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
         """One value from all, by merging a few neighbours at a time, in order."""
+        so_far: list[T] = []
+        for some in batched(self, _FAN_IN // 2):
+            so_far = [merge([*so_far, *some])]
+        return so_far[0]
 
-    @abstractmethod
     def held(self) -> "Partitions[T]":
         """The same values, computed now and kept where they were made."""
+        return Partitions(self)
 
-    @abstractmethod
-    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]: ...
+    def _calls[R](self, work: Callable[..., R], rows: Iterable[Sequence[Any]]) -> "Partitions[R]":
+        return Partitions(_Call(work, row) for row in rows)
+
+
+Streamed = Partitions
 
 
 def present[T](parts: Iterable[T | None]) -> list[T]:
@@ -101,42 +103,14 @@ def _result(task: Any, done: dict[_Call, Any]) -> Any:
     return done[task]
 
 
-class Streamed[T](Partitions[T]):
-    """Partitions that pass through this process one at a time. Data in memory is one of them."""
-
-    is_local = True
-
-    @classmethod
-    def of[V](cls, values: Iterable[V]) -> Partitions[V]:
-        """Values that are at hand."""
-        return Streamed(values)
-
-    def __iter__(self) -> Iterator[T]:
-        return (_result(task, {}) for task in self.tasks)
-
-    def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
-        """One value from all."""
-        so_far: list[T] = []
-        for some in batched(self, _FAN_IN // 2):
-            so_far = [merge([*so_far, *some])]
-        return so_far[0]
-
-    def held(self) -> Partitions[T]:
-        """The same values, in memory."""
-        return Streamed(self)
-
-    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
-        return [_Call(work, row) for row in rows]
-
-
 class OnDask[T](Partitions[T]):
     """Partitions as Dask tasks. Nothing is scattered, so Dask can remake whatever is lost."""
 
     is_local = False
 
     @classmethod
+    @override
     def of[V](cls, values: Iterable[V]) -> Partitions[V]:
-        """Values that are sent along with the tasks."""
         from dask import delayed
 
         return OnDask(delayed(pickle.loads, pure=False)(_pickled(value)) for value in values)
@@ -146,26 +120,24 @@ class OnDask[T](Partitions[T]):
 
         return iter(list(dask.compute(*self.tasks)))
 
+    @override
     def fold(self, merge: Callable[[Sequence[T]], T]) -> T:
-        """One value from all, merged on the workers."""
-        tasks = self._calls(merge, ([list(some)] for some in batched(self.tasks, _FAN_IN)))
-        merged: OnDask[T] = OnDask(tasks)
+        merged = self._calls(merge, ([list(some)] for some in batched(self.tasks, _FAN_IN)))
         return next(iter(merged)) if len(merged) == 1 else merged.fold(merge)
 
+    @override
     def held(self) -> Partitions[T]:
-        """The same values, in the workers' memory."""
         import dask
 
         return OnDask(dask.persist(*self.tasks))
 
-    def _calls(self, work: Callable[..., Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
+    def _calls[R](self, work: Callable[..., R], rows: Iterable[Sequence[Any]]) -> Partitions[R]:
         from dask import delayed
 
         # A node of its own reaches each worker once, and not once a task.
-        shared = delayed(bytes, pure=False)(_pickled(work))
+        shared, run = delayed(bytes, pure=False)(_pickled(work)), delayed(_run_pickled, pure=False)
         name = getattr(getattr(work, "func", work), "__name__", "work").strip("_")
-        run = delayed(_run_pickled, pure=False)
-        return [run(shared, *row, dask_key_name=f"{name}-{uuid4().hex}") for row in rows]
+        return OnDask(run(shared, *row, dask_key_name=f"{name}-{uuid4().hex}") for row in rows)
 
 
 def _pickled(value: object) -> bytes:

@@ -53,4 +53,4 @@ def decide(
         return decide_rows(belief, costs, capacity, data=data, entity=entity, time=time)
     if data is not None or entity is not None or time is not None:
         raise InputError("A belief in partitions has its own rows. Leave out data=.")
-    return cast("Decisions", PartitionedDecisions(belief, costs, capacity))
+    return cast("Decisions", PartitionedDecisions(belief.sequences, belief, costs, capacity))

@@ -13,35 +13,27 @@ from functools import cached_property, partial
 from itertools import chain, count
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, override
+from typing import override
 
 import numpy as np
 import pandas as pd
 
 from rarecast.decisions.actions.capacity import within_capacity
+from rarecast.decisions.actions.costs import CostsLike
 from rarecast.decisions.actions.decision import Decisions, decide_rows
-from rarecast.inference.formats.atomic import PathLike
+from rarecast.inference.hmm.filtering.belief import Belief
+from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief, PartitionedResult
 from rarecast.models.arrays import Bools, Floats
-from rarecast.models.display import Card, Displayed
+from rarecast.models.display import Card
 from rarecast.models.partitions import Partitions, present
-
-if TYPE_CHECKING:
-    from rarecast.inference.hmm.filtering.belief import Belief
-    from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PartitionedDecisions(Displayed):
-    """What `decide` makes of a belief in partitions. It is computed each time it is used.
+class PartitionedDecisions(PartitionedResult):
+    """What `decide` makes of a belief in partitions, with these `costs` and this `capacity`."""
 
-    Attributes
-    ----------
-    costs, capacity
-        As given to `decide`.
-    """
-
-    _belief: "PartitionedBelief"
-    costs: Any
+    _belief: PartitionedBelief
+    costs: CostsLike | None
     capacity: int | None
 
     @cached_property
@@ -49,35 +41,21 @@ class PartitionedDecisions(Displayed):
         """How many rows take each action."""
         return added(present(self.each(attrgetter("counts"))))
 
-    def to_frame(self) -> pd.DataFrame:
-        """`Decisions.to_frame` of all the rows, in this process."""
-        return self._belief.gather(partial(self.each, Decisions.to_frame))
-
-    def to_parquet(self, path: PathLike, *, checkpoint: PathLike | None = None) -> None:
-        """Write those rows as a folder of Parquet files, one a partition.
-
-        Parameters
-        ----------
-        checkpoint
-            Another folder, to which the same pass writes the checkpoint. `resume` takes it.
-        """
-        self._belief.write(partial(self.each, Decisions.to_frame), path, checkpoint)
-
+    @override
     def each[R](
-        self, work: Callable[[Decisions], R], checkpoints: Sequence[Path] | None = None
+        self, work: Callable[..., R], checkpoints: Sequence[Path] | None = None
     ) -> Partitions[R | None]:
-        """`work` of each partition's decisions. The same pass saves the `checkpoints`."""
         decided = partial(_decided, work, self.costs, self.capacity)
         return self._belief.each(decided, checkpoints, self._admitted)
 
     @cached_property
     def _admitted(self) -> list[pd.DataFrame | None]:
         """For each partition, the `row` of each intervention admitted under each `draw`."""
-        numbers = range(len(self._belief.sequences.slots))
-        if self.capacity is None or len(numbers) == 1:
-            return [None for _ in numbers]
-        lists = self._belief.each(partial(_shortlist, self.costs, self.capacity), None, numbers)
-        best = lists.fold(partial(_merged, self.capacity))
+        numbers = range(len(self.sequences.slots))
+        best = None
+        if self.capacity is not None and len(numbers) > 1:
+            lists = self._belief.each(partial(_shortlist, self.costs, self.capacity), None, numbers)
+            best = lists.fold(partial(_merged, self.capacity))
         if best is None:
             return [None for _ in numbers]
         places = best.groupby("part").indices
@@ -86,7 +64,7 @@ class PartitionedDecisions(Displayed):
     @override
     def card(self) -> Card:
         facts = {} if self.capacity is None else {"capacity": f"{self.capacity:,} a time step"}
-        parts = len(self._belief.sequences.slots)
+        parts = len(self.sequences.slots)
         return Card(f"Decisions on {parts:,} partitions, yet to be computed", facts)
 
 
@@ -116,9 +94,9 @@ class _Admitting(Decisions):
 
 def _decided[R](
     work: Callable[[Decisions], R],
-    costs: Any,
+    costs: CostsLike | None,
     capacity: int | None,
-    belief: "Belief",
+    belief: Belief,
     admitted: pd.DataFrame | None,
 ) -> R:
     if admitted is None:
@@ -126,7 +104,7 @@ def _decided[R](
     return work(_Admitting(decide_rows(belief, costs), admitted))
 
 
-def _shortlist(costs: Any, capacity: int, belief: "Belief", part: int) -> pd.DataFrame:
+def _shortlist(costs: CostsLike | None, capacity: int, belief: Belief, part: int) -> pd.DataFrame:
     """A partition's best candidates under each draw, the mean belief being draw 0."""
     free, lists = decide_rows(belief, costs), []
     step, entity = free.rows.step, free.rows.entity

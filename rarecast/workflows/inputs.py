@@ -11,7 +11,7 @@ from rarecast.io.files import read_file
 from rarecast.io.options import Options, Others, Role
 from rarecast.io.sources import PARQUET_SUFFIXES, opening
 from rarecast.models.errors import InputError
-from rarecast.models.partitions import OnDask, Origins, Partitions, Streamed
+from rarecast.models.partitions import OnDask, Origins, Partitions
 from rarecast.workflows.options import Files, ReadingOptions
 
 if TYPE_CHECKING:
@@ -101,5 +101,5 @@ def open_pieces(files: Files, reader: Reader) -> "tuple[Source, Partitions[Piece
     convert(source.no_rows(), reader.roles, reader.options)  # refuses a column of lists
     rows = sum(len(piece.rows) for piece in pieces)
     log.log(NOTICE, "Reading %s: %s rows, a piece at a time.", files.file.name, f"{rows:,}")
-    kind = Streamed if files.scheduler is None else OnDask
+    kind = Partitions if files.scheduler is None else OnDask
     return source, kind.of(pieces), replace(reader, origins=source.origins)

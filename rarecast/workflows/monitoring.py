@@ -108,7 +108,7 @@ def conclude(
     folder, staging, whole = out.folder, out.staging, out.scratch is None
     belief = filter_partitions(fit, rows.sequences, rows.earlier, divided=rows.divided)
     checkpoint = staging / "checkpoint.nc"
-    made = PartitionedDecisions(belief, policy.costs, policy.capacity).each(
+    made = PartitionedDecisions(rows.sequences, belief, policy.costs, policy.capacity).each(
         partial(_tabulated, whole),
         [checkpoint] if whole else part_names(checkpoint, rows.sequences.slots),
     )

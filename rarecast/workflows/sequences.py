@@ -19,7 +19,7 @@ from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.partitioned import PartitionedSequences
 from rarecast.models.hmm.data.sequences import read_sequences
 from rarecast.models.hmm.data.slots import slot_ranges
-from rarecast.models.partitions import Partitions, Streamed, present
+from rarecast.models.partitions import Partitions, present
 from rarecast.workflows.inputs import Known, Reader, in_role, open_pieces
 from rarecast.workflows.options import Files, ReadingOptions
 from rarecast.workflows.policy import Policy
@@ -100,8 +100,8 @@ def open_rows(
     if scratch is None:
         reading = reader.read(files.file, _names_in(saved := joined(earlier)))
         reader, found, earlier = reader.settled(reading), reading.frame.columns, Saved.of(saved)
-        events, slots = Streamed.of([tidy(reading.frame)]), slot_ranges(1)
-        divided = Streamed.of([saved])
+        events, slots = Partitions.of([tidy(reading.frame)]), slot_ranges(1)
+        divided = Partitions.of([saved])
     else:
         from rarecast.scale.regrouping import regrouped
 
@@ -135,5 +135,5 @@ def _settled(reader: Reader, raw: "Partitions[Stored]") -> Reader:
     def head(part: "Stored") -> Reading | None:
         return replace(reader.read(part), frame=pd.DataFrame()) if len(part[1]) else None
 
-    heads = (one for task in raw.tasks for one in type(raw)([task]).map(head))
+    heads = (one for at in range(len(raw)) for one in raw[at : at + 1].map(head))
     return reader.settled(present([next(filter(None, heads), None)])[0])

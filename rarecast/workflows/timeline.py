@@ -88,7 +88,7 @@ def _census(
 ) -> _Census:
     end = -np.inf
     if saved is not None:
-        end = (saved.last_step if saved.last_time is None else saved.last_time).max()
+        end = float((saved.last_step if saved.last_time is None else saved.last_time).max())
     if not len(events):
         return pd.DataFrame(columns=["time", "origin", "rows"]), end
     with origins.naming(events.index):

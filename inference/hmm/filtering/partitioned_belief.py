@@ -1,9 +1,11 @@
 """Filtering partition by partition."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, override
 
@@ -25,21 +27,52 @@ if TYPE_CHECKING:
     from rarecast.inference.hmm.monitor import MonitorFit
 
 type Advance = Callable[[BaseCheckpoint | None, Sequences], Belief]
-# Each partition's rows, from a pass that saves the checkpoint's parts at the given paths.
-type Frames = Callable[[Sequence[Path] | None], Partitions[pd.DataFrame | None]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PartitionedBelief(Displayed):
-    """What `fit.filter` makes of sequences in partitions. It is computed each time it is used.
-
-    Attributes
-    ----------
-    sequences, fit, clock
-        The rows to be scored, the fit that scores them, and their time step.
-    """
+class PartitionedResult(Displayed):
+    """A result with a row for each row of some `sequences`. It is computed each time it is used."""
 
     sequences: PartitionedSequences
+
+    @abstractmethod
+    def each[R](
+        self, work: Callable[..., R], checkpoints: Sequence[Path] | None = None
+    ) -> Partitions[R | None]:
+        """`work` of each partition's result, or None where it has no rows.
+
+        The same pass saves each partition's checkpoint at its path among the `checkpoints`.
+        """
+
+    def to_frame(self) -> pd.DataFrame:
+        """All the rows in this process, as data in memory would give them."""
+        columns, frames = self.sequences.columns, self.each(methodcaller("to_frame"))
+        if not columns.reshapes:
+            parts = frames.map(_by_origin, self.sequences.events)
+            return pd.concat(present(parts)).sort_index().reset_index(drop=True)
+        frame = pd.concat(present(frames))
+        return frame.sort_values(list(frame.columns[: len(columns.entity) + 1]), ignore_index=True)
+
+    def to_parquet(self, path: PathLike, *, checkpoint: PathLike | None = None) -> None:
+        """Write those rows as a folder of Parquet files, one a partition.
+
+        Parameters
+        ----------
+        checkpoint
+            Another folder, to which the same pass writes the checkpoint. `resume` takes it.
+        """
+        if checkpoint is not None and Path(checkpoint).resolve() == Path(path).resolve():
+            raise InputError("The rows and the checkpoint need a folder each. Name two.")
+        # The checkpoint lands last, so that it is never ahead of the rows.
+        with nullcontext() if checkpoint is None else replacing_parts(checkpoint) as folder:
+            paths = part_names(folder, self.sequences.slots) if folder else None
+            write_parts(self.each(lambda result: (result.to_frame(), None), paths), path)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PartitionedBelief(PartitionedResult):
+    """What `fit.filter` makes of sequences in partitions, in steps of `clock`."""
+
     fit: "MonitorFit"
     clock: Clock
     _advance: Advance
@@ -51,48 +84,16 @@ class PartitionedBelief(Displayed):
         """The whole checkpoint, in this process. `to_parquet` can write it in parts instead."""
         return joined(self.sequences.events.map(self._filter.checkpoint, self._saved))
 
-    def to_frame(self) -> pd.DataFrame:
-        """`Belief.to_frame` of all the rows, in this process."""
-        return self.gather(partial(self.each, Belief.to_frame))
-
-    def to_parquet(self, path: PathLike, *, checkpoint: PathLike | None = None) -> None:
-        """Write those rows as a folder of Parquet files, one a partition.
-
-        Parameters
-        ----------
-        checkpoint
-            Another folder, to which the same pass writes the checkpoint. `resume` takes it.
-        """
-        self.write(partial(self.each, Belief.to_frame), path, checkpoint)
-
+    @override
     def each[R](
-        self, work: Callable[..., R], checkpoints: Sequence[Path] | None, *others: Iterable[object]
+        self,
+        work: Callable[..., R],
+        checkpoints: Sequence[Path] | None = None,
+        *others: Iterable[object],
     ) -> Partitions[R | None]:
-        """`work` of each partition's belief and its item of the `others`; None if it has no rows.
-
-        The same pass saves each partition's checkpoint at its path among the `checkpoints`.
-        """
         events = self.sequences.events
-        paths = checkpoints or [None] * len(events)
+        paths = [None] * len(events) if checkpoints is None else checkpoints
         return events.map(partial(self._filter.then, work), self._saved, paths, *others)
-
-    def gather(self, frames: Frames) -> pd.DataFrame:
-        """The partitions' rows, in the order that they would have had in one process."""
-        columns = self.sequences.columns
-        if not columns.reshapes:
-            parts = frames(None).map(_by_origin, self.sequences.events)
-            return pd.concat(present(parts)).sort_index().reset_index(drop=True)
-        frame = pd.concat(present(frames(None)))
-        return frame.sort_values(list(frame.columns[: len(columns.entity) + 1]), ignore_index=True)
-
-    def write(self, frames: Frames, path: PathLike, checkpoint: PathLike | None) -> None:
-        """Write the partitions' rows. The checkpoint lands last, so that it is never ahead."""
-        if checkpoint is not None and Path(checkpoint).resolve() == Path(path).resolve():
-            raise InputError("The rows and the checkpoint need a folder each. Name two.")
-        with ExitStack() as stack:
-            folder = checkpoint and stack.enter_context(replacing_parts(checkpoint))
-            paths = part_names(folder, self.sequences.slots) if folder else None
-            write_parts(frames(paths).map(lambda f: None if f is None else (f, None)), path)
 
     @property
     def _filter(self) -> "_Filter":

@@ -65,7 +65,7 @@ class PartitionedSequences(Displayed):
         if not rows[-1]:
             raise InputError("There are no rows. Give at least one.")
         wanting = (rows < SAMPLE_ROWS) | (entities < SAMPLE_ENTITIES)
-        leading = self.events.first(int(wanting.sum()) + 1)
+        leading = self.events[: int(wanting.sum()) + 1]
         return pd.concat([part for part in leading if len(part)]).sort_index()
 
     def reader(self, clock: Clock | None) -> "Reader":

@@ -296,7 +296,7 @@ def _reshaped(
     else:
         _, example, event_row = np.unique(cell, return_index=True, return_inverse=True)
         entity_index, step = raw.entity_index[example], raw.step[example]
-    if columns.known_at in events:
+    if columns.known_at is not None and columns.known_at in events:
         dated = events[columns.known_at].dropna().to_frame()
         events = events.assign(
             **{columns.known_at: read_times(dated, columns.known_at).set_axis(dated.index)}
