@@ -47,6 +47,9 @@ class Expression:
             pending += self._take(pending.pop())
         self.columns = tuple(dict.fromkeys(s for s in self._steps[::-1] if isinstance(s, str)))
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Expression, (self._text,)  # for Dask's workers
+
     def __call__(self, columns: Mapping[str, Floats]) -> Floats:
         """Its value in every row. Where the arithmetic is undefined, that is NaN or infinite."""
         stack: list[Floats | float] = []

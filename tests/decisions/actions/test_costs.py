@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,7 @@ def test_command_line_costs_survive_json():
     assert costs.actions == ("pass", "flag")
     assert costs.columns == ("Line Item Value", "x")
     assert rc.Costs(json.loads(json.dumps(costs.to_dict()))) == costs
+    assert pickle.loads(pickle.dumps(costs)).columns == costs.columns
     assert "1 + x if normal" in repr(costs)
     with pytest.raises(rc.InputError, match="cannot be saved"):
         rc.Costs({"pass": {"fraud": len}}).to_dict()
