@@ -10,24 +10,27 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.periods import period_starts
 
 ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%G w %V %u")
-_MONTHLY = ("%Y %m", "%m %Y", "%b %Y", "%Y %b")
+_MONTHLY = ("%m %Y", "%b %Y", "%Y %b")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _TO_WORDS = (
     (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(\d)(?:st|nd|rd|th)\b", r"\1"),
     (rf"{_MONTH}(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?", r" \1 "),
-    (r"^((?:19|20)\d\d)(\d\d)(\d\d)?$", r"\1 \2 \3"),
-    (r"^(\d{4})-?w(\d\d)$", r"\1 w \2 1"),
-    (r"[-/., ]+", " "),
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1 \2 \3"),
+    (r"^(\d{4})-?w(\d\d)-?(\d)$", r"\1 w \2 \3"),
+    (r"[-/.,_' 年月日]+", " "),
     (r"^ | $", ""),
 )
 _STAMP = (
-    r"^(?P<day>.*?)(?:(?:t|,? +)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
+    r"^(?P<day>.*?)(?:(?:[t:]|,? +)(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)?"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?)?)? ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<hours>0\d|1[0-4])(?::?(?P<minutes>[0-5]\d))?)?)?$"
 )
+_COMPACT_TIME = r"^(\d{8}|\d{4}-\d\d-\d\d)[t _]?(\d\d)(\d\d)?(\d\d)?($|[-+z. ])"
+_CODE = r"^(?:(?:19|20)\d\d(?:\.\d\d?|\d{1,3}|(?:\d\d){2,5})|\d\d?\.(?:19|20)\d\d)$"
 _OFFSETS = "utc_offsets"
 
 
@@ -54,8 +57,13 @@ class Dates:
 
 
 def parse_dates(texts: pa.Array, order: str | None = None) -> Dates:
-    """Read texts, of which the empty ones are missing. `order` counts where a text is open."""
-    stamps = pc.extract_regex(pc.utf8_lower(pc.utf8_normalize(texts, "NFKC")), _STAMP)
+    """Read texts, of which the empty ones are missing. `order` counts where a text is open.
+
+    It is one of `ORDERS`, or a kind of period from `periods.PERIODS`.
+    """
+    lower = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    lower = pc.replace_substring_regex(lower, _COMPACT_TIME, r"\1 \2:\3:\4\5")
+    stamps = pc.extract_regex(lower, _STAMP)
     parts = {f.name: p.fill_null("") for f, p in zip(stamps.type, stamps.flatten(), strict=True)}
     written = pc.dictionary_encode(parts["day"])
     words = written.dictionary
@@ -65,16 +73,32 @@ def parse_dates(texts: pa.Array, order: str | None = None) -> Dates:
     for pattern, replacement in _TO_WORDS:
         words = pc.replace_substring_regex(words, pattern, replacement)
     plain = _days(words, _PLAIN + _MONTHLY, np.full(len(words), "NaT", "M8[D]"))
+    period = None
+    if (left := np.isnat(plain) & ~_are(words, "")).any():
+        plain[left], period = period_starts(written.dictionary.filter(left).to_pandas(), order)
+        plain = _days(words, () if _lack_a_year(words) else ("%b %y",), plain)
     days = np.stack([_days(words, ORDERS[name], plain.copy()) for name in tried])
     days = days[:, written.indices.to_numpy()]
 
     unread = np.isnat(days) & ~_are(texts, "")
     best = np.flatnonzero(unread.sum(axis=1) == unread.sum(axis=1).min())
     differs = days.view(np.int64) != days[best[0]].view(np.int64)
-    proved = tried[best[0]] if len(best) == 1 and differs.any() else None
+    proved = tried[best[0]] if len(best) == 1 and differs.any() else period
     times = _placed(pd.Series(days[best[0]] + _time_of_day(parts)), parts)
     ambiguous = differs[best].any(axis=0) & ~unread[best[0]]
     return Dates(times, unread[best[0]], ambiguous, [tried[i] for i in best], proved)
+
+
+def coded_dates(texts: pa.Array, order: str | None = None) -> Dates | None:
+    """The dates that numbers such as 20240131 or 202405 stand for, if nine in ten of them do."""
+    count = np.count_nonzero(~_are(texts, ""))
+    if (
+        order == "number"
+        or np.sum(np.asarray(pc.match_substring_regex(texts, _CODE))) <= 0.9 * count
+    ):
+        return None
+    dates = parse_dates(texts, order)
+    return dates if dates.unread.sum() < 0.1 * count or (order and dates.order == order) else None
 
 
 def wall_clock(times: pd.Series) -> pd.Series:
@@ -96,6 +120,12 @@ def _days(
             found = pd.to_datetime(words.filter(left).to_pandas(), format=form, errors="coerce")
             days[left] = found.to_numpy("M8[D]")
     return days
+
+
+def _lack_a_year(words: pa.Array) -> bool:
+    """Whether texts such as Jan-24, Jan-25, Jan-26 run through days, and not through months."""
+    found = words.to_pandas().str.extract(rf"^{_MONTH} ([0-3]\d)$").dropna()
+    return len(found) > 2 and found[1].max() <= "31" and (found[0] == found[0].shift()).mean() > 0.6
 
 
 def _are(texts: pa.Array, text: str) -> Bools:

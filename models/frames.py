@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rarecast.models.arrays import Bools, Floats
+from rarecast.models.dates import coded_dates, parse_dates
 from rarecast.models.errors import InputError, bad_row, unknown
 
 
@@ -62,3 +64,48 @@ def as_text(labels: pd.Series) -> pd.Series:
     whole = distinct.dtype.kind == "f" and (distinct % 1 == 0).all()
     written = (distinct.astype("int64") if whole else distinct).astype(str)
     return pd.Series(written.take(codes), index=labels.index, name=labels.name)
+
+
+def as_times(raw: pd.Series, order: str | None = None) -> tuple[pd.Series, str | None]:
+    """A column as timestamps or numbers, and the date order that reads later rows alike.
+
+    Numbers such as 19970101 are dates, unless `order` is "number".
+    """
+    name = str(raw.name)
+    refuse(
+        name, raw.isna().to_numpy(), lambda _: "the time is missing. Fill it in or drop the row."
+    )
+    if isinstance(raw.dtype, pd.PeriodDtype):
+        return raw.dt.start_time, None
+    if isinstance(raw.dtype, pd.ArrowDtype):
+        raw = raw.astype(object)
+    if raw.dtype.kind == "M":
+        return raw, None
+    if raw.dtype.kind in "iuf" and not (len(raw) and 1900 <= raw.iloc[0] < 2.1e13):
+        dates = None
+    else:
+        codes, distinct = pd.factorize(raw)
+        written = as_text(pd.Series(distinct)).astype(str).str.strip()
+        texts = pa.array(written, pa.large_string())
+        numeric = raw.dtype.kind in "iuf" or pd.to_numeric(written, errors="coerce").notna().all()
+        dates = coded_dates(texts, order) if numeric else parse_dates(texts, order)
+    if dates is None:
+        whole = raw.dtype.kind in "iu"
+        return raw if whole else pd.Series(numbers(raw.to_frame(name), name), name=name), None
+    refuse(
+        name,
+        dates.times.isna().to_numpy()[codes],
+        lambda row: (
+            f"{str(raw.iloc[row])!r} is not a time such as 2024-01-31. Correct it, or say how "
+            "times are written with rarecast.read(..., date_order=)."
+        ),
+    )
+    refuse(
+        name,
+        dates.ambiguous[codes],
+        lambda row: (
+            f"{str(raw.iloc[row])!r} is not a time until the order of day and month is known. "
+            "Convert the column, or open the file with rarecast.read(..., date_order=)."
+        ),
+    )
+    return dates.column(codes, name), dates.order

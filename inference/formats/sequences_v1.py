@@ -5,6 +5,15 @@ from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 
 
+def holds(clock: Clock | None) -> bool:
+    """Whether format 1 can hold a clock. If not, `sequences_v2` does."""
+    if clock is None:
+        return True
+    known = clock.kind == "time" or (clock.kind != "row" and not clock.origin)
+    whole = clock.kind != "month" or clock.size >= 1
+    return known and whole and clock == Clock(clock.kind, clock.size, clock.origin)
+
+
 def write_clock(clock: Clock) -> Json:
     """A clock as JSON."""
     return {"kind": clock.kind, "size": clock.size, "origin": clock.origin}

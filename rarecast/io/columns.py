@@ -13,11 +13,10 @@ from rarecast.io.distinct import Distinct, matches, spelt_missing
 from rarecast.io.labels import labels, spell
 from rarecast.io.numbers import Numerals, narrowed
 from rarecast.io.options import Options, Others, Role, settle
-from rarecast.models.dates import Dates, parse_dates
+from rarecast.models.dates import Dates, coded_dates, parse_dates
 from rarecast.models.errors import InputError
 
 _SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
-_COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])?"
 _MAY_BE_DATE = r"(?:19|20)\d{6}(?:[T ].*)?|(?:[a-z]+,? )?(?:\w{1,9}[-/., ]+){2}\d\d?.*"
 
 
@@ -75,10 +74,10 @@ def convert(
         if name not in roles and others == "drop":
             continue
         column = table[name].combine_chunks()
-        if name in roles:
+        if roles.get(name, "verbatim") != "verbatim":
             seen = (known or {}).get(name, ())
             settled[name], columns[name] = _named(name, column, roles[name], options, seen)
-        elif others == "infer":
+        elif others == "infer" and name not in roles:
             texts = Distinct.of(name, column, spell)
             columns[name] = _typed(texts, options) or labels(texts, options.letter_case or "keep")
         elif pa.types.is_nested(column.type):
@@ -132,8 +131,8 @@ def _named(
 
 def _times(column: Distinct, options: Options) -> Numerals | Stamps:
     """Dates, or numbered steps."""
-    compact = matches(column.texts, _COMPACT_DATE)[~spelt_missing(column.texts)]
-    if compact.sum() > 0.9 * len(compact) or (numerals := Numerals(column)).share() <= 0.5:
+    numerals, texts = Numerals(column), pc.if_else(spelt_missing(column.texts), "", column.texts)
+    if numerals.share() <= 0.5 or coded_dates(texts, options.date_order):
         return Stamps(column, options.date_order)
     if matches(column.texts, _SERIAL_DATE).all():
         log.warning(

@@ -4,16 +4,19 @@ import codecs
 from dataclasses import dataclass
 from typing import Literal
 
+from rarecast.models.dates import ORDERS
 from rarecast.models.errors import InputError, choose
+from rarecast.models.periods import PERIODS
 
 # "either" is numbers if most values are numbers, and labels otherwise, as suits a covariate.
 # "ranked" is numbers or dates only if all are, as suits an ordinal key with a level such as "3+".
-type Role = Literal["labels", "numbers", "times", "either", "ranked"]
+# "verbatim" is found by its name, and keeps its values exactly.
+type Role = Literal["labels", "numbers", "times", "either", "ranked", "verbatim"]
 # What becomes of the columns that have no role.
 type Others = Literal["keep", "drop", "infer"]
 
 _CHOICES = {
-    "date_order": ("dmy", "mdy", "ymd"),
+    "date_order": (*ORDERS, *PERIODS, "number"),
     "decimal": (".", ","),
     "letter_case": ("merge", "keep"),
     "totals": ("drop", "keep"),

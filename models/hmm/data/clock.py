@@ -1,188 +1,230 @@
-"""Time as whole steps."""
+"""The time step of a column of times: the one that the user names, or the one that they keep."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timezone
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from rarecast.models.arrays import Ints
-from rarecast.models.dates import parse_dates, wall_clock
 from rarecast.models.errors import InputError
-from rarecast.models.frames import column, numbers, refuse
+from rarecast.models.frames import as_times, column
+from rarecast.models.hmm.data.rhythm import Readings, common_interval, sample_rows, shown_by
+from rarecast.models.hmm.data.time_grid import (
+    DAY,
+    HOUR,
+    MONTH,
+    SECOND,
+    UNITS,
+    WEEK,
+    Kind,
+    TimeGrid,
+    microseconds,
+)
+from rarecast.models.periods import ANY_WEEK
 
-_HOUR = 3_600 * 10**6  # all durations are in microseconds
-_DAY = 24 * _HOUR
-_WEEK = 7 * _DAY
-_FIRST_MONDAY = 4 * _DAY  # the epoch was a Thursday
-_UNITS = {
-    "week": ("w|weeks?", _WEEK),
-    "day": ("d|days?", _DAY),
-    "hour": ("h|hours?", _HOUR),
-    "minute": ("min|minutes?", 60 * 10**6),
-    "second": ("s|sec|seconds?", 10**6),
-}
 _MONTHS = {"M|MS|ME|(?i:mo|months?)": 1, "(?i:q|qs|quarters?)": 3, "(?i:y|ys|years?)": 12}
-_LARGEST_STEP = 2.0**53
+_ROUND_TIMES = (WEEK, DAY, HOUR, 300 * SECOND, 60 * SECOND, SECOND, 100_000, 1_000)
+_UNIX_TIME = 1e8  # numbers from here up are taken to count seconds, or a thousandth part of them
+_MANY_WAITS = 10
 
 
 @dataclass(frozen=True)
-class Clock:
-    """Cuts time into steps of one `size`, counted from `origin`.
+class Clock(TimeGrid):
+    """A grid of time steps, and how its times are written where a few rows could not show it."""
 
-    The unit is that of the column for "number", a microsecond for "time", and a calendar month
-    for "month". Steps longer than an hour follow the wall clock of the timestamps' own zone, so a
-    day is that zone's day. Shorter ones follow elapsed time, so none repeats when clocks go back.
-    """
-
-    kind: Literal["number", "time", "month"]
-    size: float
-    origin: float = 0
+    date_order: str | None = None
 
     @classmethod
-    def of(cls, times: pd.Series, entity_index: Ints, every: str | float | None) -> "Clock":
-        """The clock that `every` names or, without it, the one that the times keep."""
-        dated = times.dtype.kind == "M"
+    def of(cls, written: pd.Series, entity_index: Ints, every: str | float | None) -> "Clock":
+        """The clock that `every` names or, without it, the one that a column of times keeps."""
         if every is None:
-            kind, size = (_date_step if dated else _number_step)(times, entity_index)
-        else:
-            kind, size = parse_every(every)
-        clock = cls(kind, size)
-        clock._check_kind(times)
-        if kind == "time" and size % _WEEK == 0:
-            return cls(kind, size, _FIRST_MONDAY)
-        if clock._elapsed(times):
-            return cls(kind, size, -(times.iloc[0].utcoffset() // pd.Timedelta(1, "us")) % size)
-        return clock
+            times, order = as_times(written)
+            return replace(_kept(times, entity_index, inferred=True), date_order=order)
+        clock = cls(*parse_every(every))
+        weekly = ANY_WEEK if clock.kind == "time" and clock.size % WEEK == 0 else None
+        times, order = as_times(written, "number" if clock.kind == "number" else weekly)
+        if clock.kind == "row":
+            return replace(clock, date_order=order if times.dtype.kind == "M" else "number")
+        clock.check_kind(times)
+        return replace(_fitted(clock.anchored(times), times, entity_index), date_order=order)
 
-    def steps(self, times: pd.Series) -> Ints:
-        """The step in which each time falls."""
-        self._check_kind(times)
-        if self.kind == "number":
-            # The small addend keeps 0.3 / 0.1 from falling just short of 3.
-            steps = np.floor(times.to_numpy(float) / self.size + 1e-6)
-            too_far = np.abs(steps) > _LARGEST_STEP
-            refuse(str(times.name), too_far, lambda _: "this time is too large. Correct it.")
-            return np.asarray(steps, np.int64)
-        if self.kind == "month":
-            return np.asarray((times.dt.year * 12 + times.dt.month - 1) // int(self.size), np.int64)
-        ticks = _ticks(times.dt.tz_convert(None) if self._elapsed(times) else times)
-        return (ticks - int(self.origin)) // int(self.size)
-
-    def starts(self, steps: Ints, like: pd.Series) -> pd.Series:
-        """The time at which each step begins, in the type and zone of `like`."""
-        if self.kind == "number":
-            whole = float(self.size).is_integer()
-            return pd.Series(steps * (int(self.size) if whole else self.size))
-        if self.kind == "month":
-            ticks = (steps * int(self.size) - 1970 * 12).astype("M8[M]").astype("M8[us]")
-        else:
-            ticks = (steps * int(self.size) + int(self.origin)).astype("M8[us]")
-        starts = pd.Series(ticks)
-        if self._elapsed(like):
-            return starts.dt.tz_localize("UTC").dt.tz_convert(like.dt.tz)
-        earlier = np.ones(len(starts), bool)
-        return starts.dt.tz_localize(like.dt.tz, ambiguous=earlier, nonexistent="shift_forward")
-
-    def __str__(self) -> str:
-        count, unit = self.size, "month" if self.kind == "month" else "unit"
-        if self.kind == "time":
-            fitting = (name for name, (_, size) in _UNITS.items() if self.size % size == 0)
-            unit = next(fitting, "second")
-            count = self.size / _UNITS[unit][1]
-        return f"{count:g} {unit}{'' if count == 1 else 's'}"
-
-    def _elapsed(self, times: pd.Series) -> bool:
-        return self.kind == "time" and self.size <= _HOUR and times.dt.tz is not None
-
-    def _check_kind(self, times: pd.Series) -> None:
-        dated = times.dtype.kind == "M"
-        if dated == (self.kind == "number"):
-            held, mend = ("dates", "'1D' or '1h'") if dated else ("numbers", "1 or 60")
-            raise InputError(
-                f"Column {times.name!r} holds {held}, but a time step is {self}. "
-                f"Give times of the other kind, or set `every` to something like {mend}."
-            )
+    def read(self, frame: pd.DataFrame, name: str) -> pd.Series:
+        """A column as timestamps or numbers, read as the times that this clock came from were."""
+        order = "number" if self.kind == "number" else self.date_order
+        return as_times(column(frame, name), order)[0]
 
 
-def parse_every(every: str | float) -> tuple[Literal["number", "time", "month"], float]:
-    """The kind and size of step that text such as "1D", "15min", "1M" or "60" names."""
+def parse_every(every: str | float) -> tuple[Kind, float]:
+    """The kind and size of step that text such as "1D", "15min", "1M", "60" or "row" names."""
     parts = re.fullmatch(r"\s*(\d*\.?\d+)?\s*([A-Za-z]*)\s*", str(every))
     if parts and any(parts.groups()) and (count := float(parts[1] or 1)) > 0:
         if not parts[2]:
             return "number", count
+        if parts[2].lower() == "row" and count == 1:
+            return "row", 1
         for pattern, months in _MONTHS.items():
             if re.fullmatch(pattern, parts[2]) and count.is_integer():
                 return "month", int(count) * months
-        for pattern, size in _UNITS.values():
+        for pattern, size in UNITS.values():
             if re.fullmatch(pattern, parts[2], re.IGNORECASE) and 1 <= count * size < 2**62:
                 return "time", round(count * size)
     raise InputError(
         f"every={every!r} is not a length of time. Write it as 15min, 1h, 1D, 1W or 1M (a month), "
-        "or as a number where times are numbers."
+        "as a number where times are numbers, or as row to make each row a step."
     )
 
 
 def read_times(frame: pd.DataFrame, name: str) -> pd.Series:
-    """A column as timestamps or numbers. The number 19970101 is a date."""
-    raw = column(frame, name)
-    refuse(
-        name, raw.isna().to_numpy(), lambda _: "the time is missing. Fill it in or drop the row."
-    )
-    if isinstance(raw.dtype, pd.PeriodDtype):
-        return raw.dt.start_time
-    if isinstance(raw.dtype, pd.ArrowDtype):
-        raw = raw.astype(object)
-    if raw.dtype.kind == "M":
-        return raw
-    codes, distinct = pd.factorize(raw)
-    text = pd.Series(distinct).astype(str).str.strip()
-    numeric = pd.to_numeric(text, errors="coerce").notna().all()
-    if numeric and not text.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d").all():
-        return raw if raw.dtype.kind in "iu" else pd.Series(numbers(frame, name), name=name)
-    dates = parse_dates(pa.array(text, pa.large_string()))
-    refuse(
-        name,
-        (dates.times.isna().to_numpy() | dates.ambiguous)[codes],
-        lambda row: (
-            f"{str(raw.iloc[row])!r} is not a time such as 2024-01-31. "
-            "Correct it, or open the file with rarecast.read."
-        ),
-    )
-    return dates.column(codes, name)
+    """A column as timestamps or numbers, where no clock says how they are written."""
+    return as_times(column(frame, name))[0]
 
 
-def _ticks(times: pd.Series) -> Ints:
-    """Microseconds since the epoch, by the wall clock."""
-    return np.asarray(wall_clock(times).to_numpy("M8[us]").view(np.int64))
+def rows_before(times: pd.Series, entity_index: Ints, at: pd.Series) -> Ints:
+    """For each row, how many rows of its entity came before the time `at` that it is given."""
+    if (times.dtype.kind == "M") != (at.dtype.kind == "M"):
+        raise InputError(f"Columns {times.name!r} and {at.name!r} must both be dates or numbers.")
+    both = np.concatenate([TimeGrid("row", 1).ticks(one) for one in (times, at)])
+    ranks = np.unique(both, return_inverse=True)[1].reshape(2, -1) + entity_index * len(both)
+    ordered = np.sort(ranks[0])
+    return np.searchsorted(ordered, ranks[1]) - np.searchsorted(ordered, entity_index * len(both))
 
 
-def _common_interval(ticks: Ints, entity_index: Ints) -> int:
-    """The longest interval that divides every wait within an entity; 0 if there is no wait."""
-    first = np.zeros(entity_index.max() + 1, np.int64)
-    first[entity_index] = ticks
-    return int(np.gcd.reduce(ticks - first[entity_index]))
+def _kept(times: pd.Series, entity_index: Ints, *, inferred: bool) -> Clock:
+    """The step that the times keep exactly or, if most such steps would be empty, nearly."""
+    exact, full = (_date_step if times.dtype.kind == "M" else _number_step)(times, entity_index)
+    pad = _change_of_clocks(exact, times) if inferred else 0
+    if full and not pad:
+        return exact
+    rows = sample_rows(exact.ticks(times), entity_index)
+    times, entity_index = times.iloc[rows], entity_index[rows]
+    elapsed = Readings.of(exact.ticks(times).astype(float), entity_index)
+    wait, best, least = 0 if full else elapsed.usual_wait(), None, np.inf
+    if wait >= 2.5 * exact.length:
+        for clock in _round_steps(times, wait, elapsed.count(wait)):
+            if clock.length < max(2.5 * exact.length, best.length / 1.5 if best else 0):
+                continue
+            found, spread = _tried(clock, times, entity_index, inferred=inferred)
+            if spread < least / 4:  # a rounder step gives way only to a far better one
+                best, least = found, spread
+        if best is None and elapsed.count(wait) >= _MANY_WAITS:
+            clock = Clock("number", wait) if exact.kind == "number" else Clock("time", round(wait))
+            best = _tried(clock, times, entity_index, inferred=inferred)[0]
+    if best is None and pad:
+        readings = Readings.of(exact.positions(times).astype(float), entity_index)
+        return replace(exact, slack=_slack(exact, readings, pad))
+    return best or exact
 
 
-def _number_step(times: pd.Series, entity_index: Ints) -> tuple[Literal["number"], float]:
-    values = times.to_numpy(float)
-    if (values == np.round(values)).all():
-        return "number", 1
-    millionths = np.round(values * 1e6).astype(np.int64)
-    return "number", _common_interval(millionths, entity_index) / 1e6 or 1
+def _fitted(clock: Clock, times: pd.Series, entity_index: Ints) -> Clock:
+    """A named step, with slack if the times are readings that come a little early or late."""
+    own = _kept(times, entity_index, inferred=False)
+    if (own.kind, own.size) == (clock.kind, clock.size):
+        return own if own.slack or own.utc else clock
+    if own.slack > 0 and own.length < clock.length:
+        return replace(clock, slack=own.slack / own.size * own.length / clock.length * clock.size)
+    rows = sample_rows(clock.ticks(times), entity_index)
+    return _tried(clock, times.iloc[rows], entity_index[rows], inferred=False)[0] or clock
 
 
-def _date_step(times: pd.Series, entity_index: Ints) -> tuple[Literal["time", "month"], float]:
-    wall = _ticks(times)
-    interval = _common_interval(wall, entity_index)
-    if interval % _DAY:
-        elapsed = wall if times.dt.tz is None else _ticks(times.dt.tz_convert(None))
-        return "time", interval if interval > _HOUR else _common_interval(elapsed, entity_index)
-    days = pd.DatetimeIndex(np.unique(wall // _DAY).astype("M8[D]"))
+def _tried(
+    clock: Clock, times: pd.Series, entity_index: Ints, *, inferred: bool
+) -> tuple[Clock | None, float]:
+    """The clock with the slack that sorted times need, and their spread, if they keep its step."""
+    clock = clock.anchored(times)
+    readings = Readings.of(clock.positions(times).astype(float), entity_index)
+    spread = readings.spread(clock.size, 3 if inferred else _MANY_WAITS)
+    if spread is None:
+        return None, np.inf
+    pad = 0.0
+    if inferred:  # later rows may stray further than these do
+        own = {"month": 0.1 * (clock.size < 1)}.get(clock.kind, clock.size * min(spread, 0.05))
+        pad = own + _change_of_clocks(clock, times)
+    clock = replace(clock, slack=_slack(clock, readings, pad))
+    fits = readings.apart(clock.size, clock.origin - clock.slack)
+    return (clock, spread) if fits else (None, np.inf)
+
+
+def _slack(clock: Clock, readings: Readings, pad: float) -> float:
+    if clock.kind == "month":  # a reading on the last day of a month belongs to that month
+        return readings.slack(clock.size, 0, pad, late=0.02)
+    slack = readings.slack(clock.size, clock.origin, pad, late=np.inf)
+    return round(slack) if clock.kind == "time" else slack
+
+
+def _change_of_clocks(clock: Clock, times: pd.Series) -> float:
+    """How far summer time may move later readings on this grid, though these did not move."""
+    zone = getattr(times.dtype, "tz", None)
+    fixed = isinstance(zone, timezone) or str(zone) == "UTC"
+    moves = zone is not None and clock.length > 2 * HOUR and (fixed or clock.length < DAY)
+    return 1.05 * HOUR * clock.size / clock.length if moves else 0
+
+
+def _round_steps(times: pd.Series, wait: float, waits: int) -> Iterator[Clock]:
+    """The round steps that a usual wait suggests, from the roundest."""
+
+    def sizes(length: float, units: tuple[float, ...]) -> Iterator[float]:
+        for unit in units:
+            multiple = round(length / unit)
+            counts = {multiple if shown_by(multiple, waits) else 1, 1} if multiple else ()
+            yield from (count * unit for count in sorted(counts, reverse=True))
+
+    if times.dtype.kind == "M":
+        yield from (Clock("month", size) for size in sizes(wait / MONTH, (12, 1)))
+        if 0.45 < wait / MONTH < 0.55:
+            yield Clock("month", 0.5)
+        for size in sizes(wait, _ROUND_TIMES):
+            yield Clock("time", size)
+            if size > HOUR and times.dt.tz is not None:
+                yield Clock("time", size, utc=True)
+    elif (largest := float(times.abs().max())) >= _UNIX_TIME:
+        second = 1000 ** round(np.log10(largest / 1e9) / 3)
+        units = tuple(unit * second // SECOND for unit in (MONTH, *_ROUND_TIMES))
+        yield from (Clock("number", size) for size in sizes(wait, tuple(filter(None, units))))
+    else:
+        power = 10.0 ** np.floor(np.log10(wait) + 0.1)
+        units = (power, power / 10) if wait > 0.6 else (1 / round(1 / wait), power / 10)
+        yield from (Clock("number", float(size)) for size in sizes(wait, units))
+
+
+def _number_step(times: pd.Series, entity_index: Ints) -> tuple[Clock, bool]:
+    """The step that numbers keep exactly, and whether they fill it."""
+    values = times.to_numpy()
+    whole = (values % 1 == 0).all()
+    scale = 1 if whole else 10**6
+    if np.abs(values).max() >= 2.0**62 / scale:
+        return Clock("number", 1), True
+    ticks = (values if whole else np.round(values * scale)).astype(np.int64)
+    interval, full = common_interval(ticks, entity_index)
+    if not whole:
+        return Clock("number", interval / scale or 1), full
+    # Small numbers count steps, so that 0, 2, 4 has gaps. Years and Unix times need not.
+    waits = len(pd.unique(ticks)) - 1 if interval > 1 else 0
+    shown = ticks.min() >= 1000 or (interval >= 5 and waits >= 4)
+    if interval > 1 and shown and shown_by(interval, waits):
+        return Clock("number", interval, int(ticks[0] % interval)), full
+    return Clock("number", 1), full
+
+
+def _date_step(times: pd.Series, entity_index: Ints) -> tuple[Clock, bool]:
+    """The step that dates keep exactly, and whether they fill it."""
+    wall = microseconds(times)
+    interval, full = common_interval(wall, entity_index)
+    if interval % DAY:
+        if interval > HOUR or times.dt.tz is None:
+            return Clock("time", interval).anchored(times), full
+        interval, full = common_interval(microseconds(times, utc=True), entity_index)
+        return Clock("time", interval or HOUR, utc=interval > HOUR).anchored(times), full
+    days = pd.DatetimeIndex(np.sort(pd.unique(wall // DAY)).astype("M8[D]"))
     if len(days) < 3:  # too few to tell a rhythm from a gap
-        return "time", _DAY
+        return Clock("time", DAY), True
     if days.day.nunique() == 1 or days.is_month_end.all():
-        return "month", int(np.gcd.reduce(np.diff(days.year * 12 + days.month)))
-    return "time", _WEEK if interval and interval % _WEEK == 0 else _DAY
+        return Clock("month", int(np.gcd.reduce(np.diff(days.year * 12 + days.month)))), True
+    unit = WEEK if interval and interval % WEEK == 0 else DAY
+    clock = Clock("time", unit).anchored(times)
+    if interval > unit and shown_by(interval // unit, len(days) - 1):
+        first = clock.origin + (wall[0] - clock.origin) // unit * unit
+        clock = Clock("time", interval, int(first % interval))
+    return clock, full
