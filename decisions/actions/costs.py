@@ -51,9 +51,6 @@ class Costs(Displayed):
         data frame to one number a row, or the draws of an uncertain number. Omitted costs are
         zero. Ties go to the action listed first. Not intervening is the action called "pass" or,
         with none so called, the first.
-    draws
-        Uncertain numbers that the arithmetic may name, such as `idata.posterior` or a dict of
-        arrays. It may also name any variable of the fit that gave the belief.
 
     Examples
     --------
@@ -62,10 +59,8 @@ class Costs(Displayed):
     ('minutes',)
     """
 
-    def __init__(
-        self, costs: Mapping[Any, Mapping[Any, Cost]], *, draws: Mapping[Any, Any] | None = None
-    ) -> None:
-        self._draws = {} if draws is None else draws
+    def __init__(self, costs: Mapping[Any, Mapping[Any, Cost]]) -> None:
+        self._draws: Mapping[Any, Any] = {}
         nested = isinstance(costs, Mapping) and all(isinstance(c, Mapping) for c in costs.values())
         if not nested or not costs:
             raise InputError(
@@ -104,6 +99,16 @@ class Costs(Displayed):
                 "Cost two actions, as in pass:fraud=minutes and flag:normal=20."
             )
         return cls(costs)
+
+    def with_draws(self, draws: Mapping[Any, Any]) -> "Costs":
+        """The same costs, with uncertain numbers that their arithmetic may name.
+
+        `draws` is a posterior, or a dict of arrays. The variables of the fit that gave the belief
+        may be named without it.
+        """
+        costs = Costs(self._costs)
+        costs._draws = {**self._draws, **draws}
+        return costs
 
     @property
     def actions(self) -> tuple[str, ...]:

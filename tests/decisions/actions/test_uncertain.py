@@ -20,7 +20,7 @@ DATA = pd.DataFrame({"amount": [10.0, 3.0]})
 
 
 def cost_of_passing(belief, cost, draws=None, **options):
-    costs = rc.Costs({"pass": {"fraud": cost}, "flag": {"normal": 10}}, draws=draws)
+    costs = rc.Costs({"pass": {"fraud": cost}, "flag": {"normal": 10}}).with_draws(draws or {})
     return rc.decide(belief, costs, **options).to_frame()["expected_cost_pass"].to_numpy()
 
 
