@@ -225,15 +225,18 @@ def _belief(
 ) -> Belief:
     """The belief about one partition, whose checkpoint keeps the entities that had no row."""
     _clock_and_draws(fit, resume, draws)
-    if resume is None:
-        made = fit.filter_part(sequences, None, draws, prevalence)
-        checkpoint = made.checkpoint
-    else:
+    rows = sequences
+    if resume is not None:
         saved = resume.positions(sequences.names)
-        made = fit.filter_part(_continued(sequences, resume, saved), resume, draws, prevalence)
-        checkpoint, absent = made.checkpoint, ~np.isin(np.arange(len(resume.entities)), saved)
-        if absent.any():
-            checkpoint = checkpoint.followed_by(resume.of_entities(absent))
+        rows = _continued(sequences, resume, saved)
+    made = fit.filter_part(rows, resume, draws, prevalence)
+    checkpoint = made.checkpoint
+    if sequences.columns.by_row:
+        last_time = np.full(len(sequences.entities), -np.inf)
+        np.maximum.at(last_time, sequences.entity_index, sequences.instants)
+        checkpoint = replace(checkpoint, last_time=last_time)
+    if resume is not None and (absent := ~np.isin(np.arange(len(resume.entities)), saved)).any():
+        checkpoint = checkpoint.followed_by(resume.of_entities(absent))
 
     def again(rows: Sequences, assumed: float | None) -> Belief:
         return _belief(fit, draws, prevalence if assumed is None else assumed, resume, rows)
@@ -253,13 +256,19 @@ def _belief(
 def _continued(sequences: Sequences, resume: BaseCheckpoint, saved: Ints) -> Sequences:
     """The rows as they follow on from a checkpoint, in which their entities are at `saved`."""
     place, time = saved[sequences.entity_index], sequences.columns.time
-    if time is None:
-        return sequences.shifted(np.where(place >= 0, resume.last_step[place] + 1, 0))
-    stale = ((place >= 0) & (sequences.step <= resume.last_step[place]))[sequences.event_row]
+    stale = np.zeros(len(sequences), bool)
+    if time is None or sequences.columns.by_row:
+        if resume.last_time is not None:
+            since = np.where(place >= 0, sequences.instants - resume.last_time[place], np.inf)
+            # A row may share its entity's last instant. If all do, they were scored before.
+            stale = (since < 0) | (len(saved) > 1 and not since.any())
+        sequences = sequences.shifted(np.where(place >= 0, resume.last_step[place] + 1, 0))
+    else:
+        stale = ((place >= 0) & (sequences.step <= resume.last_step[place]))[sequences.event_row]
     if stale.any():
         row = int(stale.argmax())
         raise bad_row(
-            time,
+            str(time),
             row,
             f"{sequences.entity_name(sequences.entity_index[sequences.event_row[row]])} at "
             f"{sequences.events[time].iloc[row]} is not after the last step that the "

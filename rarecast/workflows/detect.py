@@ -1,11 +1,13 @@
 """`detect`: fit a model to a file, and decide on each of its rows."""
 
 from functools import partial
+from typing import Any
 
 import rarecast as rc
 from rarecast.inference.hmm.monitor import MonitorFit
-from rarecast.inference.progress import log
+from rarecast.inference.progress import NOTICE, log
 from rarecast.io.options import Role
+from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.partitioned import PartitionedSequences, naming_sampled_rows
@@ -31,7 +33,8 @@ def detect(files: Files, options: DetectOptions) -> Outcome:
         parts = rows.sequences
         fit = fit_model(parts if out.scratch else parts.reader(None).read(*parts.events), options)
         fit.settings.update(rows.reader.settings())
-        return conclude(fit, rows, policy, out, diagnose(fit), {})
+        reason = {"baseline_reason": fit.settings.get("baseline_reason")}
+        return conclude(fit, rows, policy, out, diagnose(fit), reason)
 
 
 def columns_of(options: DetectOptions) -> Columns:
@@ -54,19 +57,11 @@ def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOption
     """The fit that the options ask for, with their policy in its settings. No file is written."""
     log.info("Fitting")
     policy = Policy.of(options, {})
-    model = rc.HMM(
-        sequences,  # type: ignore[arg-type]
-        states=options.states,
-        emission=options.emission,
-        order=options.order,
-        covariates=options.covariates or None,
-        prevalence=options.prevalence,
-        duration=options.duration,
-        entity_level=False if options.pooled else None,
-    )
+    baseline, reason = _baseline(sequences, options)
+    model = (_tracking if baseline == "tracking" else _fixed)(sequences, options)
     with naming_sampled_rows(sequences):
         policy.rehearse(model.sequences, model.states)
-    settings = policy.settings()
+    settings = policy.settings() | ({"baseline_reason": reason} if reason else {})
     fit: MonitorFit = rc.fit(
         model,
         method=options.method,
@@ -77,3 +72,60 @@ def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOption
     )
     fit.settings.update(settings)
     return fit
+
+
+def _baseline(
+    sequences: Sequences | PartitionedSequences, options: DetectOptions
+) -> tuple[str, str | None]:
+    """The baseline and, if it was chosen here, why. An option that only one has settles it."""
+    baseline = choose("baseline", options.baseline, ["fixed", "tracking", "auto"])
+    direction = choose("direction", options.direction or "up", ["up", "down", "both"])
+    if options.order == "decreasing" and options.direction and direction != "down":
+        raise InputError(f"--order decreasing means --direction down, not {direction}. Give one.")
+    needs = {
+        "--emission": ("fixed", options.emission != "auto"),
+        "--pooled": ("fixed", options.pooled),
+        "--value with several columns": ("fixed", len(names(options.value)) > 1),
+        "--states with other than two": ("fixed", len(state_names(options.states)) != 2),
+        "--direction both": ("tracking", direction == "both"),
+        "--season": ("tracking", options.season not in ("auto", "none")),
+    }
+    reason = None
+    for option, needed in ((option, needed) for option, (needed, given) in needs.items() if given):
+        if baseline == "auto":
+            baseline, reason = needed, f"{option} was given"
+        elif baseline != needed:
+            why = f", as {reason}" if reason else ""
+            raise InputError(f"{option} needs --baseline {needed}, and it is {baseline}{why}.")
+    if baseline == "auto":
+        from rarecast.inference.hmm.tracking.choice import choose_baseline
+
+        with naming_sampled_rows(sequences):
+            if isinstance(sequences, PartitionedSequences):
+                sequences = sequences.reader(None).read(sequences.sample)
+            baseline, reason = choose_baseline(sequences)
+    if reason:
+        log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, reason)
+    return baseline, reason
+
+
+def _fixed(sequences: Any, options: DetectOptions) -> Any:
+    return rc.HMM(
+        sequences,
+        emission=options.emission,
+        order="decreasing" if options.direction == "down" else options.order,
+        entity_level=False if options.pooled else None,
+        **_shared(options),
+    )
+
+
+def _tracking(sequences: Any, options: DetectOptions) -> Any:
+    order = choose("order", options.order, ["increasing", "decreasing"])
+    direction = options.direction or ("down" if order == "decreasing" else "up")
+    return rc.TrackingHMM(sequences, direction=direction, season=options.season, **_shared(options))
+
+
+def _shared(options: DetectOptions) -> dict[str, Any]:
+    return {
+        name: getattr(options, name) for name in ("states", "covariates", "prevalence", "duration")
+    }

@@ -109,7 +109,7 @@ def conclude(
     belief = filter_partitions(fit, rows.sequences, rows.earlier, divided=rows.divided)
     checkpoint = staging / "checkpoint.nc"
     made = PartitionedDecisions(rows.sequences, belief, policy.costs, policy.capacity).each(
-        partial(_tabulated, whole),
+        partial(_tabulated, policy, whole),
         [checkpoint] if whole else part_names(checkpoint, rows.sequences.slots),
     )
     parts = write_frames(made, staging, folder.names[0])
@@ -122,6 +122,7 @@ def conclude(
         "rows": sum(part.rows for part in parts),
         "entities": sum(part.entities for part in parts),
         "time_step": str(belief.clock),
+        "baseline": "tracking" if fit.kind == "tracking" else "fixed",
         **more,
         "states": fit.states,
         "method": fit.method,
@@ -147,6 +148,9 @@ def conclude(
     label, amount, note = headline_gain(summary["expected_gain"], evaluation)
     facts = {
         "Time step": summary["time_step"],
+        "Baseline": ", since ".join(
+            filter(None, [summary["baseline"], more.get("baseline_reason")])
+        ),
         "Actions": ", ".join(f"{name} {count:,}" for name, count in summary["actions"].items()),
         label: f"{figure(amount)}, {note}",
     }
@@ -159,8 +163,9 @@ def conclude(
     return Outcome(headline, facts, "Greatest expected gain", leading, folder, diagnostics)
 
 
-def _tabulated(whole: bool, decisions: Decisions) -> tuple[pd.DataFrame, _Acted]:
-    table = decisions.to_frame()
+def _tabulated(policy: Policy, whole: bool, decisions: Decisions) -> tuple[pd.DataFrame, _Acted]:
+    assert decisions.rows.belief is not None
+    table = policy.with_kept(decisions.to_frame(), decisions.rows.belief.sequences)
     details = [f"p_{decisions.states[0]}", *(f"expected_cost_{a}" for a in decisions.actions)]
     leading = table[decisions.intervened].nlargest(ROWS_SHOWN, "expected_gain")
     return table, _Acted(

@@ -116,6 +116,7 @@ class PolicyOptions:
     ] = None
     capacity: Annotated[int | None, Flag("N", "The most interventions a time step.", min=0)] = None
     truth: Annotated[str | None, Flag("COL", "True states, used only to evaluate.")] = None
+    keep: Annotated[Names, columns_flag("Columns to copy to the decisions, such as an id.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +127,17 @@ class _ModelOptions:
     states: Annotated[
         int | Sequence[str], Flag("NAMES|N", "The states' names, or how many.", parse=_states)
     ] = ("normal", "fraud")
+    baseline: Annotated[
+        str,
+        Flag("fixed|tracking|auto", "Whether what is usual is fixed, or follows an entity's past."),
+    ] = "fixed"
+    direction: Annotated[
+        str | None, Flag("up|down|both", "Which way an event moves the value. [default: up]")
+    ] = None
+    season: Annotated[
+        str | Sequence[str | float],
+        Flag("auto|none|1D,7D", "The seasons of a tracking baseline.", parse=str),
+    ] = "auto"
     order: Annotated[
         str, Flag("increasing|decreasing", "How the mean runs from the first state on.")
     ] = "increasing"
@@ -133,7 +145,8 @@ class _ModelOptions:
     trials: Annotated[str | None, Flag("COL", "What the value is counted out of.")] = None
     exposure: Annotated[str | None, Flag("COL", "What the value is proportional to.")] = None
     every: Annotated[
-        str | float | None, Flag("STEP", "The time step, such as 1h, 1D, 1W or 1M.", parse=str)
+        str | float | None,
+        Flag("STEP", "The time step: 1h, 1D, 1W, 1M and so on, or row.", parse=str),
     ] = None
     aggregate: Annotated[str | None, Flag("sum|count|mean", "Merges a step's rows.")] = None
     absent: Annotated[str, Flag("missing|zero", "What a step with no row means.")] = "missing"

@@ -9,6 +9,7 @@ import pandas as pd
 
 import rarecast as rc
 from rarecast.decisions.actions.costs import Costs
+from rarecast.models.frames import names
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.workflows.options import PolicyOptions
 
@@ -20,6 +21,7 @@ class Policy:
     costs: Costs | None
     capacity: int | None
     truth: str | None
+    keep: tuple[str, ...] = ()  # columns that are copied to the decisions
 
     @classmethod
     def of(cls, options: PolicyOptions, saved: Mapping[str, Any]) -> "Policy":
@@ -28,7 +30,7 @@ class Policy:
         if costs and not isinstance(costs, Costs):
             costs = Costs(costs) if isinstance(costs, Mapping) else Costs.parse(costs)
         capacity = saved.get("capacity") if options.capacity is None else options.capacity
-        return cls(costs or None, capacity, options.truth)
+        return cls(costs or None, capacity, options.truth, names(options.keep or saved.get("keep")))
 
     @property
     def cost_columns(self) -> tuple[str, ...]:
@@ -37,7 +39,24 @@ class Policy:
 
     def settings(self) -> dict[str, Any]:
         """What a fit saves of it."""
-        return {"costs": self.costs and self.costs.to_dict(), "capacity": self.capacity}
+        kept = {"keep": list(self.keep)} if self.keep else {}
+        return {"costs": self.costs and self.costs.to_dict(), "capacity": self.capacity, **kept}
+
+    def with_kept(self, table: pd.DataFrame, sequences: Sequences) -> pd.DataFrame:
+        """The table of decisions, with the kept columns after the value columns.
+
+        A merged row takes the last value among its events.
+        """
+        columns = sequences.columns
+        own = [*columns.entity, *names(columns.time), *columns.value]
+        kept = sequences.events[[name for name in dict.fromkeys(self.keep) if name not in own]]
+        if kept.columns.empty:
+            return table
+        if columns.reshapes:
+            last = kept.convert_dtypes().groupby(sequences.event_row).last()
+            kept = last.reindex(range(len(table)))
+        kept = kept.rename(columns={name: f"{name}_input" for name in kept if name in table})
+        return pd.concat([table.iloc[:, : len(own)], kept, table.iloc[:, len(own) :]], axis=1)
 
     def rehearse(self, sequences: Sequences, states: Sequence[str]) -> None:
         """Decide on even odds, to find a bad cost or truth before a fit and not after it."""

@@ -15,6 +15,7 @@ from rarecast.io.columns import Reading
 from rarecast.io.distinct import spelt_missing
 from rarecast.io.labels import spell
 from rarecast.io.options import Role
+from rarecast.models.hmm.data.clock import Clock, parse_every
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.partitioned import PartitionedSequences
 from rarecast.models.hmm.data.sequences import read_sequences
@@ -55,19 +56,23 @@ def reader_for(
     value_role: Role = "either",
 ) -> Reader:
     """How the named columns are read. Rows for a `fit` to score need not have verdicts."""
+    # Left to itself, the reader would take a numbered step such as 202201 for a date.
+    clock = fit.spec.clock if fit else columns.every and Clock(*parse_every(columns.every))
+    numbered = isinstance(clock, Clock) and "number" in (clock.kind, clock.date_order)
     roles = (  # a column that is named twice takes the later role
-        in_role("either", *covariates, policy.truth)
+        in_role("verbatim", *policy.keep)
+        | in_role("either", *covariates, policy.truth)
         | in_role(value_role, *columns.observed)
         | in_role("numbers", *policy.cost_columns, columns.trials, columns.exposure)
         | in_role("labels", *columns.entity, columns.known_state)
-        | in_role("times", columns.time, columns.known_at)
+        | in_role("numbers" if numbered else "times", columns.time, columns.known_at)
     )
     if fit and columns.counts_rows:  # the costs mean the count that is made, as they did in the fit
         roles.pop(columns.value[0], None)
     verdicts = in_role("labels", columns.known_state, columns.known_at) if fit else ()
     # These may be made later on, or the costs explain their absence better.
     optional = {*_DERIVED_COVARIATES, *policy.cost_columns, *verdicts}
-    optional -= {*columns.entity, columns.time, *columns.observed, policy.truth}
+    optional -= {*columns.entity, columns.time, *columns.observed, policy.truth, *policy.keep}
     return Reader.of(roles, given, fit.settings if fit else {}, optional=optional, others="drop")
 
 

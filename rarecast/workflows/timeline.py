@@ -10,12 +10,14 @@ from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.data.clock import Clock, read_times
+from rarecast.models.frames import as_times
+from rarecast.models.hmm.data.clock import Clock
+from rarecast.models.hmm.data.time_grid import DAY, microseconds
 from rarecast.models.partitions import Origins
 from rarecast.workflows.outcome import counted
 from rarecast.workflows.sequences import Rows
 
-_DAY = 86_400
+_SECONDS_A_DAY = 86_400
 _MISTYPED_DAYS = 300  # a mistyped year moves a row by a year, less the span of its file
 _MISTYPED_STEPS = 10, 100  # the least jump among dates, and among numbered steps
 
@@ -39,7 +41,12 @@ def check_times(rows: Rows, clock: Clock | None = None) -> int:
         return 0
     if columns.by_row:
         if days["time"].dtype.kind == "M":
-            _check_stray(days, columns.time, sequences.origins, [end / _DAY - 1, end / _DAY])
+            _check_stray(
+                days,
+                columns.time,
+                sequences.origins,
+                [end / _SECONDS_A_DAY - 1, end / _SECONDS_A_DAY],
+            )
         return 0
     around = clock.starts(int(end) + np.arange(-1, 2), days["time"])
     _check_stray(days, columns.time, sequences.origins, list(_days(around)[:2]))
@@ -60,7 +67,7 @@ def _check_stray(days: pd.DataFrame, name: str, origins: Origins, ended: list[fl
     at = np.array([*ended, *days.index[days.index > max(ended, default=-np.inf)]])
     if len(at) < 3:
         return
-    gaps, today = np.diff(at), pd.Timestamp.now("UTC").timestamp() / _DAY + 1
+    gaps, today = np.diff(at), pd.Timestamp.now("UTC").timestamp() / _SECONDS_A_DAY + 1
     beyond = days["rows"][::-1].cumsum()[::-1].reindex(at[1:], fill_value=0).to_numpy()
     jumps = gaps > max(_MISTYPED_STEPS[not dated] * gaps.min(), dated * _MISTYPED_DAYS)
     future = dated & (at[:-1] <= today) & (at[1:] > today)
@@ -92,7 +99,9 @@ def _census(
     if not len(events):
         return pd.DataFrame(columns=["time", "origin", "rows"]), end
     with origins.naming(events.index):
-        times = read_times(events[[name]].reset_index(drop=True), name)
+        written = events[name].reset_index(drop=True)
+        order = "number" if written.dtype.kind in "iuf" else None  # as the reader left them
+        times = clock.read(written.to_frame(), name) if clock else as_times(written, order)[0]
     at = np.floor(_days(times)) if times.dtype.kind == "M" else _days(times)
     each = pd.DataFrame({"time": times, "origin": events.index, "rows": 1}).set_axis(at)
     return _merged([(each, end)])
@@ -108,7 +117,7 @@ def _days(times: pd.Series) -> Floats:
     """Days since 1970, or the numbers themselves."""
     if times.dtype.kind != "M":
         return np.asarray(times, float)
-    return np.asarray(times.to_numpy("M8[s]").astype(float) / _DAY)
+    return microseconds(times, utc=True) / DAY
 
 
 def _written(time: object) -> str:

@@ -50,7 +50,7 @@ class Columns:
     @property
     def by_row(self) -> bool:
         """Whether each row is a step of its own, as a transaction is."""
-        return self.every == "row"
+        return str(self.every).strip().lower().endswith("row")
 
     @property
     def counts_rows(self) -> bool:

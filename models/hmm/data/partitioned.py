@@ -13,7 +13,7 @@ from rarecast.models.arrays import Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import column
-from rarecast.models.hmm.data.clock import Clock, read_times
+from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.slots import ORIGIN, SLOT, SLOTS, slot_ranges, slots_of
 from rarecast.models.partitions import OnDask, Origins, Partitions, dask_origins
@@ -79,10 +79,10 @@ class PartitionedSequences(Displayed):
 
     @cached_property
     def _latest(self) -> pd.Series | None:
-        """Each partition's last time, where zeros are due up to the last of all."""
+        """Times as they are written, among them each partition's last, where zeros are due."""
         if self.columns.absent != "zero" or len(self.events) == 1:
             return None
-        lasts = self.events.map(partial(_last_time, self.origins, str(self.columns.time)))
+        lasts = self.events.map(partial(_last_times, str(self.columns.time)))
         found = [last for last in lasts if len(last)]
         return pd.concat(found, ignore_index=True) if found else None
 
@@ -155,7 +155,6 @@ def _size(entity: list[str], events: pd.DataFrame) -> tuple[int, int]:
     return len(events), events.groupby(entity, observed=True).ngroups if entity else 1
 
 
-def _last_time(origins: Origins, name: str, events: pd.DataFrame) -> pd.Series:
-    with origins.naming(events.index):
-        times = read_times(events.reset_index(drop=True), name) if len(events) else pd.Series()
-    return times.iloc[[times.argmax()] if len(times) else []]
+def _last_times(name: str, events: pd.DataFrame) -> pd.Series:
+    times = events[name].dropna().drop_duplicates()
+    return times.sort_values()[-1:] if times.dtype.kind in "Miuf" else times

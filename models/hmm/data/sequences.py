@@ -11,13 +11,22 @@ import pandas as pd
 import xarray as xr
 
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.dates import wall_clock
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, as_text, column, names, numbers, refuse
-from rarecast.models.hmm.data.clock import Clock, read_times
+from rarecast.models.hmm.data.clock import Clock, rows_before
 from rarecast.models.hmm.data.columns import Columns
-from rarecast.models.hmm.data.events import check_grid, every_step, merge_events, spans
+from rarecast.models.hmm.data.events import (
+    check_grid,
+    checked,
+    index_entities,
+    refuse_duplicates,
+    reshaped,
+    spans,
+)
 from rarecast.models.hmm.data.partitioned import PartitionedSequences
+from rarecast.models.hmm.data.time_grid import DAY, SECOND, microseconds
 from rarecast.models.partitions import is_dask
 
 
@@ -46,7 +55,8 @@ class Sequences(Displayed):
     clock: Clock
     events: pd.DataFrame  # the input, and the row of `frame` that each of its rows went to
     event_row: Ints
-    verdicts: tuple[pd.Series, Ints] | None = None
+    verdicts: tuple[pd.Series, Ints] | None = None  # each row's, and the step at which it came
+    verdict_times: Floats | None = None  # where they were dated: the instants, or NaN
 
     @classmethod
     def from_frame(
@@ -79,7 +89,8 @@ class Sequences(Displayed):
             each step into a column "count", or "row_count" if the frame has that one.
         every
             The length of a step: "15min", "1h", "1D", "1W" (from Monday), "1M", or a number. By
-            default whole numbers step by 1, and dates by the rhythm that they keep.
+            default whole numbers step by 1, and dates by the rhythm that they keep. With "row",
+            each of an entity's rows is a step, in order of time and then of the input.
         aggregate
             "sum", "count" or "mean" merges the rows of one entity and step. Without it, two such
             rows are an error.
@@ -140,9 +151,9 @@ class Sequences(Displayed):
 
     def covariate(self, name: str) -> pd.Series:
         """A column by row: its mean over merged events, and missing on rows added as zeros."""
-        time = self.columns.time
-        if name == "weekend" and name not in self.frame and self.clock.kind == "time" and time:
-            return (read_times(self.frame, time).dt.day_of_week >= 5).astype(float)
+        derived = name == "weekend" and name not in self.frame and self.clock.kind != "month"
+        if derived and self.times.dtype.kind == "M":
+            return (wall_clock(self.times).dt.day_of_week >= 5).astype(float)
         raw = column(self.events, name)
         refuse(name, raw.isna().to_numpy(), lambda _: "a covariate is missing. Fill it in.")
         numeric = raw.dtype.kind in "biuf"
@@ -162,6 +173,34 @@ class Sequences(Displayed):
         """`entities` as text, which is how a checkpoint holds them."""
         return self.entities.apply(as_text) if self.columns.entity else self.entities
 
+    @cached_property
+    def times(self) -> pd.Series:
+        """Each row's time as a timestamp or a number. Without a time column it is the step."""
+        time = self.columns.time
+        return pd.Series(self.step) if time is None else self.clock.read(self.frame, time)
+
+    @cached_property
+    def instants(self) -> Floats:
+        """`times` as seconds since 1970, or as the numbers themselves."""
+        return _instants(self.times)
+
+    @property
+    def verdict_instants(self) -> Floats:
+        """The instant at which each row's verdict came, or its own where none is dated."""
+        if self.verdict_times is None:
+            return self.instants
+        return np.fmax(self.verdict_times, self.instants)
+
+    @property
+    def period(self) -> Ints:
+        """What a capacity is shared within: the step or, where rows are steps, the day."""
+        if not self.columns.by_row:
+            return self.step
+        dated = self.times.dtype.kind == "M"
+        return (
+            microseconds(self.times) // DAY if dated else np.floor(self.instants).astype(np.int64)
+        )
+
     def shifted(self, steps: Ints) -> "Sequences":
         """With each row, and its verdict, so many steps later."""
         verdicts = self.verdicts and (self.verdicts[0], self.verdicts[1] + steps)
@@ -176,6 +215,11 @@ class Sequences(Displayed):
     def card(self) -> Card:
         facts = {"entities": f"{len(self.entities):,}", "time step": self.clock}
         return Card(f"Sequences of {len(self):,} rows", facts, self.frame)
+
+
+def _instants(times: pd.Series) -> Floats:
+    dated = times.dtype.kind == "M"
+    return microseconds(times, utc=True) / SECOND if dated else np.asarray(times, float)
 
 
 def sequences_of(frame: object, columns: Columns, fitted: Clock | None = None) -> Sequences:
@@ -204,17 +248,17 @@ def read_sequences(
     """
     if not len(events) and (seen is None or latest is None):
         raise InputError("There are no rows. Give at least one.")
-    events = _checked(events, columns)
-    entities, entity_index, seen_index = _index_entities(events, columns.entity, seen)
-    if columns.time is None:
+    events = checked(events, columns)
+    entities, entity_index, seen_index = index_entities(events, columns.entity, seen)
+    is_new, time = clock is None, columns.time
+    if time is None:
         times = pd.Series(entity_index).groupby(entity_index).cumcount()
-    elif latest is not None and events.empty:
-        times = latest[:0]
+        clock = clock or Clock("number", 1)
     else:
-        times = read_times(events, columns.time)
-    is_new = clock is None
-    clock = clock or Clock.of(times, entity_index, columns.every)
-    step = clock.steps(times)
+        clock = clock or Clock.of(column(events, time), entity_index, columns.every)
+        latest = None if latest is None else clock.read(latest.to_frame(time), time)
+        times = clock.read(events, time) if len(events) or latest is None else latest[:0]
+    step = clock.steps(times, entity_index)
 
     first, last = spans(entity_index, step, len(entities))
     if seen is not None:
@@ -227,8 +271,8 @@ def read_sequences(
         events, columns, entities, entity_index, step, clock, events, np.arange(len(events))
     )
     if columns.aggregate is None:
-        _refuse_duplicates(as_given, cell)
-    sequences = _reshaped(as_given, times, cell, first, lengths) if columns.reshapes else as_given
+        refuse_duplicates(as_given, cell)
+    sequences = reshaped(as_given, times, cell, first, lengths) if columns.reshapes else as_given
     filled = len(sequences) if columns.absent == "missing" else len(pd.unique(cell))
     chosen_zeros = columns.absent == "zero" and columns.every is not None
     if is_new and not chosen_zeros and 2 * filled < lengths.sum():
@@ -239,79 +283,6 @@ def read_sequences(
             stacklevel=4,
         )
     return _with_verdicts(sequences)
-
-
-def _checked(events: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """The events, once every named column is there and holds what it should."""
-    if columns.counts_rows and columns.value[0] not in events:
-        events = events.assign(**{columns.value[0]: 1})
-    for name in columns.value:
-        column(events, name)
-    amounts = [name for name in (columns.trials, columns.exposure) if name is not None]
-    for name in amounts:
-        refuse(name, numbers(events, name) < 0, lambda _: "it cannot be negative. Correct it.")
-    if columns.reshapes and columns.aggregate != "count":
-        amounts += columns.value
-    text = [name for name in amounts if events[name].dtype.kind not in "iuf"]
-    return events.assign(**{name: numbers(events, name) for name in text}) if text else events
-
-
-def _index_entities(
-    events: pd.DataFrame, entity: tuple[str, ...], seen: tuple[pd.DataFrame, Ints] | None
-) -> tuple[pd.DataFrame, Ints, Ints]:
-    """The sorted entities, each row's position among them, and that of each one seen before."""
-    if not entity:
-        return pd.DataFrame(index=[0]), np.zeros(len(events), np.int64), np.zeros(1, np.int64)
-    for name in entity:
-        missing = column(events, name).isna().to_numpy()
-        refuse(name, missing, lambda _: "the entity is missing. Fill it in or drop the row.")
-    labels = events[list(entity)]
-    if seen is not None:
-        labels = pd.concat([labels.apply(as_text), seen[0]], ignore_index=True)
-    index = labels.groupby(list(entity), sort=True, observed=True).ngroup().to_numpy(np.int64)
-    example = np.zeros(index.max() + 1, np.int64)
-    example[index] = np.arange(len(index))
-    return labels.iloc[example].reset_index(drop=True), index[: len(events)], index[len(events) :]
-
-
-def _refuse_duplicates(sequences: Sequences, cell: Ints) -> None:
-    def problem(row: int) -> str:
-        return (
-            f"{sequences.entity_name(sequences.entity_index[row])} already has row "
-            f"{np.argmax(cell == cell[row]) + 1} in this step of {sequences.clock}. Drop the "
-            "duplicate, name the entity's columns, or merge rows with `aggregate`."
-        )
-
-    if np.bincount(cell).max(initial=0) > 1:
-        refuse(str(sequences.columns.time), pd.Series(cell).duplicated().to_numpy(), problem)
-
-
-def _reshaped(
-    raw: Sequences, times: pd.Series, cell: Ints, first: Ints, lengths: Ints
-) -> Sequences:
-    """One row for each entity and step that has events or, where absence is zero, for all."""
-    columns, events = raw.columns, raw.frame
-    if columns.absent == "zero":
-        event_row, (entity_index, step) = cell, every_step(first, lengths)
-    else:
-        _, example, event_row = np.unique(cell, return_index=True, return_inverse=True)
-        entity_index, step = raw.entity_index[example], raw.step[example]
-    if columns.known_at is not None and columns.known_at in events:
-        dated = events[columns.known_at].dropna().to_frame()
-        events = events.assign(
-            **{columns.known_at: read_times(dated, columns.known_at).set_axis(dated.index)}
-        )
-    frame = merge_events(events, columns, event_row, len(step))
-    added = np.bincount(event_row, minlength=len(step)) == 0
-    for name in frame.select_dtypes("number").columns.difference([columns.known_state or ""]):
-        frame[name] = frame[name].mask(added, 0)
-        whole = frame[name].to_numpy(float, na_value=np.nan) % 1 == 0
-        if events[name].dtype.kind in "iu" and whole.all():
-            frame[name] = frame[name].astype("int64")
-    for name in columns.entity:
-        frame[name] = raw.entities[name].iloc[entity_index].reset_index(drop=True)
-    frame[columns.time] = raw.clock.starts(step, times)
-    return replace(raw, frame=frame, entity_index=entity_index, step=step, event_row=event_row)
 
 
 def _with_verdicts(sequences: Sequences) -> Sequences:
@@ -336,9 +307,16 @@ def _told(sequences: Sequences, states: pd.Series, came: pd.Series, *, as_steps:
     arrival, known, name = sequences.step.copy(), states.notna().to_numpy(), str(came.name)
     undated = known & came.isna().to_numpy()
     refuse(name, undated, lambda _: "a verdict has no time. Say when it came.")
+    instants = None
     if known.any():
         # Rows with no verdict borrow a time, so that an error counts rows as the user does.
-        filled = came.where(known, came[known].iloc[0])
-        steps = filled if as_steps else sequences.clock.steps(read_times(filled.to_frame(), name))
+        steps = filled = came.where(known, came[known].iloc[0])
+        if not as_steps:
+            times = sequences.clock.read(filled.to_frame(), name)
+            by_row = sequences.columns.by_row
+            own = sequences.times, sequences.entity_index
+            steps = rows_before(*own, times) if by_row else sequences.clock.steps(times)
+            instants = np.where(known, _instants(times), np.nan)
         arrival[known] = np.asarray(steps, np.int64)[known]
-    return replace(sequences, verdicts=(states, np.maximum(arrival, sequences.step)))
+    verdicts = states, np.maximum(arrival, sequences.step)
+    return replace(sequences, verdicts=verdicts, verdict_times=instants)

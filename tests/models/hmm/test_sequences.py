@@ -69,6 +69,45 @@ def test_verdicts_without_their_column_of_times_are_refused():
         from_frame(frame, **WEEKLY, aggregate="sum", known_state="verdict", known_at="came")
 
 
+PURCHASES = pd.DataFrame(
+    {
+        "card": ["a", "b", "a", "a", "b", "a"],
+        "at": pd.to_datetime(
+            ["2024-01-06 09:00"] * 3 + ["2024-01-02 08:00"] + ["2024-03-01 07:00"] * 2
+        ),
+        "spent": [30.0, 2, 40, 1, 25, 3],
+    }
+)
+BY_ROW = {"entity": "card", "time": "at", "value": "spent", "every": "row"}
+KNOWN = {"states": 2, "emission": "exponential", "mean": [3, 20], "initial": [0.9, 0.1]}
+CHAIN = [[0.9, 0.1], [0.4, 0.6]]
+
+
+def test_each_row_is_a_step_in_order_of_time_and_then_of_the_input():
+    rows = from_frame(PURCHASES, **BY_ROW)
+    assert rows.step.tolist() == [1, 0, 2, 0, 1, 3]
+    assert (rows.period - rows.period.min()).tolist() == [4, 4, 4, 0, 59, 59]
+    assert rows.covariate("weekend").tolist() == [1, 1, 1, 0, 0, 0]
+    came = ["2024-01-07", None, "2024-04-01", "2024-01-06 09:00", None, None]
+    told = rows.with_known(["1", None, "1", "0", None, None], pd.to_datetime(came, format="mixed"))
+    assert told.verdicts[1].tolist() == [3, 0, 4, 1, 1, 3]
+    with pytest.raises(rc.InputError, match="each row a step"):
+        from_frame(PURCHASES, **BY_ROW, absent="zero")
+
+
+def test_rows_as_steps_resume_at_any_instant_but_never_twice(tmp_path):
+    fit = rc.HMMFit.from_parameters(**KNOWN, transition=CHAIN)
+    numbered = PURCHASES.assign(at=[1, 0, 2, 0, 1, 3])
+    expected = fit.filter(from_frame(numbered, **BY_ROW | {"every": None})).probabilities
+    early, late = (from_frame(PURCHASES.loc[rows], **BY_ROW) for rows in ([0, 1, 3], [2, 4, 5]))
+    fit.filter(early).checkpoint.save(tmp_path / "checkpoint.nc")
+    resumed = fit.filter(late, resume=tmp_path / "checkpoint.nc")
+    np.testing.assert_allclose(resumed.probabilities, expected[[2, 4, 5]], rtol=1e-12)
+    for again in (late, from_frame(PURCHASES[4:], **BY_ROW)):
+        with pytest.raises(rc.InputError, match="already scored"):
+            fit.filter(again, resume=resumed.checkpoint)
+
+
 def test_two_rows_in_one_step_are_refused_unless_aggregated():
     with pytest.raises(rc.InputError, match=r"row 2: shop 'a' already has row 1.*aggregate"):
         from_frame(EVENTS, **WEEKLY)
