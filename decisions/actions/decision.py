@@ -136,7 +136,7 @@ class Decisions(Displayed):
         """Those of the wanted interventions that the capacity allows."""
         if self.capacity is None:
             return wanted
-        step, entity = self.rows.step[wanted], self.rows.entity[wanted]
+        step, entity = self.rows.period[wanted], self.rows.entity[wanted]
         admitted = wanted.copy()
         admitted[wanted] = within_capacity(priority[wanted], step, entity, self.capacity)
         return admitted
@@ -174,7 +174,7 @@ class Decisions(Displayed):
         gain = self.expected_gain.sum()
         facts["expected gain in all"] = f"{gain:,.0f}" if gain >= 1e4 else f"{gain:,.4g}"
         if self.capacity is not None:
-            steps = len(np.unique(self.rows.step))
+            steps = len(np.unique(self.rows.period))
             facts["capacity"] = f"{self.capacity:,} in each of {steps:,} time steps"
         acted = np.flatnonzero(self.intervened)
         best = acted[np.argsort(-self.expected_gain[acted], kind="stable")[:_ROWS_SHOWN]]

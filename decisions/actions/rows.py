@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,11 @@ class Rows:
     time_column: str | None = None
     per_draw: Callable[[], Iterable[Floats]] | None = None
     belief: Belief | None = None
+
+    @cached_property
+    def period(self) -> Ints:
+        """What a capacity is shared within: the step or, where each row is a step, the day."""
+        return self.step if self.belief is None else self.belief.sequences.period
 
     @property
     def draws(self) -> BeliefDraws | None:

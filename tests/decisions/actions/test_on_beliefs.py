@@ -85,6 +85,14 @@ def test_codes_from_one_do_not_hide_in_merged_events(frame):
         rc.evaluate(rc.decide(known().filter(days), COSTS), "fraud")
 
 
+def test_transactions_share_the_capacity_of_their_day():
+    times = pd.to_datetime(["2024-01-01 09:00", "2024-01-01 17:00", "2024-01-02 09:00"])
+    rows = pd.DataFrame({"who": 1, "day": times, "minutes": [80.0, 90.0, 70.0]})
+    belief = known().filter(sequences(rows, every="row"))
+    costs = {"pass": {"normal": "minutes", "fraud": "minutes"}, "flag": {}}
+    assert rc.decide(belief, costs, capacity=1).intervened.tolist() == [False, True, True]
+
+
 def test_a_sweep_filters_again_under_each_prior(frame):
     evaluation = rc.evaluate(rc.decide(known().filter(sequences(frame)), COSTS), "state")
     swept = evaluation.sweep([0.001, 0.4]).query("rule == 'decisions'")
