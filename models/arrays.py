@@ -2,9 +2,11 @@
 
 import re
 import sys
+import threading
 import zlib
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,22 +18,50 @@ type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
 type Seed = int | np.random.Generator | None
 
+_WRAPPING = threading.Lock()
 
-def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
-    """`numba.njit`, cached on disk, free of the GIL, and keeping the function's signature."""
-    from numba import njit
 
-    def compiled(function: F) -> F:
-        name = function.__qualname__
-        # The cache's files are named after it.
-        function.__qualname__ = f"{name}_{kernels_digest(function.__module__)}"
-        dispatcher = njit(**{"cache": True, "nogil": True, "error_model": "numpy"} | options)(
-            function
-        )
-        function.__qualname__ = dispatcher.__qualname__ = name
-        return cast("F", dispatcher)
+def kernel[F: Callable[..., Any]](**options: object) -> Callable[[F], F]:
+    """`numba.njit`, cached on disk, free of the GIL, and keeping the function's signature.
 
-    return compiled
+    `fastmath` is off unless it is asked for. Left unset, a helper would inherit its caller's, and
+    lose its tests for NaN and infinity.
+    """
+    defaults = {"nogil": True, "error_model": "numpy", "fastmath": False}
+    return lambda function: cast("F", _Kernel(function, defaults | options))
+
+
+class _Kernel:
+    """Stands for a Numba function, so that Numba is imported only when one is used."""
+
+    def __init__(self, function: Callable[..., object], options: dict[str, object]) -> None:
+        update_wrapper(self, function)
+        self.py_func, self.targetoptions = function, options
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        from numba import njit
+
+        with _WRAPPING:
+            function, name = self.py_func, self.py_func.__qualname__
+            # The cache's files are named after it.
+            function.__qualname__ = f"{name}_{kernels_digest(function.__module__)}"
+            dispatcher = njit(**self.targetoptions)(function)
+            with suppress(RuntimeError):  # neither the install nor the user's cache is writable
+                dispatcher.enable_caching()
+            function.__qualname__ = dispatcher.__qualname__ = name
+        return dispatcher
+
+    @property
+    def _numba_type_(self) -> object:
+        """What Numba takes it for, when another kernel calls it."""
+        return self.dispatcher._numba_type_
+
+    def __call__(self, *arguments: object, **named: object) -> object:
+        return self.dispatcher(*arguments, **named)
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__
 
 
 @cache
@@ -42,7 +72,7 @@ def kernels_digest(module: str) -> int:
     on running the old code of whatever the kernel calls.
     """
     source = Path(str(sys.modules[module].__file__)).read_bytes()
-    if not re.search(rb"@kernel|@inlined|numba", source):
+    if not re.search(rb"@kernel|numba", source):
         return 0
     imports = re.findall(r"^from (rarecast\S*) import (\([^)]*|.*)", source.decode(), re.MULTILINE)
     named = {

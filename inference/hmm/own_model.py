@@ -22,8 +22,9 @@ from rarecast.models.hmm.data.events import spans
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.graph.distribution import HiddenMarkovRV
 from rarecast.models.hmm.graph.emitters import OwnEmission
+from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.specification import state_names
 
 
@@ -79,7 +80,7 @@ def state_probabilities(
 
     def one_pass(draw: int) -> Floats:
         chain = chains[draw]()
-        return passes.smooth_pass(chain) if smoothed else passes.filter_pass(chain)[0][:-1]
+        return calls.smoothed(chain) if smoothed else calls.filtered(chain)[0][:-1]
 
     probabilities = passes.average(one_pass, len(chains), layout)
     count, labels = probabilities.shape[1], model.coords.get("state")
@@ -105,7 +106,7 @@ def _observed_variable(model: Any, name: str | None) -> Any:
 
 def _chains(symbolic: KernelInputs, model: Any, idata: xr.DataTree, count: int) -> list[Any]:
     """For each draw used, a function that gives the kernel's arguments."""
-    outputs = [pt.as_tensor(field) for field in symbolic]
+    outputs = [pt.as_tensor(field) for field in symbolic[:-1]]
     upstream = set(ancestors(outputs, blockers=model.free_RVs))
     free = {rv: rv.type(rv.name) for rv in model.free_RVs if rv in upstream}
     posterior = idata["posterior"].to_dataset()
@@ -116,7 +117,7 @@ def _chains(symbolic: KernelInputs, model: Any, idata: xr.DataTree, count: int) 
 
     def chain(draw: int) -> KernelInputs:
         where = divmod(draw, posterior.sizes["draw"])
-        return KernelInputs(*function(*(array[where] for array in arrays))).plain()
+        return KernelInputs._make([*function(*(array[where] for array in arrays)), symbolic.form])
 
     return [
         partial(chain, draw)

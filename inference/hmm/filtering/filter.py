@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
-from rarecast.inference.hmm.filtering.passes import NONE, average, filter_pass
+from rarecast.inference.hmm.filtering.passes import average
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.frames import refuse
 from rarecast.models.hmm.data.events import check_total, spans
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.specification import Specification
@@ -38,18 +39,18 @@ class Filter:
         if resume is not None:
             self._saved = resume.positions(sequences.names)
             rows, first = self._continued(rows, resume)
-        self._evidence = Likelihood(spec, rows, first)
-        self._rewind = _rewinds(self._evidence)
-        own = self._evidence.layout.slot[len(rows) - len(sequences) :]
-        self.layout = replace(self._evidence.layout, slot=own)
+        self._likelihood = Likelihood(spec, rows, first)
+        self._rewind = _rewinds(self._likelihood)
+        own = self._likelihood.layout.slot[len(rows) - len(sequences) :]
+        self.layout = replace(self._likelihood.layout, slot=own)
 
     def probabilities(self, draw: int) -> Floats:
         """The packed state probabilities under one draw."""
-        return self._pass(draw, NONE)[0][:-1]
+        return self._pass(draw, None)[0][:-1]
 
     def run(self, fingerprint: str) -> tuple[Floats, Floats, Checkpoint]:
         """The mean probabilities (row, state), each row's usual level, and the next checkpoint."""
-        likelihood, rows = self._evidence, self._evidence.rows
+        likelihood, rows = self._likelihood, self._likelihood.rows
         last_step = likelihood.first + likelihood.lengths - 1
         awaited = rows.known_step > last_step[rows.entity_index]
         keep = likelihood.lengths - 1
@@ -76,9 +77,9 @@ class Filter:
         )
         return mean[:, :-1], mean[:, -1], checkpoint
 
-    def _pass(self, draw: int, keep: Ints) -> tuple[Floats, Floats]:
+    def _pass(self, draw: int, keep: Ints | None) -> tuple[Floats, Floats]:
         parameters = self._draws[draw]
-        chain = self._evidence.arrays(parameters)
+        chain = self._likelihood.arrays(parameters)
         start = chain.start
         if len(chain.known):  # a verdict outranks an initial probability of zero
             start = np.maximum(start, _LEAST_LOG_START)
@@ -88,7 +89,7 @@ class Filter:
         with np.errstate(divide="ignore"):
             linked = self._spec.linked_means(NUMPY, parameters, 0)[:, 0]
         usual = self._spec.emissions[0].link.invert(NUMPY, linked).copy()
-        return filter_pass(chain._replace(start=start), usual, self._rewind, keep)
+        return calls.filtered(chain._replace(start=start), usual, self._rewind, keep)
 
     def _continued(self, rows: Observations, resume: Checkpoint) -> tuple[Observations, Ints]:
         """The rows with those kept back before them, and the step at which each entity begins."""
@@ -103,14 +104,14 @@ class Filter:
         return pending.take(pending.entity_index >= 0).followed_by(rows), first
 
 
-def _rewinds(likelihood: Likelihood) -> Ints:
-    """For each packed step, the earliest step whose verdict comes then; empty if none is late."""
+def _rewinds(likelihood: Likelihood) -> Ints | None:
+    """For each packed step, the earliest step whose verdict comes then; None if none is late."""
     rows, layout = likelihood.rows, likelihood.layout
     delay = rows.known_step - rows.step
     late = (delay > 0) & (likelihood.elapsed + delay < likelihood.lengths[rows.entity_index])
     if not late.any():
-        return NONE
-    rewind = np.arange(layout.bounds[-1]) - np.repeat(layout.bounds[:-1], np.diff(layout.bounds))
+        return None
+    rewind = calls.steps_in_block(layout.bounds)
     np.minimum.at(rewind, layout.slot[late] // layout.width + delay[late], likelihood.elapsed[late])
     return rewind
 

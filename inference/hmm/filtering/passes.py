@@ -7,31 +7,10 @@ import numpy as np
 
 from rarecast.inference.samplers.chains import cores, in_threads
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.kernel import forward_backward as kernel
+from rarecast.models.hmm.kernel.calls import smoothed as smooth_pass
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import KernelInputs
 
-NONE = np.empty(0, np.int64)
-
-
-def filter_pass(
-    chain: KernelInputs, usual: Floats | None = None, rewind: Ints = NONE, keep: Ints = NONE
-) -> tuple[Floats, Floats]:
-    """The two outputs of `kernel.filtered`."""
-    (n_levels, n_states, _), width = chain.natural.shape, chain.entity.shape[1]
-    out = np.empty((n_states + 1, chain.bounds[-1], width))
-    kept = np.empty((len(keep), n_levels, n_states))
-    usual = np.zeros(n_levels) if usual is None else usual
-    kernel.filtered((0,) * width, chain, rewind, usual, keep, out, kept)
-    return out, kept
-
-
-def smooth_pass(chain: KernelInputs) -> Floats:
-    """(states, steps, lanes): the probabilities given all of each entity's rows."""
-    n_entities, slopes = chain.entity.max() + 1, kernel.zero_slopes(chain, False, True)
-    lanes = (0,) * chain.entity.shape[1]
-    kernel.gradient(lanes, chain, np.ones(n_entities), np.empty(n_entities), slopes)
-    return np.asarray(slopes[-1])
+__all__ = ["average", "each", "smooth_pass"]
 
 
 def average(one_pass: Callable[[int], Floats], n_draws: int, layout: Layout) -> Floats:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.hmm.kernel import reference
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 
@@ -47,7 +48,7 @@ def viterbi(likelihood: Likelihood, parameters: Parameters) -> Ints:
 def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats) -> Ints:
     n_steps, _, n_states = density.shape
     best = density  # overwritten with the log probability of the best path that ends at each entry
-    came_from = np.zeros(density.shape, np.int8)
+    came_from = np.zeros(density.shape, np.int16)
     for t, level, j in np.ndindex(density.shape):
         top = start[level, j] if matrix[t] < 0 else -np.inf
         for i in range(n_states if matrix[t] >= 0 else 0):
@@ -67,20 +68,5 @@ def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats
 def forecasts(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, Floats]:
     """For each row, given its entity's earlier values alone: P(level, state), and its log score."""
     density = step_densities(likelihood, parameters, verdicts=False)
-    predicted, score = _forecasts(*_log_chain(likelihood, parameters), density)
+    predicted, score = reference.forward(*_log_chain(likelihood, parameters), density)
     return np.exp(predicted[likelihood.steps[1]]), score[likelihood.steps[1]]
-
-
-@kernel()
-def _forecasts(
-    start: Floats, transitions: Floats, matrix: Ints, density: Floats
-) -> tuple[Floats, Floats]:
-    predicted, score = np.empty(density.shape), np.full(len(density), -np.inf)
-    for t, level, j in np.ndindex(density.shape):
-        total = start[level, j] if matrix[t] < 0 else -np.inf
-        for i in range(density.shape[2] if matrix[t] >= 0 else 0):
-            filtered = predicted[t - 1, level, i] + density[t - 1, level, i] - score[t - 1]
-            total = np.logaddexp(total, filtered + transitions[matrix[t], i, j])
-        predicted[t, level, j] = total
-        score[t] = np.logaddexp(score[t], total + density[t, level, j])
-    return predicted, score

@@ -14,9 +14,9 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.emissions import FAMILIES
+from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.kernel.layout import Layout
 from rarecast.models.hmm.kernel.likelihood import Likelihood
-from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.simulation import draw_values, walk
 from rarecast.models.hmm.specification import Specification
@@ -150,13 +150,13 @@ class AnyEmission:
             layout = likelihood.layout
         else:
             layout = Layout.of(entity_index, elapsed, np.full(n_entities, n_steps))
-            chain = _tabulated(layout, emission, value, shape, initial.shape[0])._replace(
-                start=pt.log(initial)[None, None]
-            )
+            chain = _tabulated(
+                layout, emission, value, shape, int(_data(initial.shape[0]))
+            )._replace(start=pt.log(initial)[None, None])
         matrices, matrix = _per_step(transition, shape, len(shape))
         if transition.ndim > 2:
             index = matrix.ravel()[layout.pack(np.arange(len(elapsed)))]
-            chain = chain._replace(transition_index=index)
+            chain = chain.with_arrays(transition_index=index)
         return chain._replace(transition=matrices), n_entities
 
 
@@ -168,7 +168,7 @@ def _per_step(transition: Tensor, shape: Any, ndim: int) -> tuple[Tensor, Tensor
 
 
 def _tabulated(
-    layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...], n_states: Tensor
+    layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...], n_states: int
 ) -> KernelInputs:
     missing = pt.isnan(value)
     # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
@@ -178,9 +178,7 @@ def _tabulated(
     table = pt.broadcast_to(density, (*shape, n_states)).reshape((-1, 1, n_states))
     rows = np.arange(int(np.prod(shape)))
     index = pt.concatenate([pt.where(missing.ravel(), -1, rows), [-1]])[layout.pack(rows, -1)]
-    return layout.bare_chain()._replace(
-        natural=pt.zeros((1, n_states, 0)), table=table, table_index=index
-    )
+    return layout.bare_inputs(n_states).with_arrays(table=table, table_index=index)
 
 
 # PyMC's distributions whose parameters map onto those of a built-in family.

@@ -1,1 +1,1 @@
-"""The compiled forward and backward passes."""
+"""The forward and backward passes: compiled over lanes of entities, and once plainly in logs."""

@@ -1,316 +1,188 @@
-"""Likelihood, gradient, filter and smoother of many sequences, with entity levels summed out.
+"""Whole passes over many sequences, with entity levels summed out, written as code to compile.
 
-Every kernel takes `lanes`, a tuple as long as the layout is wide, and is compiled for that width.
+Each takes the arrays of `KernelInputs` and then arrays of its own, and begins at the block that
+`code.integer` names. It returns -1, or the first block that must be run in logs instead.
 """
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from math import inf
 
-import numpy as np
-
-from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.kernel import two_states
-from rarecast.models.hmm.kernel.lanes import (
-    anywhere,
-    exp,
-    fill,
-    inlined,
-    load,
-    log_add,
-    store,
-    stream,
-    where,
-)
-from rarecast.models.hmm.kernel.recursions import SAFE, KernelInputs, Scratch, forward, step_back
+from rarecast.models.hmm.kernel.lanes import exp, larger, log_add
+from rarecast.models.hmm.kernel.recursions import Recursions
+from rarecast.models.hmm.kernel.tracing import Array, Number, Value, where
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
-# NumPy's integers, since Numba compiles a callee again for each Python constant that it is passed.
-_FIRST: Any = np.int64(0)
-_END: Any = np.int64(2**62)
+_MOST_LOST = 1e290  # in units of 1e-307, so also too little to move a double
 
 
-@kernel()
-def _aligned(size: int) -> Floats:
-    """Zeros that begin on a cache line, so that no load or store of lanes straddles two."""
-    room = np.zeros(size + 8)
-    skip = -np.int64(room.ctypes.data) % 64 // 8
-    return room[skip : skip + size]
+def _blocks(run: Recursions, doubted: Array) -> Iterator[None]:
+    for block in run.code.range(run.given["entity"].shape[0], run.code.integer):
+        with run.code.when(doubted[()] < 0):
+            run.enter(block)
+            yield
 
 
-@kernel()
-def _scratch(chain: KernelInputs) -> Scratch:
-    n_steps, n_states, width = chain.bounds[1], chain.natural.shape[1], chain.entity.shape[1]
-    size = n_states * width
-    vectors = _aligned(4 * size).reshape(4, n_states, width)
-    filtered = _aligned(n_steps * size).reshape(n_steps, n_states, width)
-    gathered = _aligned(n_states * size).reshape(n_states, n_states, width)
-    return Scratch(filtered, vectors[0], vectors[1], vectors[2], vectors[3], gathered)
+def _levels(run: Recursions) -> Iterable[Number]:
+    return run.code.range(run.given["start"].shape[1]) if run.form.has_levels else [0]
 
 
-@inlined
-def _begin(chain: KernelInputs, scratch: Scratch, block: int, level: int) -> None:
-    for lane in range(chain.entity.shape[1]):
-        entity = max(chain.entity[block, lane], 0) if len(chain.start) > 1 else 0
-        for k in range(len(scratch.start)):
-            scratch.start[k, lane] = chain.start[entity, level, k]
+def _forward(run: Recursions, level: Number, doubted: Array | None = None) -> Value:
+    """Filter the block at one level, and return the joint log-likelihood."""
+    bounded = doubted is not None and not run.in_logs
+    run.begin(level)
+    for t in run.advance(0, run.n_steps):
+        if bounded:
+            with run.code.when(run.unsafe):
+                run.bound_losses(t)
+    if doubted is not None and bounded:
+        with run.code.when(run.unsafe):
+            for k in run.states():
+                too_much = where(run.lost[k] < _MOST_LOST, 0.0, 1.0).sum() > 0.0
+                doubted[()] = where(too_much, run.block, doubted[()])
+    return run.log_likelihood()
 
 
-@kernel(_nrt=False)
-def _forward(
-    lanes: Any,
-    chain: KernelInputs,
-    scratch: Scratch,
-    block: int,
-    level: int,
-    steps: tuple[int, int],
-    now: int,
-    in_logs: bool,
-    out: Floats,
-    at: int,
-) -> None:
-    """`forward`, compiled once for all its callers, with its result in `out[at]`."""
-    if steps[0] == 0:
-        _begin(chain, scratch, block, level)
-    if two_states.applies(chain, in_logs):
-        store(out, (at,), two_states.forward(lanes, chain, scratch, block, level, steps))
-    else:
-        store(out, (at,), forward(lanes, chain, scratch, block, level, steps, now, in_logs))
+def likelihood(run: Recursions, *wanted: str) -> Value:
+    """Fill an array with each entity's log-likelihood, -inf where it is not a number.
 
-
-@inlined
-def _by_level(
-    lanes: Any, chain: KernelInputs, scratch: Scratch, block: int, in_logs: bool, out: Floats
-) -> Any:
-    """Fill `out` with the joint log-likelihood of each level, and return their sum in logs."""
-    n_steps = chain.bounds[block + 1] - chain.bounds[block]
-    total = fill(lanes, -np.inf)
-    for level in range(len(chain.natural)):
-        steps = (_FIRST, n_steps)
-        _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, out, level)
-        total = log_add(load(lanes, out, (level,)), total)
-    return total
-
-
-@inlined
-def _by_entity(chain: KernelInputs, block: int, values: Any, spare: Floats, out: Floats) -> None:
-    store(spare, (0,), values)
-    for lane in range(chain.entity.shape[1]):
-        if chain.entity[block, lane] >= 0:
-            out[chain.entity[block, lane]] = spare[0, lane]
-
-
-@kernel()
-def _in_logs(chain: KernelInputs) -> bool:
-    least = 1.0
-    for probability in chain.transition.flat:
-        least = min(least, probability)
-    return least < SAFE
-
-
-@kernel()
-def log_likelihood(lanes: Any, chain: KernelInputs, out: Floats) -> None:
-    """Fill `out` with each entity's log-likelihood."""
-    scratch, in_logs = _scratch(chain), _in_logs(chain)
-    joint = np.empty((len(chain.natural), len(lanes)))
-    for block in range(len(chain.entity)):
-        total = _by_level(lanes, chain, scratch, block, in_logs, joint)
-        _by_entity(chain, block, total, joint, out)
-
-
-@kernel()
-def zero_slopes(chain: KernelInputs, of_statistics: bool, smoothed: bool) -> tuple[Any, ...]:
-    """The arrays that `gradient` adds to. The two that are as large as the data are optional."""
-    n_steps, width = chain.bounds[-1], chain.entity.shape[1]
-    return (
-        np.zeros(chain.start.shape),
-        np.zeros(chain.transition.shape),
-        np.zeros(chain.natural.shape),
-        np.zeros(chain.statistics.shape if of_statistics else (0, 0, width)),
-        np.zeros(chain.table.shape),
-        np.zeros((chain.natural.shape[1] if smoothed else 0, n_steps, width)),
-    )
-
-
-@kernel()
-def gradient(
-    lanes: Any, chain: KernelInputs, weights: Floats, out: Floats, slopes: tuple[Any, ...]
-) -> None:
-    """`log_likelihood`, adding the gradient of its weighted sum to `slopes`.
-
-    `slopes` holds an array like each of the first five fields of `chain`, and then one of shape
-    (K, S, W) for the smoothed probabilities.
+    If anything is `wanted`, further arrays follow: each entity's weight; an array like each
+    differentiable input, to which the gradient of the weighted sum is added; and (K, S, W) for the
+    smoothed probabilities. The last is filled if "smoothed" is wanted, the gradient by the
+    statistics if "statistics" is, and the other gradients if "gradient" is.
     """
-    d_start, d_transition, d_natural, d_statistics, d_table, all_smoothed = slopes
-    scratch, in_logs = _scratch(chain), _in_logs(chain)
-    n_levels, n_states, _ = chain.natural.shape
-    joint, weight = np.empty((n_levels, len(lanes))), np.empty((1, len(lanes)))
-    flow = _aligned(scratch.gathered.size).reshape(scratch.gathered.shape)
-    moments = _aligned(chain.natural.size * len(lanes)).reshape((*chain.natural.shape, len(lanes)))
-    for block in range(len(chain.entity)):
-        total = _by_level(lanes, chain, scratch, block, in_logs, joint)
-        _by_entity(chain, block, total, weight, out)
-        for lane, entity in enumerate(chain.entity[block]):
-            weight[0, lane] = weights[entity] if entity >= 0 else 0.0
-        n_steps = chain.bounds[block + 1] - chain.bounds[block]
-        # The last level's filter is still in the scratch; the others run again if they matter.
-        for level in range(n_levels - 1, -1, -1):
-            share = where(total > -np.inf, exp(load(lanes, joint, (level,)) - total), 0.0)
-            if not anywhere(share > _NEGLIGIBLE):
-                continue
-            if level < n_levels - 1:
-                steps = (_FIRST, n_steps)
-                _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, joint, level)
-            store(joint, (level,), share * load(lanes, weight, (0,)))
-            sums = (d_transition, moments, d_statistics, d_table, all_smoothed, flow)
-            _backward(lanes, chain, scratch, block, level, in_logs, joint, sums)
-            for lane, entity in enumerate(chain.entity[block]):
-                row = max(entity, 0) if len(d_start) > 1 else 0
-                for k in range(n_states):
-                    d_start[row, level, k] += scratch.smoothed[k, lane]
-    for i, j, lane in np.ndindex(flow.shape):
-        d_transition[0, i, j] += flow[i, j, lane]
-    for level, k, j, lane in np.ndindex(moments.shape):
-        d_natural[level, k, j] += moments[level, k, j, lane]
+    code, out = run.code, run.code.argument(1)
+    weights, sums = code.argument(1), [code.argument(3) for _ in range(6 * bool(wanted))]
+    joint, moments = (
+        code.local(run.given["start"].shape[1]),
+        code.local(run.form.n_states, run.form.n_statistics),
+    )
+    total, weight, doubted = code.local(), code.local(), code.local(kind="i64", width=1)
+    doubted[()] = -1
+    for _ in _blocks(run, doubted):
+        total[()], weight[()] = -inf, 0.0
+        for level in _levels(run):
+            joint[level] = _forward(run, level, doubted)
+            total[()] = log_add(total[()], joint[level]) if run.form.has_levels else joint[level]
+        for lane, entity in run.entities():
+            out[entity] = larger(-inf, total.numbers[lane])
+            weight.numbers[lane] = weights[entity] if wanted else 0.0
+        for level in _levels(run) if wanted else ():
+            share = where(total[()] > -inf, exp(joint[level] - total[()]), 0.0)
+            with code.when((share.sum() > _NEGLIGIBLE) & (doubted[()] < 0)):
+                if run.form.has_levels:
+                    _forward(run, level)
+                _backward(run, share * weight[()] / run.mass[()], sums, moments, wanted)
+    return doubted[()]
 
 
-@kernel(_nrt=False)
 def _backward(
-    lanes: Any,
-    chain: KernelInputs,
-    scratch: Scratch,
-    block: int,
-    level: int,
-    in_logs: bool,
-    weight: Floats,
-    sums: tuple[Any, ...],
+    run: Recursions, share: Value, sums: list[Array], moments: Array, wanted: tuple[str, ...]
 ) -> None:
     """Smooth one level, and add its smoothed statistics, which are the gradient, to `sums`."""
-    if two_states.applies(chain, in_logs):
-        two_states.backward(lanes, chain, scratch, block, level, weight, sums)
+    code, form, given, level = run.code, run.form, run.given, run.level
+    d_start, d_transition, d_natural, d_statistics, d_table, all_smoothed = sums
+    for k in run.states():
+        run.smoothed[k] = 0.0
+        for j in range(form.n_statistics):
+            moments[k, j] = 0.0
+    for edge, _, _ in run.edges():
+        run.flow[edge] = 0.0
+    for back in code.range(run.n_steps):
+        t = run.n_steps - 1 - back
+        slot = run.first + t
+        for k in run.states():
+            last = run.probability(run.filtered[t, k]) * share
+            smoothed = run.smoothed[k] = where(run.length.equals(t + 1), last, run.smoothed[k])
+            run.looked_up[k] = smoothed
+            if "smoothed" in wanted:
+                all_smoothed.lanes[k, slot] += smoothed
+            for j in range(form.n_statistics):
+                moments[k, j] += smoothed * given["statistics"].lanes[j, slot]
+                if "statistics" in wanted:
+                    d_statistics.lanes[j, slot] += smoothed * given["natural"][level, k, j]
+        for lane in code.range(code.width) if form.looks_up and "gradient" in wanted else ():
+            with code.when((pattern := given["table_index"][slot, lane]) >= 0):
+                for k in run.states():
+                    d_table[pattern, level, k] += run.looked_up.numbers[k, lane]
+        with code.when(t > 0):
+            run.step_back(t)
+            for lane in code.range(code.width) if form.moves_vary else ():
+                matrix = given["transition_index"][slot, lane]
+                for edge, i, k in run.edges():
+                    d_transition[matrix, i, k] += run.flow.numbers[edge, lane]
+                    run.flow.numbers[edge, lane] = 0.0
+    if "gradient" not in wanted:
         return
-    d_transition, moments, d_statistics, d_table, all_smoothed, flow = sums
-    n_states = len(scratch.start)
-    length, share = load(lanes, chain.length, (block,)), load(lanes, weight, (level,))
-    for k in range(n_states):
-        store(scratch.smoothed, (k,), fill(lanes, 0))
-    for t in range(chain.bounds[block + 1] - chain.bounds[block] - 1, -1, -1):
-        slot = chain.bounds[block] + t
-        for k in range(n_states):
-            filtered = load(lanes, scratch.filtered, (t, k))
-            last = (exp(filtered) if in_logs else filtered) * share
-            smoothed = where(length == t + 1, last, load(lanes, scratch.smoothed, (k,)))
-            store(scratch.smoothed, (k,), smoothed)
-            for j in range(len(chain.statistics)):
-                term = smoothed * load(lanes, chain.statistics, (j, slot))
-                store(moments, (level, k, j), load(lanes, moments, (level, k, j)) + term)
-            for j in range(len(d_statistics)):
-                term = smoothed * chain.natural[level, k, j]
-                store(d_statistics, (j, slot), load(lanes, d_statistics, (j, slot)) + term)
-            if len(all_smoothed):
-                store(all_smoothed, (k, slot), load(lanes, all_smoothed, (k, slot)) + smoothed)
-        if len(chain.table_index):
-            for lane in range(len(lanes)):
-                pattern = chain.table_index[slot, lane]
-                if pattern >= 0:
-                    for k in range(n_states):
-                        d_table[pattern, level, k] += scratch.smoothed[k, lane]
-        if t:
-            step_back(lanes, chain, scratch, slot, t, in_logs, flow)
-        if t and len(chain.transition_index):
-            for lane in range(len(lanes)):
-                matrix = chain.transition_index[slot, lane]
-                for i in range(n_states):
-                    for j in range(n_states):
-                        d_transition[matrix, i, j] += flow[i, j, lane]
-                        flow[i, j, lane] = 0.0
+    for edge, i, k in run.edges():
+        d_transition[0, i, k] += run.flow[edge].sum()
+    for k in run.states():
+        run.start[k] = run.smoothed[k]
+        for j in range(form.n_statistics):
+            d_natural[level, k, j] += moments[k, j].sum()
+    for lane, entity in run.entities():
+        for k in run.states():
+            d_start[where(d_start.shape[0] > 1, entity, 0), level, k] += run.start.numbers[k, lane]
 
 
-@kernel()
-def filtered(
-    lanes: Any,
-    chain: KernelInputs,
-    rewind: Ints,
-    usual: Floats,
-    keep: Ints,
-    out: Floats,
-    kept: Floats,
-) -> None:
-    """Each slot's belief, from its entity's past and present.
-
-    Parameters
-    ----------
-    rewind
-        (S,): the step from which to filter again at each step, since a late verdict has come.
-        It is empty where no verdict is late.
-    usual
-        (G,): a quantity to average over the entity's level.
-    keep
-        (entities,): the step at which to record the belief, -1 for the start. It may be empty.
-    out
-        (K + 1, S, W): filled with the state probabilities, then the mean of `usual`.
-    kept
-        (entities, G, K): filled with the joint log probabilities at `keep`, up to a constant.
-    """
-    scratch, in_logs = _scratch(chain), _in_logs(chain)
-    n_levels, n_states, _ = chain.natural.shape
-    stepwise = n_levels > 1 or len(chain.known) > 0
-    so_far = np.zeros((chain.bounds[1] if stepwise else 1, len(lanes)))
-    mass = np.empty_like(so_far)  # the log probability of the levels taken so far
-    for block in range(len(chain.entity)):
-        first = chain.bounds[block]
-        n_steps = chain.bounds[block + 1] - first
-        for level in range(n_levels):
-            if not stepwise:
-                steps = (_FIRST, n_steps)
-                _forward(lanes, chain, scratch, block, level, steps, _END, in_logs, mass, _FIRST)
-            for now in range(n_steps):
-                share = fill(lanes, 1)
-                if stepwise:
-                    for t in range(rewind[first + now] if len(rewind) else now, now + 1):
-                        steps = (t, t + 1)
-                        _forward(
-                            lanes, chain, scratch, block, level, steps, now, in_logs, so_far, t
-                        )
-                        if t:
-                            store(
-                                so_far,
-                                (t,),
-                                load(lanes, so_far, (t,)) + load(lanes, so_far, (t - 1,)),
-                            )
-                    own = load(lanes, so_far, (now,))
-                    total = log_add(own, load(lanes, mass, (now,))) if level else own
-                    store(mass, (now,), total)
-                    share = where(total > -np.inf, exp(own - total), 1.0)
-                for k in range(n_states + 1):
-                    new = fill(lanes, usual[level])
-                    if k < n_states:
-                        new = load(lanes, scratch.filtered, (now, k))
-                        new = exp(new) if in_logs else new
-                    earlier = stream(lanes, out, (k, first + now))
-                    if level:
-                        new = new * share + earlier * (1.0 - share)
-                    store(out, (k, first + now), new)
-            if len(keep):
-                _keep(chain, scratch, block, level, in_logs, so_far, keep, kept)
+def filtered(run: Recursions) -> Value:
+    """Each slot's belief, from its entity's past and present. See `calls.filtered`."""
+    code, form, n_states = run.code, run.form, run.form.n_states
+    usual, rewind, keep = code.argument(1), code.argument(1, "i64"), code.argument(1, "i64")
+    out, kept = code.argument(3).lanes, code.argument(3)
+    # By step: this level's `total`, and the total and the mass of the levels so far.
+    so_far, mixed = code.local(run.given["bounds"][1]), code.local(run.given["bounds"][1], 2)
+    doubted = code.local(kind="i64", width=1)
+    # A checkpoint must keep a state however unlikely it is, if no other state would refill it.
+    doubted[()] = -1 if run.in_logs else where(run.unsafe, code.integer, -1)
+    for _ in _blocks(run, doubted):
+        for level in _levels(run):
+            run.begin(level)
+            for now in _each_step(run, rewind, so_far):
+                factor, earlier = _shares(run, mixed, now)
+                slot = run.first + now
+                for k in run.states():
+                    new = run.probability(run.belief[k]) * factor
+                    out[k, slot] = new + out[k, slot] * earlier if form.has_levels else new
+                mean = usual[level] * (1.0 - earlier)
+                out[n_states, slot] = (
+                    mean + out[n_states, slot] * earlier if form.has_levels else mean
+                )
+            for lane, entity in run.entities():
+                t = keep[entity]
+                for k in run.states():
+                    belief = run.log_probability(run.filtered.numbers[larger(0, t), k, lane])
+                    belief += so_far.numbers[larger(0, t), lane] if form.has_levels else 0.0
+                    kept[entity, level, k] = where(t < 0, run.start.numbers[k, lane], belief)
+    return doubted[()]
 
 
-@inlined
-def _keep(
-    chain: KernelInputs,
-    scratch: Scratch,
-    block: int,
-    level: int,
-    in_logs: bool,
-    so_far: Floats,
-    keep: Ints,
-    kept: Floats,
-) -> None:
-    for lane in range(chain.entity.shape[1]):
-        entity = chain.entity[block, lane]
-        for k in range(len(scratch.start) if entity >= 0 else 0):
-            t = keep[entity]
-            if t < 0:
-                kept[entity, level, k] = scratch.start[k, lane]
-            else:
-                belief = scratch.filtered[t, k, lane]
-                weight = so_far[t, lane] if len(chain.natural) > 1 else 0.0
-                kept[entity, level, k] = weight + (belief if in_logs else np.log(belief))
+def _each_step(run: Recursions, rewind: Array, so_far: Array) -> Iterator[Value]:
+    """A loop that filters up to each step in turn, going back to take in any late verdict."""
+    if not run.form.has_verdicts:
+        for t in run.advance(0, run.n_steps):
+            if run.form.has_levels:
+                so_far[t] = run.total[()]
+            yield t
+        return
+    for now in run.code.range(run.n_steps):
+        again = rewind[run.first + now]
+        run.total[()] = where(again > 0, so_far[larger(0, again - 1)], 0.0)
+        for k in run.states():
+            run.belief[k] = run.filtered[larger(0, again - 1), k]
+        for t in run.advance(again, now + 1, now):
+            so_far[t] = run.total[()]
+        yield now
+
+
+def _shares(run: Recursions, mixed: Array, now: Value) -> tuple[Value, Number]:
+    """What to multiply this level's belief by, and the posterior share of the levels before it."""
+    if not isinstance(run.level, Value):
+        return 1.0 / run.mass[()], 0.0
+    first, total = run.level.equals(0), run.total[()]
+    earlier, mass = where(first, total, mixed[now, 0]), where(first, 0.0, mixed[now, 1])
+    leads = total > earlier
+    ratio = exp(where(leads, earlier - total, total - earlier))
+    own, others = where(leads, 1.0, ratio), where(leads, mass * ratio, mass)
+    mass = own * run.mass[()] + others
+    mixed[now, 0], mixed[now, 1], inverse = larger(earlier, total), mass, 1.0 / mass
+    return own * inverse, others * inverse

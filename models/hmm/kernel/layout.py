@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.kernel.recursions import KernelInputs
+from rarecast.models.hmm.kernel.inputs import Form, KernelInputs
 
 WIDTH = 16
 _MOST_PADDING = 6  # beyond this many slots for each real step, one lane is quicker
@@ -54,20 +54,17 @@ class Layout:
         return int(self.entity.shape[1])
 
     @property
-    def lanes(self) -> tuple[int, ...]:
-        """The tuple that tells a kernel the width."""
-        return (0,) * self.width
-
-    @property
     def size(self) -> int:
         """The number of slots."""
         return int(self.bounds[-1]) * self.width
 
-    def bare_chain(self) -> KernelInputs:
-        """A chain in this layout that has no parameters yet, and every optional part empty."""
-        no_index, nothing = np.empty((0, self.width), np.int64), np.empty((0, 0, self.width))
-        optional = (nothing, None, no_index, no_index, nothing)
-        return KernelInputs(None, None, None, *optional, self.bounds, self.entity, self.length)
+    def bare_inputs(self, n_states: int) -> KernelInputs:
+        """The kernel's inputs in this layout, with every array of the model still empty."""
+        no_index, nothing = np.empty((0, 0), np.int64), np.empty((0, 0, 0))
+        empty = (nothing,) * 5 + (no_index, no_index, nothing)
+        return KernelInputs(
+            *empty, self.bounds, self.entity, self.length, Form(n_states, self.width)
+        )
 
     def pack(self, values: NDArray[Any], empty: float = 0) -> NDArray[Any]:
         """(rows, ...) to (steps, width, ...), with `empty` in the slots that have no row."""

@@ -11,9 +11,9 @@ from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.events import spans
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.emissions.base import ExponentialFamily
-from rarecast.models.hmm.kernel import forward_backward as kernel
+from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.kernel.layout import Layout
-from rarecast.models.hmm.kernel.recursions import KernelInputs
 from rarecast.models.hmm.maths import NUMPY, Namespace, Parameters, Tensor
 from rarecast.models.hmm.specification import Specification
 
@@ -48,18 +48,20 @@ class Likelihood:
             if isinstance(emission, ExponentialFamily) and emission.fuses(has_offset)
         }
         self._looked_up = [c for c in range(len(spec.emissions)) if c not in self._fused]
-        self._fixed = self.layout.bare_chain()
+        self._fixed = self.layout.bare_inputs(len(spec.states))
         if self._looked_up:
             self._index_distinct_rows()
         self.moves, self._move_index = np.zeros((1, 0)), np.zeros(len(rows), np.int64)
         if spec.transition_covariates:
             example, index = _distinct(rows.moves)
             self.moves, self._move_index = rows.moves[example], index
-            self._fixed = self._fixed._replace(transition_index=self.layout.pack_backwards(index))
+            self._fixed = self._fixed.with_arrays(
+                transition_index=self.layout.pack_backwards(index)
+            )
         if (rows.known >= 0).any():
-            arrival = rows.known_step - self.first[rows.entity_index]
-            known = [self.layout.pack(part.astype(float), -1) for part in (rows.known, arrival)]
-            self._fixed = self._fixed._replace(known=np.stack(known))
+            delay = rows.known_step - rows.step
+            known = [self.layout.pack(part.astype(float), -1) for part in (rows.known, delay)]
+            self._fixed = self._fixed.with_arrays(known=np.stack(known))
 
     @property
     def work(self) -> int:
@@ -85,12 +87,10 @@ class Likelihood:
         """The kernel's arguments under these parameters."""
         spec = self.spec
         start = xp.log(parameters["initial"]) + spec.level_grid[1][:, None]
-        shape = spec.level_points, len(spec.states)
+        counts: list[int] = []
         chain = self._fixed._replace(
             start=start[None],
             transition=spec.transitions(xp, parameters, self.moves),
-            natural=np.empty((*shape, 0)),
-            table=np.empty((0, *shape)),
         )
         if self._looked_up:
             parts = (self._patterns.log_density(xp, spec, parameters, c) for c in self._looked_up)
@@ -104,18 +104,17 @@ class Likelihood:
                 own = emission.natural(xp, eta, spec.own(parameters, position))[:count]
                 natural += [xp.zeros_like(eta) + coefficient for coefficient in own]
             chain = chain._replace(natural=xp.stack(natural, axis=-1), statistics=statistics)
-        return chain
+        form = chain.form._replace(n_statistics=sum(counts), has_levels=spec.level_points > 1)
+        return chain._replace(form=form)
 
     def arrays(self, parameters: Parameters) -> KernelInputs:
         """`chain`, in NumPy and ready for the kernel."""
         with np.errstate(all="ignore"):  # a zero probability has a log, and a wild proposal a NaN
-            return self.chain(NUMPY, parameters).plain()
+            return self.chain(NUMPY, parameters)
 
     def log_likelihood(self, parameters: Parameters) -> Floats:
         """Each entity's log-likelihood."""
-        out = np.empty(len(self.lengths))
-        kernel.log_likelihood(self.layout.lanes, self.arrays(parameters), out)
-        return out
+        return calls.log_likelihood(self.arrays(parameters))
 
     @cached_property
     def _slots(self) -> Observations:
@@ -159,7 +158,7 @@ class Likelihood:
                 "covariates, pool the entities, or choose the normal, gamma or Poisson emission."
             )
         self._patterns = rows.take(example)
-        self._fixed = self._fixed._replace(table_index=self.layout.pack(index, -1))
+        self._fixed = self._fixed.with_arrays(table_index=self.layout.pack(index, -1))
 
 
 def _distinct(matrix: Floats) -> tuple[Ints, Ints]:

@@ -1,13 +1,18 @@
 """The kernel as a PyTensor Op."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numba.extending import intrinsic, overload, register_jitable
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors
@@ -15,163 +20,148 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 from pytensor.tensor.rewriting.basic import register_specialize
 
 from rarecast.models.arrays import kernels_digest
-from rarecast.models.hmm.kernel import forward_backward as kernel
-from rarecast.models.hmm.kernel.recursions import KernelInputs
+from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel.inputs import ARRAYS, DIFFERENTIABLE, Form, KernelInputs
 from rarecast.models.hmm.maths import Tensor
 
-_DIFFERENTIABLE = 5  # the leading fields of KernelInputs
 _STATISTICS = KernelInputs._fields.index("statistics")
-_INTEGERS = ("table_index", "transition_index", "bounds", "entity")
 
 
 def log_likelihood(chain: KernelInputs, n_entities: int) -> Tensor:
     """Each entity's log-likelihood, as a differentiable variable."""
-    inputs = [
-        pt.as_tensor(field).astype("int64" if name in _INTEGERS else "float64")
-        for name, field in chain._asdict().items()
+    dtypes = ("float64" if kind == "double" else "int64" for _, kind in ARRAYS.values())
+    arrays = [
+        pt.as_tensor(array).astype(dtype) for array, dtype in zip(chain, dtypes, strict=False)
     ]
-    entities = pt.as_tensor(np.int64(n_entities))
-    return pt.specify_shape(Forward(chain.entity.shape[1])(*inputs, entities), n_entities)
+    return Forward(chain.form)(*arrays, pt.as_tensor(np.ones(n_entities)))
 
 
-class Forward(Op):  # type: ignore[misc]
-    """The fields of `KernelInputs` and the number of entities, to each one's log-likelihood."""
+class _Pass(Op):  # type: ignore[misc]
+    """Its inputs are the arrays of `KernelInputs`, and a weight for each entity."""
 
-    __props__ = ("width",)
+    __props__ = ("form", "wanted")
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self, form: Form, wanted: tuple[str, ...] = ()) -> None:
+        self.form, self.wanted = form, wanted
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class Forward(_Pass):
+    """Each entity's log-likelihood."""
 
     def make_node(self, *inputs: Tensor) -> Apply:
-        """One vector comes out."""
-        return Apply(self, inputs, [pt.dvector()])
+        """One vector comes out, as long as the weights."""
+        return Apply(self, inputs, [inputs[-1].type()])
 
-    def infer_shape(self, *arguments: Any) -> list[tuple[Tensor, ...]]:
-        """It has an entry for each entity."""
-        node = next(argument for argument in arguments if isinstance(argument, Apply))
-        return [(node.inputs[-1],)]
-
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Tensor], outputs: list[list[Tensor]]) -> None:
         """Run the kernel."""
-        outputs[0][0] = _forward((0,) * self.width, inputs)
+        outputs[0][0] = calls.log_likelihood(KernelInputs._make([*inputs[:-1], self.form]))
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """The layout and the indices have no gradient."""
-        return [[position < _DIFFERENTIABLE] for position in range(len(node.inputs))]
+        return [[position < DIFFERENTIABLE] for position in range(len(node.inputs))]
 
     def pullback(
-        self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
     ) -> list[Tensor]:
         """The smoothed statistics, weighted by entity."""
-        varying = not isinstance(inputs[_STATISTICS], Constant)
-        _, *slopes = ForwardBackward(self.width, varying)(*inputs[:-1], cotangents[0])
-        if not varying:
+        fixed = isinstance(inputs[_STATISTICS], Constant)
+        wanted = ("gradient",) if fixed else ("gradient", "statistics")
+        _, *slopes = ForwardBackward(self.form, wanted)(*inputs[:-1], cotangents[0])
+        if fixed:
             slopes[_STATISTICS] = inputs[_STATISTICS].zeros_like()
-        return [*slopes, *(disconnected_type() for _ in inputs[_DIFFERENTIABLE:])]
+        return [*slopes, *(disconnected_type() for _ in inputs[DIFFERENTIABLE:])]
 
 
-class ForwardBackward(Op):  # type: ignore[misc]
-    """`KernelInputs` and entity weights, to log-likelihoods and their weighted sum's gradient.
+class ForwardBackward(_Pass):
+    """Each entity's log-likelihood, and the gradient of their weighted sum.
 
     It has no pullback, so asking for a Hessian raises. Take differences of the gradient instead.
     """
 
-    __props__ = ("width", "varying_statistics")
-
-    def __init__(self, width: int, varying_statistics: bool) -> None:
-        self.width, self.varying_statistics = width, varying_statistics
-
     def make_node(self, *inputs: Tensor) -> Apply:
-        """A vector comes out, then a gradient for each differentiable field."""
-        slopes = [pt.dtensor3() for _ in range(_DIFFERENTIABLE)]
-        return Apply(self, inputs, [pt.dvector(), *slopes])
+        """A vector comes out, then a gradient for each differentiable input."""
+        return Apply(self, inputs, [pt.dvector(), *(pt.dtensor3() for _ in range(DIFFERENTIABLE))])
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Tensor], outputs: list[list[Tensor]]) -> None:
         """Run the kernel."""
-        results = _forward_backward((0,) * self.width, self.varying_statistics, inputs)
-        for output, result in zip(outputs, results, strict=True):
+        chain = KernelInputs._make([*inputs[:-1], self.form])
+        values, slopes = calls.gradient(chain, inputs[-1], self.wanted)
+        for output, result in zip(outputs, (values, *slopes), strict=True):
             output[0] = result
 
 
 @node_rewriter([Forward])  # type: ignore[untyped-decorator]
-def reuse_forward_pass(fgraph: Any, node: Apply) -> list[Tensor] | None:
+def reuse_forward_pass(fgraph: FunctionGraph, node: Apply) -> list[Tensor] | None:
     """Where the gradient is wanted too, take the value from its pass."""
     for client, _ in fgraph.clients[node.inputs[0]]:
         same = isinstance(client.op, ForwardBackward) and client.inputs[:-1] == node.inputs[:-1]
         if same and node.outputs[0] not in ancestors(client.inputs[-1:]):
-            return [client.outputs[0]]
+            return [node.outputs[0].type.filter_variable(client.outputs[0])]
     return None
 
 
 register_specialize(reuse_forward_pass)
 
 
-def _plain(array: Any) -> Any:
-    """A C-ordered, writable array. The kernel is compiled anew for every other kind."""
-    return np.require(array, requirements=("C", "W"))
+def _in_numba(form: Form, job: tuple[str, ...]) -> tuple[Callable[..., None], int]:
+    """`calls.run` on a tuple of C-ordered arrays, and a salt for its callers' cache."""
+    symbols = [calls.compiled(form, job, in_logs).symbol for in_logs in (False, True)]
+    word = ir.IntType(64)
 
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        entries = []
+        for kind, value in zip(
+            *signature.args, cgutils.unpack_tuple(builder, *values), strict=True
+        ):
+            array = context.make_array(kind)(context, builder, value)
+            entries += [
+                builder.ptrtoint(array.data, word),
+                *cgutils.unpack_tuple(builder, array.shape),
+            ]
+        table = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, entries))
+        shape = ir.FunctionType(word, [table.type, word])
+        scaled, in_logs = (
+            cgutils.get_or_insert_function(builder.module, shape, s) for s in symbols
+        )
+        block = builder.call(scaled, [table, word(0)])
+        with builder.if_then(builder.icmp_signed(">=", block, word(0))):
+            builder.call(in_logs, [table, block])
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _as_writable(_: Any, array: Any) -> Any:
-    """Drop the read-only mark from an array's type. The kernel does not write to its inputs."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.nrt.incref(builder, signature.return_type, values[0])
-        return values[0]
-
-    return array.copy(readonly=False)(array), emit
-
-
-@overload(_plain)
-def _plain_compiled(array):  # type: ignore[no-untyped-def]
-    return lambda array: _as_writable(np.ascontiguousarray(array))
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _chain(inputs: Any) -> KernelInputs:
-    return KernelInputs(
-        _plain(inputs[0]), _plain(inputs[1]), _plain(inputs[2]), _plain(inputs[3]),
-        _plain(inputs[4]), _plain(inputs[5]), _plain(inputs[6]), _plain(inputs[7]),
-        _plain(inputs[8]), _plain(inputs[9]), _plain(inputs[10]),
-    )  # fmt: skip
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _impossible_if_nan(out: Any) -> Any:
-    """In the graph, this would make the gradient wait for the value, and cost a second pass."""
-    return np.where(np.isnan(out), -np.inf, out)
+    run = intrinsic(lambda context, arrays: (types.void(arrays), emit))
+    return run, zlib.crc32(f"{symbols} {kernels_digest(__name__)}".encode())
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def _forward(lanes: Any, inputs: Any) -> Any:
-    out = np.empty(inputs[-1].item())
-    kernel.log_likelihood(lanes, _chain(inputs), out)
-    return _impossible_if_nan(out)
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _forward_backward(lanes: Any, varying_statistics: bool, inputs: Any) -> Any:
-    chain, weights = _chain(inputs), _plain(inputs[-1])
-    out, slopes = np.empty(len(weights)), kernel.zero_slopes(chain, varying_statistics, False)
-    kernel.gradient(lanes, chain, weights, out, slopes)
-    return (_impossible_if_nan(out), *slopes[:_DIFFERENTIABLE])
+def _ordered(x: Tensor) -> Tensor:
+    c = np.ascontiguousarray
+    return c(x[0]), c(x[1]), c(x[2]), c(x[3]), c(x[4]), c(x[5]), c(x[6]), c(x[7]), c(x[8]), c(x[9]), c(x[10])  # fmt: skip  # noqa: E501
 
 
 @register_funcify_default_op_cache_key(Forward)  # type: ignore[untyped-decorator]
-def _compile_forward(op: Forward, **_: Any) -> tuple[Any, int]:
-    lanes = (0,) * op.width
+def _compile_forward(op: Forward, **_: object) -> tuple[object, int]:
+    run, salt = _in_numba(op.form, ("likelihood",))
 
-    def forward(*inputs: Any) -> Any:
-        return _forward(lanes, inputs)
+    def forward(*inputs: Tensor) -> Tensor:
+        out = np.empty(len(inputs[-1]))
+        run(_ordered(inputs) + (out, out))  # noqa: RUF005
+        return out
 
-    return numba_njit(forward), kernels_digest(__name__)
+    return numba_njit(forward), salt
 
 
 @register_funcify_default_op_cache_key(ForwardBackward)  # type: ignore[untyped-decorator]
-def _compile_forward_backward(op: ForwardBackward, **_: Any) -> tuple[Any, int]:
-    lanes, varying = (0,) * op.width, op.varying_statistics
+def _compile_forward_backward(op: ForwardBackward, **_: object) -> tuple[object, int]:
+    run, salt = _in_numba(op.form, ("likelihood", *op.wanted))
+    varying = "statistics" in op.wanted
 
-    def forward_backward(*inputs: Any) -> Any:
-        return _forward_backward(lanes, varying, inputs)
+    def forward_backward(*x: Tensor) -> Tensor:
+        out, none = np.empty(len(x[-1])), np.zeros((0, 0, 0))
+        a, b, c = np.zeros(x[0].shape), np.zeros(x[1].shape), np.zeros(x[2].shape)
+        d, e = np.zeros(x[3].shape) if varying else none, np.zeros(x[4].shape)
+        run(_ordered(x) + (out, np.ascontiguousarray(x[-1]), a, b, c, d, e, none))  # noqa: RUF005
+        return out, a, b, c, d, e
 
-    return numba_njit(forward_backward), kernels_digest(__name__)
+    return numba_njit(forward_backward), salt

@@ -1,238 +1,264 @@
 """The forward and backward recursions, for one block of entities at one entity level.
 
-The forward pass works in scaled probabilities. Each step's emissions are divided by the largest,
-and the first step is taken in logs, so a state's probability can be flushed to zero only when it
-is below 1e-308. That loses nothing while every transition has probability `SAFE` or more, since
-each state is then refilled with far more than it lost. Where a transition is smaller, or zero,
-the same recursions run in logs.
+They work in scaled probabilities. Each step's emissions are divided by the largest, and the first
+step is taken in logs, so a state's probability is lost only when it falls below 1e-307. That does
+no harm while every transition has probability `SAFE` or more, since each state is then refilled
+with far more than it lost. Where a transition is smaller, or zero, the forward pass also carries a
+bound on what the lost mass could have grown to. If that matters, the same recursions run in logs.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+from math import inf
 
-import numpy as np
-
-from rarecast.models.arrays import Floats
-from rarecast.models.hmm.kernel.lanes import (
-    anywhere,
-    exp,
-    fill,
-    inlined,
-    larger,
-    load,
-    log,
-    log_add,
-    store,
-    stream,
-    where,
-)
+from rarecast.models.hmm.kernel.inputs import ARRAYS, Form
+from rarecast.models.hmm.kernel.lanes import LOG_TWO, exp, frexp, larger, log
+from rarecast.models.hmm.kernel.tracing import Code, Number, Value, where
 
 SAFE = 1e-100
-RUN_ENDS = 1e-200  # a running product of scales is logged before it can underflow
+_TINY = 1e-307  # the most that a state loses in a step, and the unit of the bound
+_NO_DENSITY = -1e300  # stands in for -inf where it would be subtracted from itself
+_MOST_UNROLLED, _CHUNK = 8, 32  # states, and steps
 
 
-class KernelInputs(NamedTuple):
-    """A hidden Markov model and its data, as the kernels take them.
+class Recursions:
+    """Writes the steps of a pass into `code`.
 
-    With G entity levels, K states and S packed steps of W lanes, the log-density of a slot is
-    `sum(natural[g, k] * statistics[:, s, w]) + table[table_index[s, w], g, k]`. The fields are
-    NumPy arrays or PyTensor variables, and one that is not needed has length zero.
+    The joint probability of each state and the rows so far is exp(`total`) times `belief`, whose
+    sum is `mass`. `filtered` keeps the belief of every step. Both are in logs if `in_logs`.
     """
 
-    start: Any  # (1 or entities, G, K): log probability of level and first state
-    transition: Any  # (matrices, K, K), rows "from"
-    natural: Any  # (G, K, J)
-    statistics: Any  # (J, S, W)
-    table: Any  # (patterns, G, K)
-    table_index: Any  # (S, W), -1 where there is nothing to look up
-    transition_index: Any  # (S, W): the matrix that leads into each slot
-    known: Any  # (2, S, W): the known state or -1, and the step of the block at which it is known
-    bounds: Any  # the last three are those of `Layout`
-    entity: Any
-    length: Any
+    def __init__(self, code: Code, form: Form, in_logs: bool) -> None:
+        self.code, self.form, self.in_logs = code, form, in_logs
+        self.given = given = {name: code.argument(*array) for name, array in ARRAYS.items()}
+        n = form.n_states
+        self._unrolled = n <= _MOST_UNROLLED and not in_logs
+        self.start, self.belief, self.smoothed, self.looked_up = (code.local(n) for _ in range(4))
+        self._emitted, self._predicted, self._ratio = (code.local(n) for _ in range(3))
+        self.lost, self._carried = code.local(n), code.local(n)
+        self.total, self.mass, self._tops = code.local(), code.local(), code.local(_CHUNK)
+        self.filtered = code.local(given["bounds"][1], n)
+        self.flow = code.local(n * n)  # by edge, as are the moves
+        self._moves = code.local(n * n, width=code.width if form.moves_vary else 1)
+        self._edges = code.local(n * n, 2, kind="i64", width=1)
+        self.unsafe, self._n_edges = self._find_edges()
+        if not form.moves_vary:
+            for edge, i, j in self.edges():
+                self._moves[edge] = self._held(given["transition"][0, i, j])
 
-    def plain(self) -> "KernelInputs":
-        """The arrays C-ordered and writable. A kernel is compiled anew for every other kind."""
-        return KernelInputs(*(np.require(field, requirements=("C", "W")) for field in self))
+    def states(self, first: int = 0) -> Iterable[Number]:
+        """A loop over the states. A few are written out, which keeps them in registers."""
+        n = self.form.n_states
+        return range(first, n) if self._unrolled else self.code.range(n, first)
 
+    def edges(self) -> Iterator[tuple[Number, Number, Number]]:
+        """A loop over each move's number, origin and target. Many states skip impossible moves."""
+        if self._unrolled:
+            pairs = product(range(self.form.n_states), repeat=2)
+            return ((edge, i, j) for edge, (i, j) in enumerate(pairs))
+        return ((e, self._edges[e, 0], self._edges[e, 1]) for e in self.code.range(self._n_edges))
 
-class Scratch(NamedTuple):
-    """Working arrays, each with a last axis of lanes."""
+    def probability(self, held: Value) -> Value:
+        """A belief as a plain probability."""
+        return exp(held) if self.in_logs else held
 
-    filtered: Floats  # (steps, K); in logs where the recursions are
-    start: Floats  # (K,)
-    emitted: Floats  # (K,)
-    smoothed: Floats  # (K,)
-    ratio: Floats  # (K,): smoothed over predicted
-    gathered: Floats  # (K, K): each lane's own transition matrix
+    def log_probability(self, held: Value) -> Value:
+        """A belief in logs."""
+        return held if self.in_logs else log(held)
 
+    def enter(self, block: Value) -> None:
+        """Turn to a block of entities."""
+        self.block, self.first = block, self.given["bounds"][block]
+        self.n_steps = self.given["bounds"][block + 1] - self.first
+        self.length = self.given["length"].lanes[block]
 
-@inlined
-def _gather_transitions(chain: KernelInputs, scratch: Scratch, slot: int) -> None:
-    n_states, _, width = scratch.gathered.shape
-    for lane in range(width):
-        matrix = chain.transition_index[slot, lane]
-        for i in range(n_states):
-            for j in range(n_states):
-                scratch.gathered[i, j, lane] = chain.transition[matrix, i, j]
+    def entities(self) -> Iterator[tuple[Value, Value]]:
+        """A loop over each lane of the block that is in use, and its entity."""
+        for lane in self.code.range(self.code.width):
+            with self.code.when((entity := self.given["entity"][self.block, lane]) >= 0):
+                yield lane, entity
 
+    def begin(self, level: Number) -> None:
+        """Stand before the block's first step, at one level."""
+        self.level, start = level, self.given["start"]
+        self.total[()], self.mass[()] = 0.0, 1.0
+        for k in self.states():
+            self.start[k] = start[0, level, k]
+        with self.code.when(start.shape[0] > 1):
+            for lane, entity in self.entities():
+                for k in self.states():
+                    self.start.numbers[k, lane] = start[entity, level, k]
 
-@inlined
-def _move(lanes: Any, chain: KernelInputs, scratch: Scratch, i: int, j: int) -> Any:
-    """The probability of moving from state i to j."""
-    if len(chain.transition_index):
-        return load(lanes, scratch.gathered, (i, j))
-    return fill(lanes, chain.transition[0, i, j])
+    def advance(self, start: Number, stop: Value, now: Number = inf) -> Iterator[Value]:
+        """A loop that takes in these steps, with the verdicts that have come by `now`.
 
+        The emissions of a few steps are worked out first. In a loop of their own they do not wait
+        for the belief, so the processor overlaps them.
+        """
+        for first in self.code.range(stop, start, _CHUNK):
+            end = where(first + _CHUNK < stop, first + _CHUNK, stop)
+            for t in self.code.range(end, first):
+                self._emit(t, now)
+                if not self.in_logs:
+                    self._tops[t - first] = self._exponentiate()
+                for k in self.states():
+                    self.filtered[t, k] = self._emitted[k]
+            for t in self.code.range(end, first):
+                self._update(t, self._tops[t - first])
+                yield t
 
-@inlined
-def _predict(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, j: int) -> Any:
-    """The probability of state j at step t, given the rows before it."""
-    total = load(lanes, scratch.filtered, (t - 1, 0)) * _move(lanes, chain, scratch, 0, j)
-    for i in range(1, len(scratch.start)):
-        total += load(lanes, scratch.filtered, (t - 1, i)) * _move(lanes, chain, scratch, i, j)
-    return total
+    def bound_losses(self, t: Value) -> None:
+        """After step t, update `lost`. It moves as the belief does, and gains a unit each step."""
+        for k in self.states():
+            self._carried[k] = -0.0
+        with self.code.when(t > 0):
+            for edge, i, j in self.edges():
+                self._carried[j] += self.lost[i] * self._moves[edge]
+        for k in self.states():
+            self.lost[k] = (self._carried[k] * self._emitted[k] + 1.0) * self._scale
 
+    def log_likelihood(self) -> Value:
+        """Of the steps so far; -inf if no path allows them, or if it is not a number."""
+        mass = self._sum(lambda k: self.probability(self.belief[k]))
+        return where(mass > 0.5, self.total[()] + log(self.mass[()]), -inf)
 
-@inlined
-def _log_joint(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, i: int, j: int) -> Any:
-    """The log probability of states i and j at steps t - 1 and t, given the rows before t."""
-    return load(lanes, scratch.filtered, (t - 1, i)) + log(_move(lanes, chain, scratch, i, j))
+    def step_back(self, t: Value) -> None:
+        """Turn `smoothed` at step t into that at t - 1, and add the move's gradient to `flow`.
 
-
-@inlined
-def _log_predict(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int, j: int) -> Any:
-    total = fill(lanes, -np.inf)
-    for i in range(len(scratch.start)):
-        total = log_add(total, _log_joint(lanes, chain, scratch, t, i, j))
-    return total
-
-
-@inlined
-def _emit(
-    lanes: Any, chain: KernelInputs, scratch: Scratch, level: int, slot: int, t: int, now: int
-) -> Any:
-    """Fill `emitted` with each state's log-density, the start included. Return the largest."""
-    n_states = len(scratch.start)
-    if len(chain.table_index):
-        for lane in range(len(lanes)):
-            pattern = chain.table_index[slot, lane]
-            for k in range(n_states):
-                scratch.emitted[k, lane] = chain.table[pattern, level, k] if pattern >= 0 else 0.0
-    top = fill(lanes, -np.inf)
-    for k in range(n_states):
-        density = load(lanes, scratch.emitted, (k,)) if len(chain.table_index) else fill(lanes, 0)
-        for j in range(len(chain.statistics)):
-            density += stream(lanes, chain.statistics, (j, slot)) * chain.natural[level, k, j]
-        if t == 0:
-            density += load(lanes, scratch.start, (k,))
-        if len(chain.known):
-            come = load(lanes, chain.known, (1, slot)) <= now
-            verdict = where(come, load(lanes, chain.known, (0, slot)), -1.0)
-            density = where(verdict < 0, density, where(verdict == k, density, -np.inf))
-        store(scratch.emitted, (k,), density)
-        top = larger(top, density)
-    return top
-
-
-@inlined
-def forward(
-    lanes: Any,
-    chain: KernelInputs,
-    scratch: Scratch,
-    block: int,
-    level: int,
-    steps: tuple[int, int],
-    now: int,
-    in_logs: bool,
-) -> Any:
-    """Filter a range of steps, using the verdicts known by `now`. Return their log-likelihood."""
-    n_states, filtered = len(scratch.start), scratch.filtered
-    length = load(lanes, chain.length, (block,))
-    total, product = fill(lanes, 0), fill(lanes, 1)
-    for t in range(*steps):
-        slot = chain.bounds[block] + t
-        top = _emit(lanes, chain, scratch, level, slot, t, now)
-        if len(chain.transition_index):
-            _gather_transitions(chain, scratch, slot)
-        if in_logs:
-            total += where(length > t, _update_in_logs(lanes, chain, scratch, t), 0.0)
-            continue
-
-        # The likeliest state's emission is 1, so state 0 borrows its turn: K - 1 exponentials.
-        shift = where(top > -np.inf, top, 0.0)
-        first = load(lanes, scratch.emitted, (0,))
-        emission, scale = fill(lanes, 1), fill(lanes, 0)
-        for k in range(n_states - 1, -1, -1):
-            joint = emission
-            if k:
-                density = load(lanes, scratch.emitted, (k,))
-                is_top = density == top
-                relative = exp(where(is_top, first, density) - shift)
-                emission, joint = where(is_top, relative, emission), where(is_top, 1.0, relative)
-            if t:
-                joint *= _predict(lanes, chain, scratch, t, k)
-            store(filtered, (t, k), joint)
-            scale += joint
-        inverse = 1.0 / scale
-        for k in range(n_states):
-            store(filtered, (t, k), load(lanes, filtered, (t, k)) * inverse)
-        total += where(length > t, top, 0.0)
-        product *= where(length > t, scale, 1.0)
-        if anywhere(product < RUN_ENDS) or t % 128 == 127:
-            total, product = total + log(product), fill(lanes, 1)
-    return total + log(product)
-
-
-@inlined
-def _update_in_logs(lanes: Any, chain: KernelInputs, scratch: Scratch, t: int) -> Any:
-    scale = fill(lanes, -np.inf)
-    for k in range(len(scratch.start)):
-        joint = load(lanes, scratch.emitted, (k,))
-        if t:
-            joint += _log_predict(lanes, chain, scratch, t, k)
-        store(scratch.filtered, (t, k), joint)
-        scale = log_add(scale, joint)
-    shift = where(scale > -np.inf, scale, 0.0)
-    for k in range(len(scratch.start)):
-        store(scratch.filtered, (t, k), load(lanes, scratch.filtered, (t, k)) - shift)
-    return scale
-
-
-@inlined
-def step_back(
-    lanes: Any,
-    chain: KernelInputs,
-    scratch: Scratch,
-    slot: int,
-    t: int,
-    in_logs: bool,
-    flow: Floats,
-) -> None:
-    """Turn `smoothed` at step t into that at t - 1, and add the gradient of the move to `flow`.
-
-    P(i at t - 1 | all) = filtered(i) sum_j transition(i, j) smoothed(j) / predicted(j).
-    """
-    n_states = len(scratch.start)
-    if len(chain.transition_index):
-        _gather_transitions(chain, scratch, slot)
-    for j in range(n_states):
-        smoothed = load(lanes, scratch.smoothed, (j,))
-        if in_logs:
-            predicted = _log_predict(lanes, chain, scratch, t, j)
-            store(scratch.emitted, (j,), where(predicted > -np.inf, predicted, np.inf))
-            store(scratch.ratio, (j,), smoothed)
-        else:
-            store(scratch.ratio, (j,), smoothed / _predict(lanes, chain, scratch, t, j))
-    for i in range(n_states):
-        filtered, total = load(lanes, scratch.filtered, (t - 1, i)), fill(lanes, 0)
-        for j in range(n_states):
-            move, ratio = _move(lanes, chain, scratch, i, j), load(lanes, scratch.ratio, (j,))
-            if in_logs:
-                predicted = load(lanes, scratch.emitted, (j,))
-                pair = ratio * exp(_log_joint(lanes, chain, scratch, t, i, j) - predicted)
-                slope = where(move > 0.0, pair / move, 0.0)
+        P(i at t - 1 | all) = filtered(i) sum_j transition(i, j) smoothed(j) / predicted(j).
+        """
+        belief, predicted, ratio = self.belief, self._predicted, self._ratio
+        for k in self.states():
+            belief[k] = self.filtered[t - 1, k]
+        self._predict(t, _TINY)
+        for k in self.states():
+            ratio[k] = self.smoothed[k] / (1.0 if self.in_logs else predicted[k])
+            self.smoothed[k] = -0.0  # adding to this costs nothing, where adding to 0.0 does
+        for edge, i, j in self.edges():
+            move = self._moves[edge]
+            if self.in_logs:
+                pair = ratio[j] * exp(belief[i] + move - larger(_NO_DENSITY, predicted[j]))
+                self.flow[edge] += where(move > -inf, pair * exp(0.0 - move), 0.0)
+                self.smoothed[i] += pair
             else:
-                slope = filtered * ratio
-            total += slope * move
-            store(flow, (i, j), load(lanes, flow, (i, j)) + slope)
-        store(scratch.smoothed, (i,), total)
+                self.flow[edge] += belief[i] * ratio[j]
+                self.smoothed[i] += move * ratio[j]
+        if not self.in_logs:
+            for k in self.states():
+                self.smoothed[k] *= belief[k]
+
+    def _held(self, probability: Value) -> Value:
+        return log(probability) if self.in_logs else probability
+
+    def _find_edges(self) -> tuple[Value, Value]:
+        """List the moves that any matrix allows. Return whether one is unsafe, and their number."""
+        code, transition = self.code, self.given["transition"]
+        least, most, count = (
+            code.local(width=1),
+            code.local(width=1),
+            code.local(kind="i64", width=1),
+        )
+        least[()], count[()] = 1.0, 0
+        for i in code.range(self.form.n_states):
+            for j in code.range(self.form.n_states):
+                most[()] = 0.0
+                for matrix in code.range(transition.shape[0]):
+                    move = transition[matrix, i, j]
+                    least[()], most[()] = where(move < least[()], move, least[()]), most[()] + move
+                self._edges[count[()], 0], self._edges[count[()], 1] = i, j
+                count[()] += where(most[()].differs(0.0), 1, 0)
+        return least[()] < SAFE, count[()]
+
+    def _emit(self, t: Value, now: Number) -> None:
+        """Fill `emitted` with each state's log-density."""
+        form, given, slot = self.form, self.given, self.first + t
+        statistics = given["statistics"].lanes
+        for j in range(form.n_statistics):
+            statistics.prefetch((j, slot))
+        if form.looks_up:
+            for lane in self.code.range(self.code.width):
+                pattern = given["table_index"][slot, lane]
+                for k in self.states():
+                    entry = given["table"][larger(0, pattern), self.level, k]
+                    self.looked_up.numbers[k, lane] = where(pattern >= 0, entry, 0.0)
+        for k in self.states():
+            density = self.looked_up[k] if form.looks_up else -0.0
+            for j in range(form.n_statistics):
+                density = density + statistics[j, slot] * given["natural"][self.level, k, j]
+            if form.has_verdicts:
+                state, delay = given["known"].lanes[0, slot], given["known"].lanes[1, slot]
+                ruled_out = (state >= 0.0) & (delay + t <= now) & state.differs(k)
+                density = where(ruled_out, -inf, density)
+            self._emitted[k] = density
+        with self.code.when(t.equals(0)):
+            for k in self.states():
+                self._emitted[k] += self.start[k]
+
+    def _exponentiate(self) -> Value:
+        """Take `emitted` out of logs, as ratios to the largest. Return the log of that."""
+        emitted, highest = self._emitted, self.code.local()
+        highest[()] = _NO_DENSITY
+        for k in self.states():
+            highest[()] = larger(highest[()], emitted[k])
+        top, first = highest[()], emitted[0]
+        # The likeliest state's emission is 1, so state 0 borrows its turn: K - 1 exponentials.
+        emitted[0] = where(first.equals(top), 1.0, 0.0)
+        for k in self.states(1):
+            is_top = emitted[k].equals(top)
+            ratio = exp(where(is_top, first, emitted[k]) - top)
+            emitted[0], emitted[k] = where(is_top, ratio, emitted[0]), where(is_top, 1.0, ratio)
+        return top
+
+    def _update(self, t: Value, top: Value) -> None:
+        """Multiply the predicted probabilities by the emissions, which wait in `filtered`."""
+        belief, emitted, predicted = self.belief, self._emitted, self._predicted
+        for k in self.states():
+            predicted[k] = 0.0 if self.in_logs else 1.0
+        with self.code.when(t > 0):
+            self._predict(t)
+        for k in self.states():
+            own = self.filtered[t, k]
+            belief[k] = own + predicted[k] if self.in_logs else own * predicted[k]
+            emitted[k] = belief[k] if self.in_logs else own
+        if self.in_logs:
+            top = self._exponentiate()
+            mass = self._sum(emitted.__getitem__)
+        else:  # dividing by a power of two is exact, and quicker than dividing by the sum
+            mass, twos, self._scale = frexp(self._sum(belief.__getitem__))
+            top += twos * LOG_TWO
+        for k in self.states():
+            scaled = belief[k] - top if self.in_logs else belief[k] * self._scale
+            belief[k] = self.filtered[t, k] = scaled
+        self.mass[()] = where(self.length > t, mass, self.mass[()])
+        self.total[()] += where(self.length > t, top, 0.0)
+
+    def _sum(self, term: Callable[[Number], Value]) -> Value:
+        """Over the states. It is never quite zero."""
+        total = self.code.local()
+        total[()] = _TINY
+        for k in self.states():
+            total[()] += term(k)
+        return total[()]
+
+    def _predict(self, t: Value, least: float = -0.0) -> None:
+        """Fill `predicted` with the probabilities at step t, from the `belief` before it."""
+        belief, moves, predicted, top = self.belief, self._moves, self._predicted, self._carried
+        if self.form.moves_vary:
+            for lane in self.code.range(self.code.width):
+                matrix = self.given["transition_index"][self.first + t, lane]
+                for edge, i, j in self.edges():
+                    moves.numbers[edge, lane] = self._held(self.given["transition"][matrix, i, j])
+        for k in self.states():
+            predicted[k] = 0.0 if self.in_logs else least
+        if not self.in_logs:
+            for edge, i, j in self.edges():
+                predicted[j] += belief[i] * moves[edge]
+            return
+        for k in self.states():
+            top[k] = _NO_DENSITY
+        for edge, i, j in self.edges():
+            top[j] = larger(top[j], belief[i] + moves[edge])
+        for edge, i, j in self.edges():
+            predicted[j] += exp(belief[i] + moves[edge] - top[j])
+        for k in self.states():
+            predicted[k] = top[k] + log(predicted[k])
