@@ -103,16 +103,13 @@ def write_inputs(folder: Path) -> None:
     rc.datasets.adult().sample(frac=0.05, random_state=1).to_csv(folder / "sample.csv", index=False)
     calls.to_parquet(folder / "calls.parquet")
     calls[:1000].to_csv(folder / "new_calls.csv", index=False)
-    # Stretches of 100 days, each as an entity of its own.
-    stretch, day = divmod(calls["day"] - calls["day"].min(), 100)
-    short = calls.assign(subscriber=calls.groupby(["subscriber", stretch]).ngroup(), day=day)
-    step = short["subscriber"].max() + 1
-    copies = (short.assign(subscriber=short["subscriber"] + n * step) for n in range(20))
-    many = pd.concat(copies, ignore_index=True)
-    many = many[many.groupby("subscriber")["day"].transform("size") == 100]
-    many["subscriber"] = many.groupby("subscriber").ngroup()
+    # The subscribers' first 100 days, again and again under other names.
+    early = calls[calls["day"] < calls["day"].min() + pd.Timedelta(days=100)]
+    number, names = pd.factorize(early["subscriber"])
+    starts = range(0, 10_000, len(names))
+    many = pd.concat([early.assign(subscriber=number + start) for start in starts])
     for entities in (1000, 10_000):
-        many[many["subscriber"] < entities].to_parquet(folder / f"{entities}.parquet")
+        many[many["subscriber"] < entities].to_parquet(folder / f"{entities}.parquet", index=False)
 
 
 def compared(work: str, now: Run, other: Run | None, against: str = "the release") -> dict:

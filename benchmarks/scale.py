@@ -1,6 +1,6 @@
 """Throughput and peak memory of the commands on Parquet that is larger than memory.
 
-    python -m benchmarks.scale [--rows 100000000] [--folder DIR] [CASE ...]
+    python -m benchmarks.scale [--rows 16000000] [--folder DIR] [CASE ...]
 
 Each command runs in a process of its own, pinned to one core where the system allows, and is
 charged its CPU time, start-up included. The data is simulated into a temporary folder, which needs
@@ -15,7 +15,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -64,6 +63,7 @@ def calls(subscribers: int, days: int) -> Iterator[pd.DataFrame]:
 
 
 def write(path: Path, frames: Iterator[pd.DataFrame]) -> Path:
+    path.parent.mkdir(exist_ok=True)
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     first = next(tables)
     with parquet.ParquetWriter(path, first.schema) as file:
@@ -75,7 +75,6 @@ def write(path: Path, frames: Iterator[pd.DataFrame]) -> Path:
 
 def run(name: str, out: Path, *paths: Path, options: str = "") -> dict[str, object]:
     words = [name, *map(str, paths), *shlex.split(options), "--out", str(out)]
-    began = time.perf_counter()
     child = subprocess.Popen([sys.executable, "-m", "rarecast", *words], stdout=sys.stderr)
     _, status, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 3):
@@ -84,9 +83,8 @@ def run(name: str, out: Path, *paths: Path, options: str = "") -> dict[str, obje
     seconds = usage.ru_utime + usage.ru_stime
     return {
         "rows": f"{rows:,}",
-        "CPU s": round(seconds),
-        "wall s": round(time.perf_counter() - began),
         "rows a core-second": f"{rows / seconds:,.0f}",
+        "core-hours for 100 million": seconds / rows * 1e8 / 3600,
         "peak GB": round(usage.ru_maxrss * 1024 / 1e9, 2),
         "written GB": round(sum(f.stat().st_size for f in out.rglob("*")) / 1e9, 2),
     }
@@ -109,8 +107,9 @@ def table(folder: Path, rows: int) -> Iterator[dict[str, object]]:
 
 
 def history(folder: Path, rows: int, model: str, options: str = "") -> Iterator[dict[str, object]]:
-    fit, file = small_fit(folder, model), write(folder / "calls.parquet", calls(rows // DAYS, DAYS))
-    measured = run("score", folder / "out", fit, file, options=options)
+    fit = small_fit(folder, model)
+    file = write(folder / "days" / "calls.parquet", calls(rows // DAYS, DAYS))
+    measured = run("score", folder / "out", fit, file.parent, options=options)
     yield {"case": f"score {DAYS} days, {model} {options}".strip(), **measured}
 
 
@@ -119,7 +118,6 @@ def daily(folder: Path, subscribers: int, model: str) -> Iterator[dict[str, obje
     fit, days = small_fit(folder, model), []
     for number, frame in enumerate(calls(subscribers, 2)):
         days.append(folder / f"day {number}")
-        days[-1].mkdir(exist_ok=True)
         write(days[-1] / "calls.parquet", iter([frame]))
     run("score", folder / "yesterday", fit, days[0])
     resume = f"--resume {shlex.quote(str(folder / 'yesterday' / 'checkpoint.nc'))}"
@@ -129,8 +127,7 @@ def daily(folder: Path, subscribers: int, model: str) -> Iterator[dict[str, obje
 
 
 def fitting(folder: Path, rows: int) -> Iterator[dict[str, object]]:
-    (parts := folder / "history").mkdir()
-    write(parts / "calls.parquet", calls(rows // DAYS, DAYS))
+    parts = write(folder / "days" / "calls.parquet", calls(rows // DAYS, DAYS)).parent
     measured = run("detect", folder / "out", parts, options=f"{DETECT} --pooled")
     yield {"case": "detect, pooled", **measured}
 
@@ -140,16 +137,16 @@ CASES = {
     "pooled": lambda folder, rows: history(folder, rows, "pooled"),
     "levels": lambda folder, rows: history(folder, rows // 16, "entity levels"),
     "capacity": lambda folder, rows: history(folder, rows // 16, "pooled", "--capacity 100"),
-    "daily-pooled": lambda folder, rows: daily(folder, rows // 100, "pooled"),
-    "daily-levels": lambda folder, rows: daily(folder, rows // 400, "entity levels"),
-    "fit": lambda folder, rows: fitting(folder, rows // 50),
+    "daily-pooled": lambda folder, rows: daily(folder, rows // 16, "pooled"),
+    "daily-levels": lambda folder, rows: daily(folder, rows // 160, "entity levels"),
+    "fit": lambda folder, rows: fitting(folder, rows // 16),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--rows", type=int, default=100_000_000, help="of the largest cases")
+    parser.add_argument("--rows", type=int, default=16_000_000, help="of the largest cases")
     parser.add_argument("--folder", help="where the temporary folder goes")
     given = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):

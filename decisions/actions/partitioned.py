@@ -107,7 +107,7 @@ def _decided[R](
 def _shortlist(costs: CostsLike | None, capacity: int, belief: Belief, part: int) -> pd.DataFrame:
     """A partition's best candidates under each draw, the mean belief being draw 0."""
     free, lists = decide_rows(belief, costs), []
-    step, entity = free.rows.step, free.rows.entity
+    step, entity = free.rows.period, free.rows.entity
     for draw, probabilities in enumerate(chain([free.rows.probabilities], belief.per_draw())):
         risk = free.matrix.expected(probabilities)
         rows = np.flatnonzero(free.choose(risk) != free.default_index)
