@@ -1,44 +1,48 @@
-"""How fast `rc.read` types a large file, beside a bare `pandas.read_csv`."""
+"""How fast `rc.read` types a large clean CSV file, beside `pandas.read_csv`."""
 
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import csv
 
 import rarecast as rc
+from benchmarks.common import cpu_seconds, show
 
-ROWS = 2_000_000
+ROWS = 5_000_000
 
 
 def main() -> None:
-    rng = np.random.default_rng(0)
-    calls = pa.table(
-        {
-            "subscriber": np.arange(ROWS) // 100,
-            "day": np.datetime64("2024-01-01") + np.arange(ROWS) % 100,
+    rng, row = np.random.default_rng(0), np.arange(ROWS)
+    files = {
+        "daily totals": {
+            "who": row // 100,
+            "at": np.datetime64("2024-01-01") + row % 100,
             "plan": rng.choice(["prepaid", "contract", "business"], ROWS),
-            "minutes": rng.lognormal(3, 1, ROWS).round(3),
-        }
-    )
-    read = partial(rc.read, labels=["subscriber", "plan"], times="day", numbers="minutes")
-    print(f"| Reader, {ROWS:,} rows | CPU seconds |\n| --- | --- |")
+            "amount": rng.lognormal(3, 1, ROWS).round(3),
+        },
+        "transactions": {
+            "who": pa.array([f"card{n}" for n in range(50_000)]).take(
+                rng.integers(50_000, size=ROWS)
+            ),
+            "at": np.datetime64("2024-01-01T00:00:00") + 3 * row,
+            "amount": rng.lognormal(3, 1, ROWS),
+        },
+    }
+    results = []
     with tempfile.TemporaryDirectory() as folder:
-        text, columnar = Path(folder, "calls.csv"), Path(folder, "calls.parquet")
-        csv.write_csv(calls, text)
-        parquet.write_table(calls, columnar)
-        for name, work in {
-            "`pandas.read_csv`": partial(pd.read_csv, text, parse_dates=["day"]),
-            "`rc.read`, CSV": partial(read, text),
-            "`rc.read`, Parquet": partial(read, columnar),
-        }.items():
-            began = time.process_time()
-            work()
-            print(f"| {name} | {time.process_time() - began:.1f} |")
+        path = Path(folder, "data.csv")
+        for name, columns in files.items():
+            csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
+            peer = cpu_seconds(partial(pd.read_csv, path))
+            bare = cpu_seconds(partial(rc.read, path))
+            named = cpu_seconds(partial(rc.read, path, labels="who", times="at", numbers="amount"))
+            results.append([name, peer, bare, named, peer / max(bare, named)])
+    columns = ["File", "`pandas.read_csv`", "`rc.read`", "with columns named", "times as fast"]
+    show("CPU seconds to read 5 million rows of CSV", pd.DataFrame(results, columns=columns))
 
 
 if __name__ == "__main__":

@@ -6,19 +6,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rarecast.models.arrays import Bools, Floats
+from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.dates import coded_dates, parse_dates
 from rarecast.models.errors import InputError, bad_row, unknown
+
+_ARROW = pa.Table, pa.RecordBatch
+_EXACT = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+_BOOLEANS = {"true": 1, "false": 0}
 
 
 def as_pandas(frame: Any) -> pd.DataFrame:
     """A pandas, Polars or Arrow frame as a pandas one, its rows numbered from 0."""
     if hasattr(frame, "to_pandas"):
+        table = frame.to_arrow() if hasattr(frame, "to_arrow") else frame
         frame = frame.to_pandas()
+        for place, field in enumerate(table.schema if isinstance(table, _ARROW) else ()):
+            values = table.column(place)
+            if pa.types.is_decimal(field.type) and field.type.scale:
+                frame[field.name] = np.asarray(values.cast(pa.string()).cast(pa.float64()))
+            elif field.type in _EXACT and values.null_count and _are_large(values):
+                # A missing value has made floats of them, in which large ids run together.
+                frame[field.name] = values.to_pandas(types_mapper=_EXACT.get).array
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}.")
     return frame.reset_index(drop=True)
+
+
+def _are_large(values: pa.Array | pa.ChunkedArray) -> bool:
+    return any(abs(end or 0) >= 2**53 for end in pc.min_max(values).as_py().values())
 
 
 def names(given: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -50,6 +67,9 @@ def numbers(frame: pd.DataFrame, name: str) -> Floats:
     if raw.dtype.kind in "mM":
         raise InputError(f"Column {name!r} holds dates or durations. Convert it to numbers.")
     values: Floats = pd.to_numeric(raw, errors="coerce").to_numpy(float, na_value=np.nan)
+    if raw.dtype.kind == "O" and (left := np.isnan(values) & raw.notna().to_numpy()).any():
+        values = values.copy()
+        values[left] = raw[left].astype(str).str.strip().str.lower().map(_BOOLEANS)
     refuse(
         name,
         ~np.isfinite(values) & raw.notna().to_numpy(),
@@ -64,6 +84,23 @@ def as_text(labels: pd.Series) -> pd.Series:
     whole = distinct.dtype.kind == "f" and (distinct % 1 == 0).all()
     written = (distinct.astype("int64") if whole else distinct).astype(str)
     return pd.Series(written.take(codes), index=labels.index, name=labels.name)
+
+
+def level_codes(labels: pd.Series, levels: Iterable[object]) -> Ints:
+    """Each label's position among `levels`, or -1 where it is missing or is none of them.
+
+    They match as `as_text` writes them. Where that finds no level, true and false match in any
+    letter case, and match 1 and 0, since each program spells them in its own way.
+    """
+    codes, distinct = pd.factorize(labels)
+    places = {text: n for n, text in enumerate(as_text(pd.Series(list(levels))))}
+    flags = {_flag(text): place for text, place in places.items() if _flag(text) is not None}
+    found = [places.get(text, flags.get(_flag(text), -1)) for text in as_text(pd.Series(distinct))]
+    return np.array([*found, -1], np.int64)[codes]
+
+
+def _flag(text: str) -> int | None:
+    return int(text) if text in ("0", "1") else _BOOLEANS.get(text.strip().lower())
 
 
 def as_times(raw: pd.Series, order: str | None = None) -> tuple[pd.Series, str | None]:

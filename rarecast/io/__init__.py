@@ -1,4 +1,4 @@
-"""One reader for every command: delimited text, workbooks and Parquet, as people save them."""
+"""One reader for every command: text, workbooks, Parquet, Stata and SPSS, as people save them."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -32,14 +32,16 @@ def read(
     Parameters
     ----------
     path
-        A CSV or TSV file, perhaps compressed, a workbook, or a Parquet file.
+        A CSV or TSV file, perhaps compressed, a workbook, or a Parquet, Stata or SPSS file.
     labels, numbers, times
         Columns that must have that type, named in any letter case. The names also find the header
         row and the sheet. Labels stay the text that they were, `007` and `NA` included. Any other
         column keeps its type in Parquet. Elsewhere it becomes numbers or dates if all its values
         are, and otherwise stays text.
     date_order
-        "dmy", "mdy" or "ymd", where dates such as 01/02/2024 do not show it.
+        "dmy", "mdy" or "ymd", where dates such as 01/02/2024 do not show it. For times such as
+        202405: "year-month", "year-week", "epi-week", "year-quarter", "year-day", "fiscal-year"
+        or "number".
     decimal
         "." or ",", where numbers such as 35.616 do not show it.
     letter_case
@@ -55,7 +57,7 @@ def read(
     Raises
     ------
     InputError
-        With the column, the row and the mend, or the option that settles the matter.
+        With the column, the row and what to correct, or the option that settles the matter.
 
     Examples
     --------

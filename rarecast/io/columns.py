@@ -6,53 +6,45 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import Distinct, matches, spelt_missing
-from rarecast.io.labels import labels, spell
-from rarecast.io.numbers import Numerals, narrowed
-from rarecast.io.options import Options, Others, Role, settle
-from rarecast.models.dates import Dates, coded_dates, parse_dates
+from rarecast.io.distinct import SAMPLE, Causes, Distinct, is_text, matches, spelt_missing
+from rarecast.io.labels import free_text, in_stated_order, labels, spell
+from rarecast.io.numbers import Numerals, PlainNumbers, narrowed
+from rarecast.io.options import Options, Others, Role
+from rarecast.io.times import Stamps, iso_times
+from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError
 
 _SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
-_MAY_BE_DATE = r"(?:19|20)\d{6}(?:[T ].*)?|(?:[a-z]+,? )?(?:\w{1,9}[-/., ]+){2}\d\d?.*"
+_MAY_BE_DATE = (
+    r"(?:19|20)\d{6}(?:[T ].*)?|(?:[a-z]+,? )?(?:\w{1,9}[-/., ]+){2}\d\d?.*|\d\d[a-z]{3}\d{4}.*"
+)
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a frame's rows and columns lie in their file, counted from 0."""
+
+    rows: Ints
+    columns: dict[str, int]
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A frame, with the roles and options that read another file of its kind in the same way."""
+    """A frame, with the roles and options that read another file of its kind in the same way.
+
+    Where bad rows are rejected, `written` holds the rows of `frame` as they were written, and
+    `rejects` the other rows with their `cause`.
+    """
 
     frame: pd.DataFrame
     roles: dict[str, Role]
     options: Options
-
-
-class Stamps:
-    """A column of dates, whose order of day and month another column may have to prove."""
-
-    def __init__(self, column: Distinct, order: str | None) -> None:
-        self.column, self.texts = column, pc.if_else(spelt_missing(column.texts), "", column.texts)
-        self.dates: Dates = parse_dates(self.texts, order)
-
-    def values(self, proved: str | None) -> pd.Series:
-        """One time a row."""
-        dates, refuse = self.dates, self.column.refuse
-        if dates.ambiguous.any() and proved in dates.orders:
-            dates = parse_dates(self.texts, proved)
-        refuse(
-            dates.unread & matches(self.texts, r"\d\d?[-/. ]\d\d?[-/. ]\d\d.*"),
-            f"is not a date in the order {dates.orders[0]}. Correct it, or give "
-            f"{settle('date_order', 'dmy', 'mdy')} if the order is wrong.",
-        )
-        refuse(dates.unread, "is not a date. Write it as 2024-01-31 or 2024-01-31 13:45.")
-        refuse(
-            dates.ambiguous,
-            "is ambiguous: nothing shows whether the day or the month comes first. Give "
-            f"{settle('date_order', *dates.orders)}.",
-        )
-        return dates.column(self.column.codes, self.column.name)
+    places: Places | None = None
+    written: pd.DataFrame | None = None
+    rejects: pd.DataFrame | None = None
 
 
 def convert(
@@ -63,33 +55,30 @@ def convert(
     usual_decimal: str | None = None,
     known: Mapping[str, Iterable[str]] | None = None,
     others: Others = "keep",
+    causes: Causes | None = None,
 ) -> Reading:
     """Type the columns in `roles`, and keep, drop or infer the types of the `others`.
 
     `usual_decimal` is the mark that the format implies, and `known` holds an earlier file's labels.
+    With `causes`, a bad cell is noted there instead of raising.
     """
     columns: dict[str, Any] = {}
     settled: dict[str, Role] = {}
-    for name in table.column_names:
-        if name not in roles and others == "drop":
-            continue
-        column = table[name].combine_chunks()
-        if roles.get(name, "verbatim") != "verbatim":
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if (role := roles.get(name, "verbatim")) != "verbatim":
             seen = (known or {}).get(name, ())
-            settled[name], columns[name] = _named(name, column, roles[name], options, seen)
+            settled[name], columns[name] = _named(name, column, role, options, seen, causes)
         elif others == "infer" and name not in roles:
-            texts = Distinct.of(name, column, spell)
-            columns[name] = _typed(texts, options) or labels(texts, options.letter_case or "keep")
-        elif pa.types.is_nested(column.type):
-            columns[name] = pd.arrays.ArrowExtensionArray(column)
-        else:
-            columns[name] = column.to_pandas(integer_object_nulls=True)
+            columns[name] = _inferred(name, column, options)
+        elif others != "drop" or name in roles:
+            columns[name] = as_stored(column)
 
     # A column that cannot show its own convention follows the rest of the file.
-    mark = _agreed(c.mark() for c in columns.values() if isinstance(c, Numerals))
+    numeric = (Numerals, PlainNumbers)
+    mark = _agreed(c.mark() for c in columns.values() if isinstance(c, numeric))
     order = _agreed(c.dates.order for c in columns.values() if isinstance(c, Stamps))
     for name, column in columns.items():
-        if isinstance(column, Numerals):
+        if isinstance(column, numeric):
             columns[name] = column.values(options.decimal, mark, usual_decimal)
         elif isinstance(column, Stamps):
             columns[name] = column.values(order)
@@ -98,27 +87,43 @@ def convert(
     return Reading(frame, settled, replace(options, date_order=options.date_order or order))
 
 
+def as_stored(column: pa.ChunkedArray) -> Any:
+    """A column in pandas, with no value changed."""
+    if pa.types.is_nested(column.type):
+        return pd.arrays.ArrowExtensionArray(column)
+    return column.to_pandas(integer_object_nulls=True)
+
+
 def _agreed(answers: Iterable[str | None]) -> str | None:
     given = set(answers) - {None}
     return given.pop() if len(given) == 1 else None
 
 
 def _named(
-    name: str, column: pa.Array, role: Role, options: Options, known: Iterable[str]
+    name: str,
+    column: pa.ChunkedArray,
+    role: Role,
+    options: Options,
+    known: Iterable[str],
+    causes: Causes | None,
 ) -> tuple[Role, Any]:
     """A column's settled role, and its values or what will give them."""
     kind = column.type
     if pa.types.is_nested(kind):
         raise InputError(f"Column {name!r} holds lists or records. Flatten it to one value a row.")
-    if role == "times" and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
-        return role, column.to_pandas(date_as_object=False).dt.as_unit("us")
-    is_number = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    if is_number and role not in ("labels", "times"):
-        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return "numbers", narrowed(values)
+    if role == "times" and (times := iso_times(column)) is not None:
+        return role, times
+    if role not in ("labels", "times"):
+        if pa.types.is_decimal(kind):  # by way of text, since a direct cast is not exact
+            return "numbers", _numbers(column.cast(pa.string()))
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+            return "numbers", _numbers(column)
+        if plain := PlainNumbers.of(name, column, causes, careful=role == "ranked"):
+            return "numbers", plain
 
-    distinct = Distinct.of(name, column, spell)
-    if role == "ranked" and (typed := _typed(distinct, options)):
+    distinct = Distinct.of(name, column, spell, causes)
+    ordered = pa.types.is_dictionary(kind) and kind.ordered
+    if role == "ranked" and not ordered and (typed := _typed(distinct, options)):
         return "numbers" if isinstance(typed, Numerals) else "times", typed
     if role == "times":
         return role, _times(distinct, options)
@@ -126,13 +131,18 @@ def _named(
         numerals = Numerals(distinct)
         if role == "numbers" or numerals.share() > 0.5:
             return "numbers", numerals
-    return "labels", labels(distinct, options.letter_case, known)
+    values = labels(distinct, options.letter_case, known)
+    return "labels", in_stated_order(values, column) if ordered else values
+
+
+def _numbers(column: pa.ChunkedArray) -> Any:
+    return narrowed(column.cast(pa.float64(), safe=False).to_numpy())
 
 
 def _times(column: Distinct, options: Options) -> Numerals | Stamps:
     """Dates, or numbered steps."""
-    numerals, texts = Numerals(column), pc.if_else(spelt_missing(column.texts), "", column.texts)
-    if numerals.share() <= 0.5 or coded_dates(texts, options.date_order):
+    numerals = Numerals(column)
+    if numerals.share() <= 0.5 or Stamps.are_coded(column, options.date_order):
         return Stamps(column, options.date_order)
     if matches(column.texts, _SERIAL_DATE).all():
         log.warning(
@@ -143,13 +153,28 @@ def _times(column: Distinct, options: Options) -> Numerals | Stamps:
     return numerals
 
 
+def _inferred(name: str, column: pa.ChunkedArray, options: Options) -> Any:
+    """Numbers or dates if every value is one, and otherwise text. The first rows rule most out."""
+    head = Distinct.of(name, column[:SAMPLE], spell)
+    typed = _typed(head, options)
+    if isinstance(typed, Stamps) and (times := iso_times(column)) is not None:
+        return times
+    if isinstance(typed, Numerals) and (plain := PlainNumbers.of(name, column, careful=True)):
+        return plain
+    wordy = matches(head.texts, r".*[a-z].*")[~spelt_missing(head.texts)].any()
+    if typed is None and wordy and options.letter_case != "merge" and is_text(column):
+        return free_text(column)
+    texts = Distinct.of(name, column, spell)
+    return _typed(texts, options) or labels(texts, options.letter_case or "keep")
+
+
 def _typed(column: Distinct, options: Options) -> Numerals | Stamps | None:
     """Numbers or dates, if every value is one."""
     missing = spelt_missing(column.texts)
     if missing.all():
         return None
     is_date = missing | matches(column.texts, _MAY_BE_DATE)
-    if is_date.all() and (stamps := Stamps(column, options.date_order)).dates.unread.sum() == 0:
+    if is_date.all() and not (stamps := Stamps(column, options.date_order)).dates.unread.any():
         return stamps
     numerals = Numerals(column)
     return numerals if numerals.share() == 1 and not numerals.are_codes() else None

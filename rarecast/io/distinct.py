@@ -12,9 +12,26 @@ from numpy.typing import NDArray
 from rarecast.models.arrays import Bools
 from rarecast.models.errors import bad_row
 
+type Causes = NDArray[np.object_]
+"""Why each row is rejected, or "" where it is not."""
+
+SAMPLE = 1_000
 _MISSING = r"n/?a|n\.a\.?|#n/?a|<na>|nan|nat|null|\(null\)|none|nil|missing|\\n|\?|\.{1,3}|[-–—]*"  # noqa: RUF001
 _PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 _LONGEST_QUOTED = 60
+
+
+def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether a column holds strings."""
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def without_gaps(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Texts with the commonest spellings of a missing value made null, for Arrow to parse."""
+    gaps = pc.equal(column, "")
+    if pc.any(short := pc.equal(pc.binary_length(column), 2)).as_py():
+        gaps = pc.or_(gaps, pc.and_(short, pc.equal(column, "NA")))
+    return pc.if_else(gaps, None, column) if pc.any(gaps).as_py() else column
 
 
 def trimmed(texts: pa.Array) -> pa.Array:
@@ -51,24 +68,39 @@ class Distinct:
     name: str
     texts: pa.Array
     codes: NDArray[np.int32]
+    causes: Causes | None = None
 
     @classmethod
-    def of(cls, name: str, column: pa.Array, spell: Callable[[pa.Array], pa.Array]) -> Self:
+    def of(
+        cls,
+        name: str,
+        column: pa.ChunkedArray,
+        spell: Callable[[pa.Array], pa.Array],
+        causes: Causes | None = None,
+    ) -> Self:
         """Encode a column, whose distinct values `spell` turns into text."""
-        raw = pc.dictionary_encode(column, null_encoding="encode")
+        if pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType):
+            column = pa.chunked_array([spell(column.combine_chunks())])
+        raw = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
         clean = pc.dictionary_encode(trimmed(spell(raw.dictionary)))
-        return cls(name, clean.dictionary, clean.indices.to_numpy()[raw.indices.to_numpy()])
+        codes = clean.indices.to_numpy()[raw.indices.to_numpy()]
+        return cls(name, clean.dictionary, codes, causes)
 
     def text(self, index: int) -> str:
         """One of the texts, quoted for a message."""
         return quoted(self.texts[index].as_py())
 
-    def first_row(self, index: int) -> int:
-        """The position of the first row that holds one of the texts."""
-        return int(np.argmax(self.codes == index))
-
     def refuse(self, bad: Bools, problem: str) -> None:
         """Raise for the first row whose text `bad` marks. `problem` follows the quoted text."""
         if bad.any():
             index = int(np.argmax(bad))
-            raise bad_row(self.name, self.first_row(index), f"{self.text(index)} {problem}")
+            row = int(np.argmax(self.codes == index))
+            raise bad_row(self.name, row, f"{self.text(index)} {problem}")
+
+    def reject(self, bad: Bools, problem: str) -> None:
+        """Note the problem of every such row in `causes` or, with none to note it in, raise."""
+        if self.causes is None:
+            self.refuse(bad, problem)
+        elif bad.any():
+            for row in np.flatnonzero(bad[self.codes] & (self.causes == "")):
+                self.causes[row] = f"Column {self.name!r}: {self.text(self.codes[row])} {problem}"

@@ -1,15 +1,21 @@
 """From a path to a table of records, whatever the format."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from rarecast.io import layout, sources
-from rarecast.io.columns import Reading, convert
-from rarecast.io.formats import delimited
+from rarecast.io.columns import Places, Reading, as_stored, convert
+from rarecast.io.formats import delimited, labelled, parquet
+from rarecast.io.layout import Records
 from rarecast.io.options import Options, Others, Role, settle
 from rarecast.models.errors import InputError
+
+type Known = Mapping[str, Iterable[str]] | None
 
 
 def read_file(
@@ -18,53 +24,91 @@ def read_file(
     options: Options,
     *,
     optional: Collection[str] = (),
-    known: Mapping[str, Iterable[str]] | None = None,
+    known: Known = None,
     others: Others = "keep",
+    rejecting: bool = False,
 ) -> Reading:
-    """Read a whole file, which may lack the `optional` columns. `convert` explains the rest."""
-    if path.suffix.lower() in sources.PARQUET_SUFFIXES:
-        table, decimal = _parquet(path, roles, optional, whole=others != "drop"), None
-        others = "keep" if others == "infer" else others  # Parquet states its types
+    """Read a whole file, which may lack the `optional` columns. `convert` explains the rest.
+
+    With `rejecting`, a bad row goes to the reading's `rejects`, and the file may have no rows.
+    """
+    suffix, sheet, decimal = path.suffix.lower(), None, None
+    if suffix in (*sources.PARQUET_SUFFIXES, *sources.LABELLED_SUFFIXES):
+        if suffix in sources.PARQUET_SUFFIXES:
+            table = parquet.read(path, roles, optional, whole=others != "drop" or rejecting)
+        else:
+            table = labelled.read(path, roles, optional)
+        records = Records.of(table, rejecting=rejecting)
+        others = "keep" if others == "infer" else others  # these formats state their types
     else:
-        grid = _grid(path, roles, options)
+        grid, sheet = _grid(path, roles, options)
         header_at, found = layout.find_header(grid, roles)
         if found < 0:
             raise InputError(f"{path.name!r} is empty. Export it again.")
-        table = layout.records(grid, header_at, roles, optional, options.totals)
+        records = layout.records(grid, header_at, roles, optional, options.totals, rejecting)
         decimal = grid.decimal
-    table = layout.without_totals(table, roles, options.totals)
-    if not len(table):
+    records = records.without_totals(roles, options.totals)
+    if not (len(records.table) or rejecting):
         raise InputError(f"{path.name!r} has a header but no rows. Export it again.")
-    return convert(table, roles, options, usual_decimal=decimal, known=known, others=others)
+    reading = _typed(records, roles, options, decimal, known, others)
+    if rejecting:
+        return reading
+    return replace(reading, places=Places(records.rows, records.columns, sheet))
 
 
-def plain_table(table: pa.Table, wanted: Collection[str], optional: Collection[str]) -> pa.Table:
-    """A Parquet table, or a batch of one, with its names as wanted and its categories spelt out."""
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
-    return pa.table(columns, names=layout.column_names(table.column_names, wanted, optional))
+def read_frame(
+    frame: pd.DataFrame,
+    roles: Mapping[str, Role],
+    options: Options,
+    *,
+    optional: Collection[str] = (),
+    known: Known = None,
+    others: Others = "keep",
+    rejecting: bool = False,
+) -> Reading:
+    """Type the columns of a frame in memory as those of a file would be."""
+    columns = []
+    for _, values in frame.items():
+        try:
+            columns.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # values of several types
+            columns.append(pa.array(values.astype("string")))
+    table = plain_table(pa.table(columns, names=list(map(str, frame.columns))), roles, optional)
+    return _typed(Records.of(table, rejecting=rejecting), roles, options, ".", known, others)
 
 
-def _parquet(
-    path: Path, wanted: Collection[str], optional: Collection[str], *, whole: bool
-) -> pa.Table:
-    """A Parquet file: all its columns if `whole`, else only the `wanted` ones."""
-    from pyarrow import parquet
-
-    with sources.opening(path, UnicodeError), path.open("rb") as file:
-        reader = parquet.ParquetFile(file)
-        saved = reader.schema_arrow.names
-        names = layout.column_names(saved, wanted, optional)
-        named = [old for old, new in zip(saved, names, strict=True) if new in wanted]
-        return plain_table(reader.read(None if whole else named), wanted, optional)
+plain_table = parquet.plain_table
 
 
-def _grid(path: Path, wanted: Collection[str], options: Options) -> layout.Grid:
-    """A text file's rows, or those of the one sheet that best fits the `wanted` columns."""
+def _typed(
+    records: Records,
+    roles: Mapping[str, Role],
+    options: Options,
+    decimal: str | None,
+    known: Known,
+    others: Others,
+) -> Reading:
+    table, causes = records.table, records.causes
+    reading = convert(
+        table, roles, options, usual_decimal=decimal, known=known, others=others, causes=causes
+    )
+    if causes is None:
+        return reading
+    good = causes == ""
+    written = pd.DataFrame({name: as_stored(table[name]) for name in table.column_names})
+    rejects = written[~good].rename(columns={"cause": "cause_input"})
+    return replace(
+        reading,
+        frame=reading.frame[good].reset_index(drop=True),
+        written=written[good].reset_index(drop=True),
+        rejects=rejects.assign(cause=np.asarray(causes[~good], str)).reset_index(drop=True),
+    )
+
+
+def _grid(path: Path, wanted: Collection[str], options: Options) -> tuple[layout.Grid, str | None]:
+    """A text file's cells, or the cells and name of the sheet that best fits the columns."""
     if path.suffix.lower() not in sources.WORKBOOK_SUFFIXES:
-        return delimited.grid(path, options)
+        return delimited.grid(path, options), None
     from rarecast.io.formats import workbooks
 
     grids = workbooks.grids(path, options)
@@ -77,4 +121,4 @@ def _grid(path: Path, wanted: Collection[str], options: Options) -> layout.Grid:
             f"The sheets {', '.join(map(repr, best))} could each be the one to read. Give "
             f"{settle('sheet', 'NAME')}."
         )
-    return grids[best[0]]
+    return grids[best[0]], best[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import Distinct, matches, normalised, quoted
+from rarecast.io.distinct import Distinct, is_text, matches, normalised, quoted, trimmed
 from rarecast.io.options import settle
-from rarecast.models.errors import bad_row
 
 # What a word processor or a web page makes of the marks on a keyboard.
 _TYPESET = {
@@ -28,6 +28,8 @@ def cell_text(cell: object) -> str:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, Decimal):
+        return f"{cell:f}".rstrip("0").rstrip(".") if "." in f"{cell:f}" else f"{cell:f}"
     if isinstance(cell, datetime) and cell.tzinfo is None and cell.time() == time():
         return str(cell.date())
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
@@ -36,11 +38,16 @@ def cell_text(cell: object) -> str:
 def spell(values: pa.Array) -> pa.Array:
     """Typed values as text."""
     kind = values.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+    if pa.types.is_dictionary(kind):
+        return spell(values.dictionary).take(values.indices)
+    if getattr(kind, "extension_name", None) in ("pandas.period", "pandas.interval"):
+        return pa.array(values.to_pandas().astype("string"), pa.large_string())
+    if is_text(values) or pa.types.is_integer(kind):
         return values.cast(pa.large_string())
     if pa.types.is_float32(kind):  # by way of text, so that 0.1 does not become 0.10000000149
         values = values.cast(pa.string()).cast(pa.float64())
-    return pa.array([cell_text(value) for value in values.to_pylist()], pa.large_string())
+    texts = [None if cell is None else cell_text(cell) for cell in values.to_pylist()]
+    return pa.array(texts, pa.large_string())
 
 
 def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ()) -> pd.Series:
@@ -54,6 +61,23 @@ def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ())
         texts = _one_spelling(column, texts, earlier, letter_case == "merge")
         _warn_of_stray_stops(column.name, pa.concat_arrays([earlier, texts]))
     return pc.if_else(pc.equal(texts, ""), None, texts).take(column.codes).to_pandas()
+
+
+def free_text(column: pa.ChunkedArray) -> pd.Series:
+    """What `labels` gives for words whose case is kept, without finding the distinct ones."""
+    texts = normalised(trimmed(column), "NFC")
+    empty = pc.equal(texts, "")
+    return (pc.if_else(empty, None, texts) if pc.any(empty).as_py() else texts).to_pandas()
+
+
+def in_stated_order(values: pd.Series, column: pa.ChunkedArray) -> pd.Categorical:
+    """The labels of an ordered dictionary, as categories in its order."""
+    joined = column.combine_chunks()
+    places = pd.Series(joined.indices.to_numpy(zero_copy_only=False))
+    levels = pd.Series(trimmed(spell(joined.dictionary)).to_pylist(), dtype=values.dtype)
+    used = values.groupby(places).first()
+    levels.iloc[used.index.astype(int)] = used.array
+    return pd.Categorical(values, levels[levels != ""].dropna().unique(), ordered=True)
 
 
 def _without_point_zero(texts: pa.Array) -> pa.Array:
@@ -74,6 +98,8 @@ def _warn_of_stray_stops(name: str, texts: pa.Array) -> None:
 
 
 def _as_typed(texts: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring_regex(texts, r"[^!-~ ]|  ")).as_py():
+        return texts
     for plain, typeset in _TYPESET.items():
         texts = pc.replace_substring_regex(texts, typeset, plain)
     return texts
@@ -92,12 +118,10 @@ def _one_spelling(column: Distinct, texts: pa.Array, known: pa.Array, merge: boo
     if respelt.any() and not merge:
         clash = respelt & np.asarray(pc.not_equal(_as_typed(first), _as_typed(texts)))
         clash &= ~matches(texts, "true|false")  # each program spells these in its own way
-        if clash.any():
-            index = int(np.argmax(clash))
-            raise bad_row(
-                column.name,
-                column.first_row(index),
-                f"{column.text(index)} and {quoted(first[index].as_py())} differ only in letter "
-                f"case or width. Give {settle('letter_case', 'merge', 'keep')}.",
+        for index in np.flatnonzero(clash):
+            column.reject(
+                np.arange(len(clash)) == index,
+                f"and {quoted(first[index].as_py())} differ only in letter case or width. Give "
+                f"{settle('letter_case', 'merge', 'keep')}.",
             )
     return pc.if_else(respelt, first, texts)

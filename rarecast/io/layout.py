@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import matches, quoted, trimmed
+from rarecast.io.distinct import Causes, is_text, matches, quoted, trimmed
 from rarecast.io.options import Role, settle
 from rarecast.models.arrays import Bools, Ints
 from rarecast.models.errors import InputError, bad_row, unknown
 
 HEAD_ROWS = 100
 _TOTAL = r" *(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale):? *"
+_NOTE = r"(?:(?:data )?sources?|(?:foot)?notes?|quellen?|fuente|fonte|bron) ?\d?:.*"
+_PROSE = r"[*†©].*|.*\S: .*|(?:\S+ ){5}.*|\(?[\d,]+ (?:rows|records).*|end of .*"
 _UNIT = r"[-=_]*|\([^\d].*\)|\[[^\d].*\]"
 
 
@@ -44,6 +46,65 @@ class Grid:
         taken = [self.cells.slice(place, 1) for place in places]
         columns = pa.concat_tables(taken).columns if taken else []
         return [list(row) for row in zip(*(trimmed(c).to_pylist() for c in columns), strict=True)]
+
+
+@dataclass(frozen=True)
+class Records:
+    """A file's records, and the place in the file of each of their rows and columns.
+
+    There are `causes` if bad rows are to be rejected one by one.
+    """
+
+    table: pa.Table
+    rows: Ints
+    columns: dict[str, int]
+    causes: Causes | None
+
+    @classmethod
+    def of(cls, table: pa.Table, *, rejecting: bool) -> "Records":
+        """From a table that has nothing but records."""
+        columns = {name: place for place, name in enumerate(table.column_names)}
+        causes = np.full(len(table), "", object) if rejecting else None
+        return cls(table, np.arange(len(table)), columns, causes)
+
+    def only(self, kept: Bools) -> "Records":
+        """Some of the rows."""
+        count = int(kept.sum())
+        rows = slice(count) if kept[:count].all() else kept
+        table = self.table[rows] if isinstance(rows, slice) else self.table.filter(kept)
+        causes = None if self.causes is None else self.causes[rows]
+        return Records(table, self.rows[rows], self.columns, causes)
+
+    def without_totals(self, roles: Mapping[str, Role], totals: str | None) -> "Records":
+        """Refuse or drop rows that a named column, or the last row's first cell, calls a total."""
+        is_total = np.zeros(len(self.table), bool)
+        for place, name in enumerate(self.table.column_names):
+            column, named = self.table[name], not roles or name in roles
+            if totals == "keep" or (place and name not in roles) or not is_text(column):
+                continue
+            found = _totals(column if named else column[-1:])
+            found += 0 if named else len(column) - 1
+            for row in found if totals is None else ():
+                problem = (
+                    f"{column[row].as_py()!r} looks like a total row, not a record. Remove it, or "
+                    f"give {settle('totals', 'drop', 'keep')}."
+                )
+                if self.causes is None:
+                    raise bad_row(name, int(row), problem)
+                self.causes[row] = problem
+            is_total[found] = totals == "drop"
+        return self.only(~is_total)
+
+
+def _totals(column: pa.ChunkedArray) -> Ints:
+    """The rows that read Total or the like. Most columns have no such word in all their bytes."""
+    texts = (chunk.buffers()[2] for chunk in column.chunks)
+    lower = (text.to_pybytes().lower() for text in texts if text is not None)
+    if not any(b"m" in text or b"l" in text for text in lower):
+        return np.zeros(0, np.int64)
+    words = pc.unique(column).drop_null()
+    words = words.filter(matches(words, _TOTAL))
+    return np.flatnonzero(pc.is_in(column, words) if len(words) else [])
 
 
 def _folded(name: str) -> str:
@@ -101,16 +162,20 @@ def records(
     wanted: Collection[str],
     optional: Collection[str],
     totals: str | None,
-) -> pa.Table:
+    rejecting: bool,
+) -> Records:
     """The rows below the header, less blank rows, repeats of the header and unused columns."""
     (header,), start = grid.rows([header_at]), header_at + 1
     table = grid.cells[start:].rename_columns(column_names(header, wanted, optional))
+    found = Records.of(table, rejecting=rejecting)
     widths, width = grid.widths[start:], max(n for n, name in enumerate(header, 1) if name)
     kept = ~_blank_or_header(table, header)
     hollow = ~kept & (widths > 1)  # may also be a record whose every value is missing
 
     def refuse(bad: Bools, problem: str) -> None:
-        if bad.any():
+        if found.causes is not None:
+            found.causes[bad] = f"The line {problem}"
+        elif bad.any():
             line = start + int(np.argmax(bad))
             shown = ", ".join(grid.rows([line])[0][: grid.widths[line]])
             raise InputError(f"Line {line + 1}, {quoted(shown)}, {problem}")
@@ -120,23 +185,24 @@ def records(
         if not header[place]:
             filled = np.asarray(pc.not_equal(trimmed(table[name]), "")) & kept
             misfit |= filled & (place >= grid.widths[header_at])
-            if not filled.any() or place >= grid.widths[header_at]:
+            if not filled.any() or (place >= grid.widths[header_at] and not rejecting):
                 table = table.drop_columns(name)
-    if totals != "keep" and table.num_columns > 2:
-        notes = _notes(grid, start + np.flatnonzero(kept))[start:]
+    notes = np.zeros(len(kept), bool)
+    if totals != "keep" and kept.any():
+        notes = _notes(grid, start + np.flatnonzero(kept), table.num_columns)[start:]
         if totals is None:
             mend = settle("totals", "drop", "keep")
             refuse(notes, f"looks like a total, a note or units. Remove it, or give {mend}.")
-        kept &= ~notes
+        else:
+            kept &= ~notes
     refuse(
-        kept & misfit,
+        kept & misfit & ~notes,
         f"does not have the header's {width} fields. Complete it, quote any value that "
         f"holds the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
     )
     if n_hollow := int(hollow[: np.flatnonzero(kept).max(initial=0)].sum()):
         log.warning("Rows skipped for being empty or repeating the header: %d.", n_hollow)
-    n_kept = int(kept.sum())
-    return table[:n_kept] if kept[:n_kept].all() else table.filter(kept)
+    return replace(found, table=table, rows=found.rows + start).only(kept)
 
 
 def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
@@ -149,37 +215,22 @@ def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
     return np.asarray(blank | repeat)
 
 
-def _notes(grid: Grid, places: Ints) -> Bools:
+def _notes(grid: Grid, places: Ints, width: int) -> Bools:
     """Which of the rows at `places` are units under the header, or notes at the end."""
     notes, tail = np.zeros(len(grid.cells), bool), places[-HEAD_ROWS:]
-    if full := [n for n, row in enumerate(grid.rows(tail)) if sum(map(bool, row)) > 1]:
-        notes[tail[full[-1] + 1 :]] = True
+    rows = [[cell for cell in row if cell] for row in grid.rows(tail)]
+    firsts, lone = pa.array([row[0] for row in rows]), np.array([len(row) == 1 for row in rows])
+    if width > 2 and not lone.all():
         notes[places[0]] = matches(pa.array(grid.rows(places[:1])[0]), _UNIT).all()
+    else:  # a row with one cell may well be a record, so only its words can tell
+        prose = matches(firsts, _PROSE)
+        lone &= np.logical_or.accumulate(prose & lone) & (prose.mean() < 0.5) & ~prose[~lone].any()
+        lone &= prose if width == 1 else True
+    marked = matches(firsts, _NOTE)
+    notes[tail[np.logical_and.accumulate((lone | (marked & ~marked[0]))[::-1])[::-1]]] = True
     return notes
 
 
 def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | None) -> pa.Table:
-    """Refuse or drop the rows that a named column, or the last row's first cell, calls a total."""
-    if totals == "keep" or not len(table):
-        return table
-    is_total = np.zeros(len(table), bool)
-    for place, name in enumerate(table.column_names):
-        column = table[name]
-        if place and name not in roles:
-            continue
-        if not (pa.types.is_large_string(column.type) or pa.types.is_string(column.type)):
-            continue
-        texts = pc.unique(column).drop_null()
-        found = np.array(pc.is_in(column, texts.filter(matches(texts, _TOTAL))))
-        if roles and name not in roles:
-            found[:-1] = False
-        if found.any() and totals is None:
-            row = int(np.argmax(found))
-            raise bad_row(
-                name,
-                row,
-                f"{column[row].as_py()!r} looks like a total row, not a record. Remove it, or "
-                f"give {settle('totals', 'drop', 'keep')}.",
-            )
-        is_total |= found
-    return table.filter(~is_total) if is_total.any() else table
+    """`Records.without_totals`, for a piece of a typed table."""
+    return Records.of(table, rejecting=False).without_totals(roles, totals).table

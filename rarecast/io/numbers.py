@@ -1,19 +1,31 @@
 """Numbers as people write them: either decimal mark, thousands, currency, accountants' signs."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rarecast.io.distinct import Distinct, matches, normalised, spelt_missing
+from rarecast.io.distinct import (
+    SAMPLE,
+    Causes,
+    Distinct,
+    is_text,
+    matches,
+    normalised,
+    spelt_missing,
+    without_gaps,
+)
+from rarecast.io.labels import spell
 from rarecast.io.options import settle
 from rarecast.models.arrays import Bools, Floats
 
 _OTHER_MARK = {".": ",", ",": "."}
 _LARGEST_EXACT = 2**53
+_SURE_POINT = r"-?(?:0?|\d{4,})\..*|.*\.(?:\d{0,2}|\d{4,})(?:e.*)?"
 _CURRENCY = "[$€£¥₹]"
 _REWRITES = (
     ("\u2212", "-"),
@@ -22,6 +34,7 @@ _REWRITES = (
     (r"^\(([^-+]+)\)$", r"-\1"),
     (r"^([^-+]+)-$", r"-\1"),
     (r"^\+", ""),
+    (r"([\d.,]) ?%$", r"\1e-2"),
     ("(?i)^true$", "1"),
     ("(?i)^false$", "0"),
 )
@@ -75,40 +88,99 @@ class Numerals:
         The decimal mark is the one `given`, else this column's own, else the one that other
         columns have `proved`, else the format's `usual` one.
         """
-        refuse = self.column.refuse
-        refuse(~self.numeric & ~self.missing, "is not a number. Correct it or leave it empty.")
-        self._refuse_mixed_currencies()
+        reject = self.column.reject
+        reject(~self.numeric & ~self.missing, "is not a number. Correct it or leave it empty.")
+        self._reject_mixed_units()
         decimal = given or self.mark() or proved or usual
         # Where points are usual, a stray decimal comma must not turn 35.616 into thousands.
         if not given and (decimal is None or usual not in (None, decimal)):
-            refuse(
+            self.column.refuse(
                 matches(self._texts, rf"-?[1-9]\d{{0,2}}[{usual or '.,'}]\d{{3}}(?:e.*)?"),
                 "may have decimals or thousands. Name the decimal mark with "
                 f"{settle('decimal', '.', ',')}.",
             )
         mark = decimal or "."
-        refuse(
+        reject(
             self.numeric & ~self._fits[mark],
             f"is not a number where the decimal mark is {mark!r}. Correct it, or give "
             f"{settle('decimal', _OTHER_MARK[mark])}.",
         )
-        texts = pc.if_else(self.missing, None, self._texts)
+        texts = pc.if_else(self._fits[mark], self._texts, None)
         texts = pc.replace_substring_regex(texts, f"[{_OTHER_MARK[mark]} '\u2019]", "")
         texts = pc.replace_substring(texts, mark, ".")
         values = pc.cast(texts, pa.float64()).to_numpy(zero_copy_only=False)
-        refuse(np.isinf(values), "is too large for a number. Correct it or leave it empty.")
+        reject(np.isinf(values), "is too large for a number. Correct it or leave it empty.")
         return narrowed(values)[self.column.codes]
 
-    def _refuse_mixed_currencies(self) -> None:
+    def _reject_mixed_units(self) -> None:
+        if (percent := np.asarray(pc.ends_with(self.column.texts, "%")) & self.numeric).any():
+            bare = self.numeric & ~percent & ~matches(self._texts, r"[0.,]*")
+            # A workbook holds a cell that shows 12% as 0.12.
+            bare &= ~matches(self._texts, r"-?0?[.,]\d+")
+            self.column.reject(bare, "has no % as other rows have. Write all in one way.")
         signs = pc.extract_regex(self.column.texts, f"(?P<sign>{_CURRENCY})").flatten()[0]
         if len(found := pc.unique(signs.drop_null())) > 1:
-            self.column.refuse(
+            self.column.reject(
                 np.asarray(pc.is_in(signs, found[1:])),
                 f"is not in {found[0].as_py()} as earlier rows are. Convert all to one currency.",
             )
 
 
+@dataclass(frozen=True)
+class PlainNumbers:
+    """A column of text that Arrow can parse as it stands, which is how programs write numbers."""
+
+    name: str
+    column: pa.ChunkedArray
+    causes: Causes | None
+    parsed: Floats
+
+    @classmethod
+    def of(
+        cls, name: str, column: pa.ChunkedArray, causes: Causes | None = None, *, careful: bool
+    ) -> Self | None:
+        """None if `Numerals` must judge the column. With `careful`, it may hold codes or dates."""
+        if not is_text(column) or not matches(column[:SAMPLE], r"[-\d.e]*|na").all():
+            return None
+        texts = without_gaps(column)
+        try:
+            parsed = pa.chunked_array([c.cast(pa.float64()) for c in texts.chunks], "f8").to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        largest = np.fmax.reduce(np.abs(parsed), initial=-1)
+        if largest < 0 or largest >= (1e15 if careful else np.inf):
+            return None
+        if careful:
+            low = texts.filter(pc.less(texts, "0:"))  # in ASCII, the colon follows the digits
+            codes = pc.or_(pc.greater_equal(low, "00"), pc.starts_with(low, "+"))
+            if pc.any(codes).as_py() or matches(column[:SAMPLE], r"(?:(?:19|20)\d{6})?").all():
+                return None
+        return cls(name, column, causes, parsed)
+
+    def mark(self) -> str | None:
+        """A point, if some value could not have one between its thousands."""
+        if matches(self.column[:SAMPLE], _SURE_POINT).any():
+            return "."
+        pointed = self.column.filter(pc.match_substring(self.column, ".")) if self._pointed else []
+        return "." if len(pointed) and matches(pointed, _SURE_POINT).any() else None
+
+    def values(self, given: str | None, proved: str | None, usual: str | None) -> NDArray[Any]:
+        """What `Numerals.values` gives."""
+        if (given or self.mark() or proved or usual) == "." or not self._pointed:
+            return narrowed(self.parsed)
+        return Numerals(Distinct.of(self.name, self.column, spell, self.causes)).values(
+            given, proved, usual
+        )
+
+    @cached_property
+    def _pointed(self) -> bool:
+        texts = (chunk.buffers()[2] for chunk in self.column.chunks)
+        return any(text is not None and b"." in text.to_pybytes() for text in texts)
+
+
 def narrowed(values: Floats) -> NDArray[Any]:
     """Integers if every value is whole, so that 12 and 12.0 read alike."""
+    if (values[:SAMPLE] != np.round(values[:SAMPLE])).any():
+        return values
     whole = (np.abs(values) <= _LARGEST_EXACT) & (values == np.round(values))
     return values.astype(np.int64) if whole.all() else values

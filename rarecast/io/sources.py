@@ -19,6 +19,7 @@ MAX_TEXT_BYTES = 2**30
 BLOCK_BYTES = 2**22
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+LABELLED_SUFFIXES = (".dta", ".sav", ".zsav")
 _DAMAGE = OSError, EOFError, pa.ArrowException, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
@@ -45,13 +46,31 @@ def _only_member(path: Path) -> io.IOBase:
         return archive.open(names[0])  # type: ignore[return-value]
 
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {
+_OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda path: pa.input_stream(path, "zstd"),
     ".zip": _only_member,
 }
+
+
+def is_compressed(path: Path) -> bool:
+    """Whether a file's suffix says that it is compressed."""
+    return path.suffix.lower() in _OPENERS
+
+
+def write(path: Path, content: bytes) -> None:
+    """Write bytes, compressed as the suffix says."""
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(path.stem if "." in path.stem else f"{path.stem}.csv", content)
+    elif suffix == ".zst":
+        path.write_bytes(pa.compress(content, "zstd", asbytes=True))
+    else:
+        with _OPENERS.get(suffix, open)(path, "wb") as file:
+            file.write(content)
 
 
 def too_much_text(path: Path) -> InputError:

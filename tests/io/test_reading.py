@@ -340,3 +340,72 @@ def test_text_past_the_limit_is_refused_while_it_is_unpacked(save, monkeypatch):
     monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10_000)
     with pytest.raises(rc.InputError, match="Convert it to Parquet"):
         rc.read(save(gzip.compress(b"a\n" * 10_000), "data.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"%PDF-1.7\n1 0 obj",
+        b"PK\3\4\24\0",
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1",
+        b'[{"k": 1}]',
+        b"<?xml?>",
+    ],
+)
+def test_another_kind_of_file_is_told_the_kinds_that_are_read(save, content):
+    with pytest.raises(rc.InputError, match=r"not a table as text.*CSV.*Parquet"):
+        rc.read(save(content))
+
+
+@pytest.mark.parametrize(
+    "names", [['"Big Al', "Bo", '"Cy'], ['"Weird" Al', "Bo", "Cy"], ['"Al', "Bo", 'Cy 6"']]
+)
+def test_a_stray_quote_swallows_no_rows(save, names):
+    text = "name\tn\n" + "".join(f"{name}\t1\n" for name in names)
+    assert rc.read(save(text, "data.tsv"))["name"].tolist() == names
+
+
+def test_quotes_that_are_in_order_still_quote(save):
+    path = save('"name"\t"n"\n"two\nlines"\t1\n"a\t""b"""\t2\n', "data.tsv")
+    assert rc.read(path)["name"].tolist() == ["two\nlines", 'a\t"b"']
+    with pytest.raises(rc.InputError, match="line 2: the quote before 'Big Al,1'"):
+        rc.read(save('name,n\n"Big Al,1\nBo,2\n"Cy,3\n'))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Source: ONS,", "Source: ONS, 2024", "\n* provisional,\nCrown copyright,", "(3 rows)"],
+)
+def test_a_footer_is_no_record_even_under_two_columns(save, footer):
+    path = save(f"area,n\na,1\nb,2\nc,\n{footer}\n")
+    with pytest.raises(rc.InputError, match="--totals"):
+        rc.read(path)
+    assert rc.read(path, totals="drop")["area"].tolist() == ["a", "b", "c"]
+
+
+def test_percentages_are_shares_as_in_a_spreadsheet(save):
+    assert rc.read(save("k;x\na;12%\nb;-0,7 %\nc;0"), numbers="x")["x"].tolist() == [
+        0.12,
+        -0.007,
+        0,
+    ]
+    with pytest.raises(rc.InputError, match="row 2: '13' has no %"):
+        rc.read(save("x\n12%\n13"), numbers="x")
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("7", "007", "007"),
+        ("7", "4000123412341234", "4000123412341234"),
+        ("7", "n/a", None),
+        ("7.5", '"1,234.5"', 1234.5),
+        ("7", "inf", "inf"),
+        ("2024-01-01", "2 Jan 2024", pd.Timestamp("2024-01-02")),
+        ("2024-01-01", "2024-02-30", "2024-02-30"),
+        ("word", " o\u0302 ", "ô"),
+    ],
+)
+def test_a_value_far_below_the_first_rows_still_counts(save, first, last, expected):
+    found = rc.read(save("k,x\n" + f"a,{first}\n" * 1500 + f"a,{last}\n"))["x"].iloc[-1]
+    assert pd.isna(found) if expected is None else found == expected
