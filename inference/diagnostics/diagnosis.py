@@ -39,6 +39,11 @@ class Diagnosis(Displayed):
         return not self.problems
 
     @property
+    def checked(self) -> bool:
+        """False if every check was skipped, so that `ok` says nothing."""
+        return any(check.status != "skipped" for check in self.checks)
+
+    @property
     def problems(self) -> list[str]:
         """Each failed check: what was found and what to try."""
         return [str(check) for check in self.checks if check.status == "failed"]
@@ -59,4 +64,5 @@ class Diagnosis(Displayed):
     @override
     def card(self) -> Card:
         title = "no check failed" if self.ok else f"{len(self.problems)} failed"
+        title = title if self.checked else "nothing was checked"
         return Card(f"Diagnosis: {title}", {f"{c.name} ({c.status})": c for c in self.checks})

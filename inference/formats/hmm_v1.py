@@ -7,9 +7,18 @@ from rarecast.inference.formats.storage import Contents, Json
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.models.hmm.emissions import FAMILIES, Emission
 from rarecast.models.hmm.specification import Specification
-from rarecast.models.hmm.terms.covariates import Term
+from rarecast.models.hmm.terms.base import Term
+from rarecast.models.hmm.terms.covariates import Covariate, Factor, Slopes
 
 _GROUPS = ("posterior", "sample_stats")
+
+
+def holds(spec: Specification) -> bool:
+    """Whether this format has a place for all of a model's form."""
+    same = (_read_terms(_write_terms(t)) == t for t in (spec.terms, spec.transition_terms))
+    return (
+        all(same) and sequences_v1.holds(spec.clock) and not (spec.order_by or spec.duration_shapes)
+    )
 
 
 def write(fit: HMMFit) -> Contents:
@@ -22,8 +31,8 @@ def write(fit: HMMFit) -> Contents:
         "clock": spec.clock and sequences_v1.write_clock(spec.clock),
         "order": spec.order,
         "level_points": spec.level_points,
-        "covariates": [_write_term(term) for term in spec.covariates],
-        "transition_covariates": [_write_term(term) for term in spec.transition_covariates],
+        "covariates": _write_terms(spec.terms),
+        "transition_covariates": _write_terms(spec.transition_terms),
         "shared": spec.shared,
         "prevalence": spec.prevalence,
         "duration": spec.duration,
@@ -45,8 +54,8 @@ def read(contents: Contents) -> HMMFit:
         clock=saved["clock"] and sequences_v1.read_clock(saved["clock"]),
         order=saved["order"],
         level_points=saved["level_points"],
-        covariates=tuple(map(_read_term, saved["covariates"])),
-        transition_covariates=tuple(map(_read_term, saved["transition_covariates"])),
+        terms=_read_terms(saved["covariates"]),
+        transition_terms=_read_terms(saved["transition_covariates"]),
         shared=tuple(saved["shared"]),
         prevalence=saved["prevalence"],
         duration=saved["duration"],
@@ -74,14 +83,27 @@ def _read_emission(saved: Json) -> Emission:
     return family(saved["centre"], saved["spread"], tuple(saved["categories"]))
 
 
-def _write_term(term: Term) -> Json:
-    return {
-        "column": term.column,
-        "level": term.level,
-        "centre": term.centre,
-        "spread": term.spread,
-    }
+def _write_terms(terms: tuple[Term, ...]) -> list[Json]:
+    return [
+        {
+            "column": factor.column,
+            "level": factor.levels[position] if factor.levels else None,
+            "centre": covariate.centre,
+            "spread": covariate.spread,
+        }
+        for term in terms
+        if isinstance(term, Slopes)
+        for covariate in term.covariates
+        for factor, position in covariate.parts
+    ]
 
 
-def _read_term(saved: Json) -> Term:
-    return Term(saved["column"], saved["level"], saved["centre"], saved["spread"])
+def _read_terms(saved: list[Json]) -> tuple[Term, ...]:
+    covariates = []
+    for one in saved:
+        name, level = one["column"], one["level"]
+        levels = tuple(s["level"] for s in saved if s["column"] == name and s["level"] is not None)
+        factor = Factor(name, tuple(f"{name}={own}" for own in levels) or (name,), levels)
+        part = factor, 0 if level is None else levels.index(level)
+        covariates.append(Covariate((part,), one["centre"], one["spread"]))
+    return (Slopes(covariates=tuple(covariates)),) if covariates else ()

@@ -59,7 +59,9 @@ class HMMFit(MonitorFit):
             emission needs: one number, or one for each state. A categorical emission takes
             `probabilities`, a dict by category. Optional: `level_sd`; `slope`, a dict by covariate;
             and `transition_slope`, a dict by covariate of the slopes of the moves 0 to 1, 0 to 2,
-            1 to 0 and so on.
+            1 to 0 and so on; `switching_slope`, a dict by covariate of one slope a state; `ar`, a
+            coefficient for each lag, or `switching_ar`, a row of them for each lag; and `ar_form`
+            and `duration_shape` as for `HMM`. Here `mean` holds where the covariates are zero.
 
         Examples
         --------
@@ -84,8 +86,8 @@ class HMMFit(MonitorFit):
     @property
     def covariates(self) -> tuple[str, ...]:
         """The columns that the emissions or the transitions depend on."""
-        terms = (*self.spec.covariates, *self.spec.transition_covariates)
-        return tuple(dict.fromkeys(term.column for term in terms))
+        time = self.spec.columns and self.spec.columns.time
+        return tuple(name for name in self.spec.inputs if name != time)
 
     @property
     @override
@@ -128,7 +130,7 @@ class HMMFit(MonitorFit):
     def viterbi(self, sequences: Sequences) -> xr.DataArray:
         """(row,): the state's name on each entity's likeliest path, at the posterior mean."""
         path = paths.viterbi(self.likelihood(sequences), self._mean_parameters)
-        return xr.DataArray(np.array(self.states)[path], dims="row", name="state")
+        return xr.DataArray(np.array(self.states)[self.spec.hidden[path]], dims="row", name="state")
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""

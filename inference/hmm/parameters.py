@@ -1,6 +1,6 @@
 """Parameters as plain arrays: given by hand, taken from draws, or moved to another prevalence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,14 @@ import xarray as xr
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, unknown
+from rarecast.models.hmm import options
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.emissions import family_named
 from rarecast.models.hmm.emissions.categorical import Categorical
-from rarecast.models.hmm.maths import IDENTITY, LOGIT, NUMPY, Parameters
+from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.specification import Specification, state_names
-from rarecast.models.hmm.terms.covariates import Term
+from rarecast.models.hmm.terms.base import Term
+from rarecast.models.hmm.terms.covariates import Covariate, Factor, Slopes
 
 _GIVEN_LEVEL_POINTS = 51
 _TINY = 1e-300  # stands in for a probability of zero, whose log would multiply a zero statistic
@@ -26,18 +28,24 @@ def evenly(total: int, count: int) -> Ints:
     return (2 * np.arange(count) + 1) * total // (2 * count)
 
 
+def parameter_batch(
+    posterior: xr.Dataset, spec: Specification, count: int | None = None
+) -> Parameters:
+    """The likelihood's parameters along one axis of draws: all, or `count` spread evenly."""
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+    chosen = evenly(total, count or total)
+    return {
+        name: posterior[name].to_numpy().reshape(total, *posterior[name].shape[2:])[chosen]
+        for name in spec.dims
+    }
+
+
 def parameter_draws(
     posterior: xr.Dataset, spec: Specification, count: int | None = None
 ) -> list[Parameters]:
-    """The likelihood's parameters in every draw, or in `count` of them spread evenly."""
-    total = posterior.sizes["chain"] * posterior.sizes["draw"]
-    arrays = {
-        name: posterior[name].to_numpy().reshape(total, *posterior[name].shape[2:])
-        for name in spec.dims
-    }
-    return [
-        {name: array[i] for name, array in arrays.items()} for i in evenly(total, count or total)
-    ]
+    """The same, as a list of draws."""
+    batch = parameter_batch(posterior, spec, count)
+    return [dict(zip(batch, draw, strict=True)) for draw in zip(*batch.values(), strict=True)]
 
 
 def stationary(transition: Floats) -> Floats:
@@ -71,7 +79,7 @@ def at_prevalence(parameters: Parameters, prevalence: float) -> Parameters:
 
 
 def given_parameters(
-    states: Any, emission: str | Mapping[str, str], given: dict[str, Any]
+    states: int | Iterable[str], emission: str | Mapping[str, str], given: dict[str, Any]
 ) -> tuple[Specification, Parameters]:
     """The model that the arguments of `HMMFit.from_parameters` describe."""
     by_column = dict(emission) if isinstance(emission, Mapping) else {"value": emission}
@@ -87,32 +95,46 @@ def given_parameters(
         if isinstance(one, Categorical):
             emissions[position], own = _categorical(name, given.pop(name, None), len(spec.states))
             given |= {spec.name(key, position): value for key, value in own.items()}
-    slopes = {name: given[name] for name in given if "slope" in name}
-    for name, by_covariate in slopes.items():
-        if not isinstance(by_covariate, Mapping):
-            raise InputError(f"{name} takes a dict by covariate, such as {{'weekend': -0.3}}.")
-        field = "transition_covariates" if name == "transition_slope" else "covariates"
-        terms = getattr(spec, field) or tuple(map(Term, by_covariate))
-        spec = replace(spec, **{field: terms})  # type: ignore[arg-type]
-        given[name] = [by_covariate.get(term.column, np.nan) for term in terms]
-    spec = replace(spec, emissions=tuple(emissions))
+    terms = _slopes(spec, given, "slope") + _slopes(spec, given, "switching_slope")
+    form = given.pop("ar_form", "intercept")
+    for name in given.keys() & {spec.name("ar", 0), spec.name("switching_ar", 0)}:
+        given[name] = [given[name]] if np.isscalar(given[name]) else given[name]
+        terms += (options.lags_of(spec, len(given[name]), form, name.startswith("switching")),)
+    spec = replace(
+        spec,
+        emissions=tuple(emissions),
+        terms=terms,
+        transition_terms=_slopes(spec, given, "transition_slope"),
+        duration_shapes=options.duration_shapes(spec.states, given.pop("duration_shape", 1)),
+    )
+    options.check_expansion(spec)
     for name in given:
         if name not in spec.dims:
             raise unknown("parameter", name, spec.dims)
     parameters = {name: _checked(spec, name, given.get(name)) for name in spec.dims}
     for position, one in enumerate(spec.emissions):
-        name = spec.name("mean", position)
-        parameters[name] = _within(name, parameters[name], one.link.name)
-        emissions[position] = replace(
-            one, centre=float(one.link.apply(NUMPY, parameters[name]).mean())
-        )
-        for key in set(one.parameters) - {"shares"}:
-            name = spec.name(key, position)
-            parameters[name] = _within(name, parameters[name], "logit" if key == "idle" else "log")
+        for plain, prior in one.priors.items():
+            name = spec.name(plain, position)
+            parameters[name] = _within(name, parameters[name], prior.family)
+        linked = one.link.apply(NUMPY, parameters[spec.name("mean", position)])
+        emissions[position] = replace(one, centre=float(linked.mean()))
     return replace(spec, emissions=tuple(emissions)), parameters
 
 
-def _categorical(name: str, probabilities: Any, n_states: int) -> tuple[Categorical, Parameters]:
+def _slopes(spec: Specification, given: dict[str, Any], plain: str) -> tuple[Term, ...]:
+    """The term of the slopes called `plain`, whose dicts in `given` become lists in its order."""
+    own = [spec.name(plain, position) for position in range(len(spec.emissions))]
+    names = [name for name in ([plain] if plain == "transition_slope" else own) if name in given]
+    for name in names:
+        if not isinstance(given[name], Mapping):
+            raise InputError(f"{name} takes a dict by covariate, such as {{'weekend': -0.3}}.")
+    columns = [*dict.fromkeys(column for name in names for column in given[name])]
+    given |= {name: [given[name].get(column, np.nan) for column in columns] for name in names}
+    covariates = tuple(Covariate(((Factor(column, (column,)), 0),)) for column in columns)
+    return (Slopes(covariates=covariates, switching=plain == "switching_slope"),) if columns else ()
+
+
+def _categorical(name: str, probabilities: object, n_states: int) -> tuple[Categorical, Parameters]:
     if not isinstance(probabilities, Mapping) or len(probabilities) < 2:
         raise InputError(
             f"Give {name} by category and state, such as {{'a': [0.9, 0.2], 'b': [0.1, 0.8]}}."
@@ -127,14 +149,14 @@ def _categorical(name: str, probabilities: Any, n_states: int) -> tuple[Categori
     return Categorical(categories=tuple(map(str, probabilities))), own
 
 
-def _checked(spec: Specification, name: str, value: Any) -> Floats:
+def _checked(spec: Specification, name: str, value: object) -> Floats:
     if value is None:
         raise InputError(f"This model needs {name}. Its parameters are {', '.join(spec.dims)}.")
-    array = _array(name, value, tuple(len(spec.coords[dim]) for dim in spec.dims[name]))
+    array = _array(name, value, spec.shape(spec.dims[name]))
     return _probabilities(name, array) if name in ("initial", "transition") else array
 
 
-def _array(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
+def _array(name: str, value: object, shape: tuple[int, ...]) -> Floats:
     try:
         array = np.asarray(value, float)
     except (TypeError, ValueError):
@@ -152,11 +174,11 @@ def _probabilities(name: str, array: Floats) -> Floats:
     return array
 
 
-def _within(name: str, array: Floats, link: str) -> Floats:
-    if link == LOGIT.name:
+def _within(name: str, array: Floats, family: str) -> Floats:
+    if family in ("Beta", "LogitNormal"):
         if ((array < 0) | (array > 1)).any():
             raise InputError(f"{name} must lie between 0 and 1, not {array.tolist()}.")
         return array.clip(_TINY, 1 - 1e-16)
-    if link != IDENTITY.name and (array <= 0).any():
+    if family == "LogNormal" and (array <= 0).any():
         raise InputError(f"{name} must be positive, not {array.tolist()}.")
     return array

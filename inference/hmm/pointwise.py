@@ -90,7 +90,7 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
     for origin, end in pairwise(origins):
         begun = likelihood.first < times[origin]
         past = model.rows.of_entities(begun)
-        earlier = model.with_options(past.take(past.step < times[origin]), model.given_priors)
+        earlier = model.on_rows(past.take(past.step < times[origin]))
         refit: Any = job_of(model).fit(
             earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
         )

@@ -1,7 +1,6 @@
 """Which sampler fits an `HMM`, and the fit that its draws make."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,11 +9,13 @@ from rarecast.inference.hmm.checks import state_checks
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
 from rarecast.inference.hmm.samplers import gibbs, metropolis, nuts
+from rarecast.inference.hmm.samplers.density import posterior_of
 from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
-from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
+from rarecast.inference.hmm.samplers.modes import find_modes
 from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.errors import InputError
+from rarecast.models.hmm.model import HMM
 
 _DRAWS = {"gibbs": 3000, "nuts": 1000}
 _NUTS_WORK = 2_000_000  # NUTS takes some fifty thousand gradients: minutes, at this cost a pass
@@ -22,7 +23,7 @@ _WORTH_TRYING = 0.05  # the proposal's efficiency
 _BELIEF_WORK, _BELIEF_DRAWS = 40_000_000, (20, 200)
 
 
-def samplers(model: Any) -> dict[str, Sampler]:
+def samplers(model: HMM) -> dict[str, Sampler]:
     """The samplers that support this model."""
     if model.partitioned is not None:  # the others would make a round trip for every step
         return {"metropolis": metropolis.sample}
@@ -31,12 +32,11 @@ def samplers(model: Any) -> dict[str, Sampler]:
 
 
 def fit(
-    model: Any, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int
+    model: HMM, method: str, *, draws: int | None, tune: int | None, chains: int, random_seed: int
 ) -> HMMFit:
     """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
-    for column, reason in model.reasons.items():
-        emission = model.emission if isinstance(model.emission, str) else model.emission[column]
-        log.log(NOTICE, "Chose the %s emission for %r, since %s.", emission, column, reason)
+    for notice in model.notices():
+        log.log(NOTICE, "%s", notice)
     if method == "auto" and model.partitioned is not None:
         method = "metropolis"
     if method == "auto":
@@ -48,7 +48,7 @@ def fit(
         )
     log.info("Checking the states")
     result = replace(from_draws(model, idata, method), random_seed=random_seed)
-    checks = state_checks(result, np.random.default_rng(random_seed))
+    checks = state_checks(model.likelihood, result.to_xarray(), np.random.default_rng(random_seed))
     if model.partitioned is not None:  # its rows are a sample, which must not pass for the data
         return replace(result, model=None, data_checks=checks)
     return replace(
@@ -58,7 +58,7 @@ def fit(
     )
 
 
-def from_draws(model: Any, idata: xr.DataTree, method: str) -> HMMFit:
+def from_draws(model: HMM, idata: xr.DataTree, method: str) -> HMMFit:
     """A fit around draws that any sampler returned."""
     missing = [name for name in model.spec.dims if name not in idata["posterior"]]
     if missing:
@@ -74,7 +74,7 @@ def _metropolis_draws(work: int) -> int:
 
 
 def _quickest(
-    model: Any, draws: int | None, tune: int | None, chains: int, seed: int
+    model: HMM, draws: int | None, tune: int | None, chains: int, seed: int
 ) -> tuple[str, xr.DataTree]:
     rng, posterior = np.random.default_rng(seed), posterior_of(model)
     modes, work = find_modes(model, posterior, rng), posterior.likelihood.work

@@ -13,13 +13,14 @@ from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.emissions import Emission, family_named
 from rarecast.models.hmm.emissions.amounts import Gamma, LogNormal
 from rarecast.models.hmm.emissions.categorical import Categorical
-from rarecast.models.hmm.emissions.choice import choose_family
+from rarecast.models.hmm.emissions.choice import choose_family, varies_in_spread
 from rarecast.models.hmm.maths import LOG
 from rarecast.models.hmm.specification import LEVEL_RANGE, Specification
 
 ENOUGH_ENTITIES = 10
 _LEVEL_POINTS = 25, 201
 _LEVEL_WORK = 8_000_000  # rows x levels, past which the grid stays at its coarsest
+_LEAST_RUN, _MOST_STUCK = 10, 0.75  # where more of the values repeat, that is their nature
 _SPACING = 1.5  # between levels, in standard errors of one entity's level
 
 
@@ -40,8 +41,8 @@ def choose_emissions(
             raise _never_varies(name)
         if wanted == "auto":
             order = np.lexsort((sequences.step, sequences.entity_index))
-            has_trials = columns.trials is not None and position == 0
-            wanted, reasons[name] = choose_family(values, order, sequences.entity_index, has_trials)
+            sized = columns.trials is not None and position == 0, columns.exposure is not None
+            wanted, reasons[name] = choose_family(values, order, sequences.entity_index, *sized)
         family = family_named(wanted)
         if family in (Gamma, LogNormal) and (numbers(sequences.frame, name) == 0).any():
             family, reasons[name] = family_named(f"hurdle_{family.name}"), "some values are zero"
@@ -104,6 +105,55 @@ def level_points(emission: Emission, rows: Observations, n_entities: int) -> int
     span = 2 * LEVEL_RANGE * ((even + odd) / 2)[both].std()
     wanted = span / (_SPACING * error) if error else fewest
     return int(np.clip(min(wanted, _LEVEL_WORK / len(rows)), fewest, most)) | 1
+
+
+def telling_parameter(spec: Specification, rows: Observations) -> str | None:
+    """The first column's `sd`, if that is what tells the states apart and the mean does not."""
+    name = spec.name("sd", 0)
+    if len(spec.states) == 1 or spec.dims.get(name) != ("state",):
+        return None
+    order = np.lexsort((rows.step, rows.entity_index))
+    return name if varies_in_spread(rows.values[order, 0], rows.entity_index[order]) else None
+
+
+def stuck_runs(rows: Observations, spec: Specification) -> dict[int, int]:
+    """By column, how many equal values in a row show a stuck sensor, where some run is that long.
+
+    A continuous emission has no place for exact repeats: a state would shrink onto them without
+    limit. Values that are coarsely rounded repeat by chance, so their runs must be longer.
+    """
+    found = {}
+    for position, emission in enumerate(spec.emissions):
+        if not emission.discrete:
+            repeats, length = _runs(rows, spec, position)
+            moving = (length > 0) & (length < _LEAST_RUN)
+            ties = ((repeats > 0)[moving].sum() + 1) / (moving.sum() + 2)
+            least = max(_LEAST_RUN, int(np.log(1e-6 / len(rows)) / np.log(ties)))
+            if 0 < (length >= least).sum() < _MOST_STUCK * (length > 0).sum():
+                found[position] = least
+    return found
+
+
+def without_stuck(rows: Observations, spec: Specification, runs: dict[int, int]) -> Observations:
+    """The rows with the repeats of each stuck run as missing, since they are no new readings."""
+    for position, least in runs.items():
+        (repeats, length), values = _runs(rows, spec, position), rows.values.copy()
+        values[(repeats > 0) & (length >= least), position] = np.nan
+        rows = replace(rows, values=values)
+    return rows
+
+
+def _runs(rows: Observations, spec: Specification, position: int) -> tuple[Ints, Ints]:
+    """For each value, how many equal ones come just before it, and the length of its whole run."""
+    x, (repeats, length) = rows.values[:, position], np.zeros((2, len(rows)), np.int64)
+    order = np.lexsort((rows.step, rows.entity_index))
+    order = order[~np.isnan(x[order])]
+    same = (np.diff(x[order]) == 0) & (np.diff(rows.entity_index[order]) == 0)
+    begins = np.append(True, ~(same & spec.emissions[position].informative(x[order][1:])))
+    run = begins.cumsum() - 1
+    repeats[order] = np.arange(len(order)) - np.flatnonzero(begins)[run]
+    length[order] = np.bincount(run)[run]
+    return repeats, length
 
 
 def _never_varies(name: str) -> InputError:

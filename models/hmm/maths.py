@@ -13,16 +13,24 @@ import numpy as np
 from scipy import special
 
 type Namespace = Any
+type Random = Any  # a NumPy generator, or a symbolic one with its methods
 type Tensor = Any  # a NumPy array or a PyTensor variable
 type Parameters = dict[str, Tensor]
 
 _SHARED_NAMES = "concatenate cumsum exp log log1p ones_like sqrt stack where zeros_like"
+
+
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    weights = np.exp(x - np.max(x, axis=axis, keepdims=True))
+    return weights / weights.sum(axis=axis, keepdims=True)
+
+
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in _SHARED_NAMES.split()},
-    as_tensor=np.asarray,
+    as_tensor=lambda x: x if hasattr(x, "shape") else np.asarray(x),
     gammaln=special.gammaln,
     sigmoid=special.expit,
-    special=special,
+    special=SimpleNamespace(softmax=_softmax),
 )
 
 
@@ -39,7 +47,7 @@ class Link:
         return self.name.upper()
 
 
-IDENTITY = Link("identity", lambda xp, x: x, lambda xp, x: x, lambda xp, x: xp.zeros_like(x))
+IDENTITY = Link("identity", lambda xp, x: x, lambda xp, x: x, lambda xp, x: 0.0 * x)
 LOG = Link("log", lambda xp, x: xp.log(x), lambda xp, x: xp.exp(x), lambda xp, x: x)
 LOGIT = Link(
     "logit",

@@ -3,29 +3,27 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, override
+from typing import TYPE_CHECKING, Self, override
 
 from rarecast.models.declared import Declared, without_graph
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
-from rarecast.models.hmm import defaults
+from rarecast.models.hmm import defaults, options
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_on_a_sample
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.kernel.likelihood import Likelihood
+from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.specification import Specification, state_names
-from rarecast.models.hmm.terms.covariates import terms_of
+from rarecast.models.hmm.terms.formula import terms_of
 
 if TYPE_CHECKING:
     import pymc as pm
 
-_SHAREABLE = ("shape", "idle", "sd")
-_SHARED_BY_DEFAULT = ("shape", "idle")
-
 
 class HMM(Declared):
-    """Each entity moves between hidden states, and the state sets the law of its values.
+    """Each entity moves between hidden states, and the state sets how its values are distributed.
 
     Parameters
     ----------
@@ -40,21 +38,35 @@ class HMM(Declared):
         With several value columns, it may be a dict by column.
     order
         "decreasing" names the states in order of falling mean.
+    order_by
+        The parameter that orders the states. By default it is the first column's `mean`, or its
+        `sd` where the data has calm and volatile spells about one level.
     entity_level
         Whether each entity has a level of its own, which shifts the first column's mean in every
         state. By default it has, given ten entities or more.
     covariates, transition_covariates
         Columns that shift the mean, and the odds of moving into a row's state. Text columns are
         categories. "weekend" is worked out from the dates if no column has that name.
+    formula, transition_formula
+        The same with interactions, splines and cycles, as in "bs(age, df=5) + cyclic(date, 7)".
+    ar
+        How many of the first column's earlier values shift its mean.
+    ar_form
+        "intercept" takes those values as covariates. "mean" is Hamilton's form, which takes their
+        distances from the means of their own states.
+    switching
+        The columns whose slopes differ between the states, and "ar" if the lags' do.
     shared
         The parameters that all states have in common, among "shape", "idle" and "sd". By default
         the first two are, so that states differ in their means and no other split is found.
     prevalence, duration
         Pin the last state's long-run share of steps, and the mean number of steps that it lasts.
+    duration_shape
+        A whole number, or a dict of them by state. At 1 a state's duration is geometric. Above 1 it
+        is negative binomial, and stays closer to its mean.
     rare
         Whether the last state is meant to be rare, which `diagnose` then checks. By default it is
-        where pinned, and where ten entities or more have a first state named "normal" or a last
-        named "rare" or "fraud".
+        where pinned, and where the first state is named "normal" or the last "rare" or "fraud".
     priors
         PyMC `.dist()` objects by parameter name. `HMM.priors` lists the names.
 
@@ -77,23 +89,30 @@ class HMM(Declared):
         states: int | Iterable[str] = ("normal", "rare"),
         emission: str | Mapping[str, str] = "auto",
         order: str = "increasing",
+        order_by: str | None = None,
         entity_level: bool | None = None,
         covariates: str | Iterable[str] | None = None,
         transition_covariates: str | Iterable[str] | None = None,
+        formula: str | None = None,
+        transition_formula: str | None = None,
+        ar: int = 0,
+        ar_form: str = "intercept",
+        switching: str | Iterable[str] | None = None,
         shared: str | Iterable[str] | None = None,
         prevalence: float | None = None,
         duration: float | None = None,
+        duration_shape: int | Mapping[str, int] = 1,
         rare: bool | None = None,
-        priors: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Tensor] | None = None,
     ) -> None:
         if not isinstance(sequences, Sequences):
             raise InputError("HMM takes Sequences. Build them with Sequences.from_frame.")
         labels, n_entities = state_names(states), len(sequences.entities)
-        _check_chain(len(labels), prevalence, duration, names(transition_covariates))
-        many = n_entities >= defaults.ENOUGH_ENTITIES
+        moving = bool(names(transition_covariates) or transition_formula)
+        options.check_chain(len(labels), prevalence, duration, moving)
         if rare is None:
             named = labels[0].lower() == "normal" or labels[-1].lower() in ("rare", "fraud")
-            rare = (many and named) or prevalence is not None or duration is not None
+            rare = named or prevalence is not None or duration is not None
         emissions, self.reasons = defaults.choose_emissions(sequences, emission)
         spec = Specification(
             states=labels,
@@ -101,20 +120,40 @@ class HMM(Declared):
             columns=sequences.columns,
             clock=sequences.clock,
             order=choose("order", order, ["increasing", "decreasing"]),
-            covariates=terms_of(sequences, names(covariates)),
-            transition_covariates=terms_of(sequences, names(transition_covariates)),
             prevalence=None if prevalence is None else float(prevalence),
             duration=None if duration is None else float(duration),
+            duration_shapes=options.duration_shapes(labels, duration_shape),
             rare=bool(rare) and len(labels) > 1,
         )
-        self.sequences = sequences
-        self.rows = Observations.of(sequences, spec)
-        spec = defaults.scale_emissions(spec, self.rows, sequences.columns.value)
-        if many if entity_level is None else entity_level:
-            points = defaults.level_points(spec.emissions[0], self.rows, n_entities)
+        plain = Observations.of(sequences, spec)
+        self.stuck_runs = defaults.stuck_runs(plain, spec)
+        rows = defaults.without_stuck(plain, spec, self.stuck_runs)
+        spec = defaults.scale_emissions(spec, rows, sequences.columns.value)
+        if n_entities >= defaults.ENOUGH_ENTITIES if entity_level is None else entity_level:
+            points = defaults.level_points(spec.emissions[0], rows, n_entities)
             spec = replace(spec, level_points=points)
-        self.spec = replace(spec, shared=_shared_names(spec, shared))
+        switches = tuple(name for name in names(switching) if name != "ar" or not ar)
+        terms = terms_of(sequences, names(covariates), formula, switches)
+        if ar:
+            terms += (options.lags_of(spec, ar, ar_form, "ar" in names(switching)),)
+        moves = terms_of(sequences, names(transition_covariates), transition_formula)
+        spec = replace(
+            spec, terms=terms, transition_terms=moves, shared=options.shared_names(spec, shared)
+        )
+        if terms or moves:
+            rows = defaults.without_stuck(Observations.of(sequences, spec), spec, self.stuck_runs)
+        if not rows.filled(spec, 0)[1].any():
+            raise InputError(f"No value follows {ar} others without a gap. Lower `ar`.")
         self.given_priors = dict(priors or {})
+        first_mean = spec.name("mean", 0)
+        if order_by is not None:
+            by_state = (name for name, dims in spec.dims.items() if dims == ("state",))
+            choose("parameter to order by:", order_by, [n for n in by_state if n != "initial"])
+        elif not getattr(self.given_priors.get(first_mean), "ndim", 0):
+            order_by = defaults.telling_parameter(spec, rows)
+        self.spec = replace(spec, order_by=None if order_by == first_mean else order_by)
+        self.sequences, self.rows = sequences, rows
+        options.check_expansion(self.spec)
         if priors:
             _ = self.priors  # a misspelt name is refused now, not when fitting
 
@@ -134,11 +173,13 @@ class HMM(Declared):
         return self.spec.level_points > 1
 
     @cached_property
-    def priors(self) -> dict[str, Any]:
+    def priors(self) -> dict[str, Tensor]:
         """The prior of each parameter, as a PyMC distribution."""
-        from rarecast.models.hmm.priors import resolve_priors
+        from rarecast.models.hmm.declaration import check_prior
 
-        return resolve_priors(self.spec, self.given_priors)
+        for name, prior in self.given_priors.items():
+            check_prior(self.spec, name, prior)
+        return {name: prior.dist() for name, prior in self.spec.priors.items()} | self.given_priors
 
     @override
     def declare(self) -> "pm.Model":
@@ -149,61 +190,55 @@ class HMM(Declared):
             raise InputError("A PyMC model holds its rows, so it needs a frame that is in memory.")
         return declare(self.likelihood, self.priors)
 
-    def with_priors(self, priors: Mapping[str, Any]) -> Self:
+    def with_priors(self, priors: Mapping[str, Tensor]) -> Self:
         """The same model with these priors in place of its own."""
-        return self.with_options(self.rows, {**self.given_priors, **priors})
+        changed = self.on_rows(self.rows)
+        changed.given_priors = {**self.given_priors, **priors}
+        _ = changed.priors
+        return changed
 
-    def alternative_priors(self) -> dict[str, dict[str, Any]]:
-        from rarecast.models.hmm.priors import default_priors
+    def alternative_priors(self) -> dict[str, dict[str, Tensor]]:
+        """The default priors at twice and at half their spread, for `prior_sensitivity`."""
+        return {
+            label: {name: prior.dist(width) for name, prior in self.spec.priors.items()}
+            for label, width in {"wider": 2, "narrower": 0.5}.items()
+        }
 
-        return {"wider": default_priors(self.spec, 2), "narrower": default_priors(self.spec, 0.5)}
-
-    def with_options(self, rows: Observations, priors: dict[str, Any]) -> Self:
-        """The same specification, on other rows or with other priors."""
+    def on_rows(self, rows: Observations) -> Self:
+        """The same specification and priors, on other rows."""
         changed = without_graph(self)
         for cached in ("priors", "likelihood"):
-            changed.__dict__.pop(cached, None)
-        changed.rows, changed.given_priors = rows, priors
-        _ = changed.priors
+            vars(changed).pop(cached, None)
+        changed.rows = rows
         return changed
 
     @cached_property
     def likelihood(self) -> Likelihood:
+        """The rows, packed for the kernel."""
         return Likelihood(self.spec, self.rows)
+
+    def notices(self) -> list[str]:
+        """What was settled from the data and why, as sentences."""
+        spec, columns = self.spec, self.sequences.columns.value
+        notices = [
+            f"Chose the {emission.name} emission for {name!r}, since {self.reasons[name]}."
+            for name, emission in zip(columns, spec.emissions, strict=True)
+            if name in self.reasons
+        ]
+        notices += [
+            f"Column {columns[position]!r} repeats one value {least} times or more, as a stuck "
+            "sensor would. The fit leaves out those repeats, and scoring takes them as they are."
+            for position, least in self.stuck_runs.items()
+        ]
+        ordered = (
+            f"The states are in order of {spec.order} {spec.order_by}, which tells them apart."
+        )
+        return notices + [ordered] * bool(spec.order_by)
 
     @override
     def card(self) -> Card:
         size = f"{len(self.rows):,} rows of {len(self.sequences.entities):,} entities"
         if self.partitioned is not None:
             size = self.partitioned.size_in_words()
-        chosen = {
-            f"emission of {name}": f"chosen since {why}" for name, why in self.reasons.items()
-        }
-        return Card("Hidden Markov model", {"data": size, **self.spec.facts(), **chosen})
-
-
-def _check_chain(
-    n_states: int, prevalence: float | None, duration: float | None, covariates: tuple[str, ...]
-) -> None:
-    if n_states == 1 and (prevalence is not None or duration is not None or covariates):
-        raise InputError("prevalence, duration and transition covariates need two states or more.")
-    if prevalence is not None and not 0 < prevalence <= 0.5:
-        raise InputError(
-            f"prevalence is a share above 0 and at most 0.5, such as 0.01, not {prevalence}."
-        )
-    if duration is not None and not 1 <= duration < float("inf"):
-        raise InputError(f"duration is a number of steps, at least 1, not {duration}.")
-
-
-def _shared_names(spec: Specification, shared: str | Iterable[str] | None) -> tuple[str, ...]:
-    """The full names of the shared parameters. A plain name stands for that of every column."""
-    plain = {
-        spec.name(name, position): name
-        for position, emission in enumerate(spec.emissions)
-        for name in emission.parameters
-        if name in _SHAREABLE
-    }
-    asked = _SHARED_BY_DEFAULT if shared is None else names(shared)
-    for name in asked:
-        choose("parameter to share:", name, dict.fromkeys([*_SHAREABLE, *plain]))
-    return tuple(full for full, name in plain.items() if name in asked or full in asked)
+        notes = {f"note {number}": note for number, note in enumerate(self.notices(), 1)}
+        return Card("Hidden Markov model", {"data": size, **self.spec.facts(), **notes})

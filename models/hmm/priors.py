@@ -1,100 +1,123 @@
-"""An HMM's priors by parameter name: the defaults, and a user's in their place."""
+"""Priors in closed form, and the maps that take their parameters onto the real line.
 
-from collections.abc import Mapping
-from typing import Any
+The PyMC model is declared from these, and the samplers evaluate the same objects in NumPy. That is
+why a fit with default priors needs neither to import PyMC nor to compile a graph.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
-import pymc as pm
-from pymc.distributions.shape_utils import change_dist_size
+from numpy.typing import ArrayLike
+from scipy import special
 
-from rarecast.models.errors import InputError, choose
-from rarecast.models.hmm.specification import Specification
+from rarecast.models.arrays import Floats
+from rarecast.models.hmm.maths import IDENTITY, LOG, LOGIT, NUMPY, Link, Namespace, Tensor
 
-_STAYING = 4.0  # prior count of staying in a state, against one for each move
-
-
-def default_priors(spec: Specification, width: float = 1.0) -> dict[str, Any]:
-    """Weak priors on the data's own scale. `width` multiplies their spread."""
-    priors = _chain_priors(spec, width)
-    for position, emission in enumerate(spec.emissions):
-        own = emission.priors(pm, width)
-        if spec.covariates:
-            spreads = np.array([term.spread for term in spec.covariates])
-            own["slope"] = pm.Normal.dist(0, width * emission.spread / spreads)
-        priors |= {spec.name(name, position): prior for name, prior in own.items()}
-    if spec.level_points > 1:
-        priors["level_sd"] = pm.LogNormal.dist(np.log(0.7 * spec.emissions[0].spread), width)
-    if spec.transition_covariates:
-        spreads = np.array([[term.spread] for term in spec.transition_covariates])
-        priors["transition_slope"] = pm.Normal.dist(0, 2 * width / spreads)
-    return priors
+_NORMAL_ON = {"Normal": IDENTITY, "LogNormal": LOG, "LogitNormal": LOGIT}
 
 
-def _chain_priors(spec: Specification, width: float) -> dict[str, Any]:
-    def dirichlet(counts: Any) -> Any:
-        return pm.Dirichlet.dist(counts / width)
+@dataclass(frozen=True)
+class Standardised:
+    """To the link's scale, in units of `spread`. With a `sign`, to the first and the log gaps."""
 
-    def sticky(n_states: int) -> Any:
-        return dirichlet(1 + (_STAYING - 1) * np.eye(n_states))
+    link: Link
+    centre: Tensor = 0.0
+    spread: Tensor = 1.0
+    sign: int = 0
 
-    n_states = len(spec.states)
-    if n_states == 1:
-        return {}
-    if spec.prevalence is None and spec.duration is None:
-        return {"initial": dirichlet(np.ones(n_states)), "transition": sticky(n_states)}
-    priors = {}
-    if spec.prevalence is None:
-        priors["initial"] = dirichlet(np.ones(n_states))
-        priors["entry"] = pm.Beta.dist(1 / width, _STAYING / width)
-    if spec.duration is None:
-        priors["exit"] = pm.Beta.dist(1 / width, _STAYING / width)
-    if n_states > 2:
-        priors["common_transition"] = sticky(n_states - 1)
-        priors["exit_shares"] = dirichlet(np.ones(n_states - 1))
-        if spec.prevalence is not None:
-            priors["common_initial"] = dirichlet(np.ones(n_states - 1))
-    return priors
+    def forward(self, xp: Namespace, value: Tensor) -> Tensor:
+        """From the parameter to the real line."""
+        score = (self.link.apply(xp, value) - self.centre) / self.spread
+        if not self.sign:
+            return score
+        gaps = xp.log(self.sign * (score[..., 1:] - score[..., :-1]))
+        return xp.concatenate([score[..., :1], gaps], axis=-1)
 
-
-def prior_dims(spec: Specification) -> dict[str, tuple[str, ...]]:
-    """The dims of every variable that may have a prior."""
-    common = ("common_state",)
-    pinned = {"entry": (), "exit": (), "exit_shares": common, "common_initial": common}
-    return {**spec.dims, **pinned, "common_transition": (*common, "next_common_state")}
+    def backward(self, xp: Namespace, free: Tensor) -> tuple[Tensor, Tensor]:
+        """From the real line to the parameter, with the log Jacobian of each entry."""
+        score, gaps = free, 0.0
+        if self.sign:
+            steps = [free[..., :1], self.sign * xp.exp(free[..., 1:])]
+            score = xp.cumsum(xp.concatenate(steps, axis=-1), axis=-1)
+            gaps = xp.concatenate([0.0 * free[..., :1], free[..., 1:]], axis=-1)
+        linked = self.centre + self.spread * score
+        jacobian = self.link.log_slope(xp, linked) + np.log(self.spread) + gaps
+        return self.link.invert(xp, linked), jacobian
 
 
-def prior_coords(spec: Specification) -> dict[str, list[str]]:
-    """The labels along those dims. The common states are all but the last."""
-    common = list(spec.states[:-1])
-    return spec.coords | {"common_state": common, "next_common_state": common}
+class Simplex:
+    """PyMC's map of n probabilities onto n - 1 numbers: their centred logs, but for the last."""
+
+    def forward(self, xp: Namespace, value: Tensor) -> Tensor:
+        """From the parameter to the real line."""
+        return xp.log(value[..., :-1]) - xp.log(value).mean(axis=-1, keepdims=True)
+
+    def backward(self, xp: Namespace, free: Tensor) -> tuple[Tensor, Tensor]:
+        """From the real line to the parameter, with the log Jacobian of each vector."""
+        logs = xp.concatenate([free, -free.sum(axis=-1, keepdims=True)], axis=-1)
+        value = xp.special.softmax(logs, axis=-1)
+        return value, xp.log(value).sum(axis=-1) + np.log(value.shape[-1])
 
 
-def resolve_priors(spec: Specification, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults, with the user's checked and put in their place."""
-    priors, dims, coords = default_priors(spec), prior_dims(spec), prior_coords(spec)
-    for name, prior in given.items():
-        default = priors[choose("prior", name, priors)]
-        ndim_supp = getattr(getattr(getattr(prior, "owner", None), "op", None), "ndim_supp", None)
-        if ndim_supp != default.owner.op.ndim_supp or prior.name is not None:
-            example = (
-                "pm.Dirichlet.dist([8, 2])" if default.owner.op.ndim_supp else "pm.Gamma.dist(2, 1)"
-            )
-            raise InputError(f"The prior for {name!r} must be a PyMC .dist(), such as {example}.")
-        shape = tuple(len(coords[dim]) for dim in dims[name])
-        pairs = zip(prior.type.shape[::-1], shape[::-1], strict=False)
-        if prior.ndim > len(shape) or any(n not in (None, 1, wanted) for n, wanted in pairs):
-            hint = (
-                " Take it out of `shared` to give each state its own."
-                if name in spec.shared
-                else ""
-            )
-            raise InputError(
-                f"The prior for {name!r} has shape {prior.type.shape}, not {shape}.{hint}"
-            )
-        priors[name] = prior
-    return priors
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A parameter's default prior: a PyMC family, and its arguments in PyMC's order.
 
+    The family also says where the parameter lives, whatever prior a user puts in its place. With a
+    `sign` of 1 or -1, the entries are restricted to rise or to fall.
+    """
 
-def sized(prior: Any, shape: tuple[int, ...]) -> Any:
-    """A fresh copy of a prior, spread over `shape`."""
-    return change_dist_size(prior, shape[: len(shape) - prior.owner.op.ndim_supp])
+    family: Literal["Normal", "LogNormal", "LogitNormal", "Beta", "Dirichlet"]
+    arguments: tuple[ArrayLike, ...]
+    dims: tuple[str, ...] = ()
+    sign: int = 0
+
+    @property
+    def transform(self) -> Standardised | Simplex:
+        """The map onto the real line, in units that suit a sampler."""
+        if self.family == "Dirichlet":
+            return Simplex()
+        if self.family == "Beta":
+            return Standardised(LOGIT, sign=self.sign)
+        centre, spread = map(np.asarray, self.arguments)
+        link = _NORMAL_ON[self.family]
+        return Standardised(link, centre, spread if link is IDENTITY else 1.0, self.sign)
+
+    @property
+    def typical(self) -> Floats:
+        """A value in the middle of the prior."""
+        first = np.asarray(self.arguments[0], float)
+        if self.family == "Dirichlet":
+            return np.asarray(first / first.sum(axis=-1, keepdims=True))
+        if self.family == "Beta":
+            return np.asarray(first / (first + np.asarray(self.arguments[1])))
+        return np.asarray(_NORMAL_ON[self.family].invert(NUMPY, first))
+
+    def log_density(self, value: Tensor) -> Tensor:
+        """The log-density of each entry, or of each vector of a Dirichlet."""
+        first, second = (np.asarray(self.arguments[i], float) for i in (0, -1))
+        if self.family == "Dirichlet":
+            constant = special.gammaln(first.sum(axis=-1)) - special.gammaln(first).sum(axis=-1)
+            return ((first - 1) * np.log(value)).sum(axis=-1) + constant
+        if self.family == "Beta":
+            kernel = (first - 1) * np.log(value) + (second - 1) * np.log1p(-value)
+            return kernel - special.betaln(first, second)
+        link = _NORMAL_ON[self.family]
+        linked = link.apply(NUMPY, value)
+        normal = -(((linked - first) / second) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * second)
+        return normal - link.log_slope(NUMPY, linked)
+
+    def dist(self, width: float = 1.0) -> Tensor:
+        """The prior as an unnamed PyMC distribution. `width` multiplies its spread."""
+        import pymc as pm
+
+        arguments = [np.asarray(argument, float) for argument in self.arguments]
+        if self.family in _NORMAL_ON:
+            return getattr(pm, self.family).dist(arguments[0], width * arguments[1])
+        return getattr(pm, self.family).dist(*(count / width for count in arguments))
+
+    def along(self, dim: str) -> Self:
+        """The same prior for each entry of one more axis, which comes last."""
+        arguments = (np.expand_dims(one, -1) if np.ndim(one) else one for one in self.arguments)
+        return replace(self, arguments=tuple(arguments), dims=(*self.dims, dim))

@@ -6,7 +6,8 @@ import numpy as np
 import pymc as pm
 
 import rarecast as rc
-from rarecast.models.hmm.priors import default_priors
+from rarecast.models.hmm.declaration import declare_parameters
+from rarecast.models.hmm.simulation import draw_rows
 from tests.hmm import oracle
 
 # The emission of each column, the model's options, and priors that have a conjugate step.
@@ -30,6 +31,11 @@ FAMILIES = {
         {"prevalence": 0.2, "transition_covariates": "z"},
         {},
     ),
+    "switching regression": (["normal"], {"ar": 1, "switching": ["z", "ar"]}, {}),
+    "hamilton": (["normal"], {"ar": 2, "ar_form": "mean", "shared": "sd"}, {}),
+    "counts with lags and a cycle": (["poisson"], {"ar": 1, "formula": "cyclic(day, 7)"}, {}),
+    "splines": (["normal"], {"formula": "smooth(z, 3)", "transition_formula": "cr(z, df=3)"}, {}),
+    "durations, by spread": (["normal"], {"duration_shape": 3, "order_by": "sd"}, {}),
 }
 
 
@@ -44,17 +50,22 @@ def small_model(name):
     trials = "n" if "binomial" in emissions else None
     sequences = rc.Sequences.from_frame(frame, entity="who", value=list(columns), trials=trials)
     model = rc.HMM(sequences, emission=dict(zip(columns, emissions, strict=True)), **options)
-    return model.with_priors(default_priors(model.spec, width=0.3) | priors)
+    firm = {name: prior.dist(width=0.3) for name, prior in model.spec.priors.items()}
+    return model.with_priors(firm | priors)
 
 
 def prior_draws(model, count, seed):
-    """Pairs of parameters from the prior, and the model on values drawn under them by PyMC."""
-    declared, rows = model.pymc_model, model.rows
-    variables = [*declared.free_RVs, *declared.observed_RVs]
-    *parameters, observed = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
-    for draw in range(count):
-        values = observed[draw][rows.entity_index, model.likelihood.elapsed].reshape(
-            rows.values.shape
-        )
-        truth = {rv.name: drawn[draw] for rv, drawn in zip(variables, parameters, strict=False)}
-        yield truth, model.with_options(replace(rows, values=values), model.given_priors)
+    """Pairs of parameters that PyMC draws from the prior, and the model on values under them."""
+    declared, rng = declare_parameters(model.spec, model.priors), np.random.default_rng(seed)
+    variables = [*declared.free_RVs, *declared.deterministics]
+    drawn = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
+    modelled = np.column_stack(
+        [model.rows.filled(model.spec, c)[1] for c in range(len(model.spec.emissions))]
+    )
+    for draw in zip(*drawn, strict=True):
+        truth = {variable.name: value for variable, value in zip(variables, draw, strict=True)}
+        _, values = draw_rows(model.likelihood, truth, rng, modelled.any(axis=1))
+        design = model.rows.design.copy()
+        design[:, design.shape[1] - model.spec.lags :] = np.nan
+        rows = replace(model.rows, values=np.where(modelled, values, model.rows.values))
+        yield truth, model.on_rows(replace(rows, design=design).with_lags(model.spec))

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.samplers.modes import posterior_of
+from rarecast.inference.hmm.samplers.density import posterior_of
 from tests.hmm import oracle
 
 MODELS = {
@@ -18,8 +18,24 @@ MODELS = {
     "binomial, covariate": ("binomial", {"covariates": "z"}),
     "categorical": ("categorical", {}),
     "one state": ("exponential", {"states": 1}),
+    "hamilton, switching": ("normal", {"ar": 2, "ar_form": "mean", "switching": ["ar", "z"]}),
+    "phases, splines": (
+        "gamma",
+        {"duration_shape": 3, "formula": "smooth(z, 3)", "transition_formula": "bs(z, df=3)"},
+    ),
+    "own priors": (
+        "normal",
+        {
+            "order_by": "sd",
+            "priors": {
+                "mean": pm.StudentT.dist(4, mu=[1, 5], sigma=3),
+                "sd": pm.HalfNormal.dist(4),
+                "transition": pm.Dirichlet.dist([[3, 1], [2, 2]]),
+            },
+        },
+    ),
 }
-SLOW = {"lognormal, decreasing, unshared", "negative binomial, duration", "poisson, prevalence"}
+QUICK = {"hurdle gamma, levels, covariate", "normal, pinned", "hamilton, switching", "own priors"}
 
 
 def model_named(name):
@@ -32,20 +48,28 @@ def model_named(name):
     return rc.HMM(sequences, emission=emission, **options)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
-)
-def test_gradients_match_finite_differences_and_the_density_is_pymcs(name):
-    model = model_named(name)
-    posterior = posterior_of(model)
-    point = posterior.prior.centre + np.random.default_rng(1).normal(
-        0, 0.3, posterior.prior.centre.size
-    )
-    (density,), (gradient,) = posterior.gradients(point[None])
+def somewhere(posterior):
+    return np.random.default_rng(1).normal(posterior.prior.centre, 0.3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gradients_match_finite_differences(name):
+    posterior = posterior_of(model_named(name))
+    point = somewhere(posterior)
+    _, (_, gradient) = posterior.gradients(np.stack([posterior.prior.centre, point]))
     steps = 1e-5 * np.eye(len(point))
     differences = posterior.log_density(point + steps) - posterior.log_density(point - steps)
     np.testing.assert_allclose(gradient, differences / 2e-5, rtol=1e-6, atol=1e-6)
 
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in MODELS]
+)
+def test_the_density_is_that_of_pymc_model(name):
+    model = model_named(name)
+    posterior = posterior_of(model)
+    point = somewhere(posterior)
+    (density,) = posterior.log_density(point[None])
     declared = model.pymc_model
     start = declared.initial_point()
     parts = np.split(point, np.cumsum([value.size for value in start.values()])[:-1])
@@ -54,7 +78,14 @@ def test_gradients_match_finite_differences_and_the_density_is_pymcs(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["hurdle gamma, levels, covariate", "student t, moves", "categorical"]
+    "name",
+    [
+        "hurdle gamma, levels, covariate",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("student t, moves", "categorical")
+        ),
+    ],
 )
 def test_prior_draws_are_ordered_and_keep_the_gaps(name):
     model = model_named(name)

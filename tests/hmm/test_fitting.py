@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import rarecast as rc
-from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
+from rarecast.inference.hmm.samplers.density import posterior_of
+from rarecast.inference.hmm.samplers.modes import find_modes
 from tests.hmm.oracle import panel
 
 TRUTH = {

@@ -11,8 +11,6 @@ weighed at once, on every core or worker, and the chain is threaded through them
 """
 
 import math
-from itertools import batched
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -20,11 +18,12 @@ import xarray as xr
 from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.diagnostics.diagnosis import Diagnosis
 from rarecast.inference.diagnostics.mixing import mixing, scalars
-from rarecast.inference.hmm.samplers.density import Posterior
-from rarecast.inference.hmm.samplers.modes import Mode, find_modes, posterior_of
+from rarecast.inference.hmm.samplers.density import Posterior, posterior_of
+from rarecast.inference.hmm.samplers.modes import Mode, find_modes
 from rarecast.inference.hmm.samplers.proposal import Proposal
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.hmm.model import HMM
 
 _WARM_UP = 20
 _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the least
@@ -35,7 +34,7 @@ _ENOUGH_TO_JUDGE = 2000  # fewer draws fail the convergence checks however well 
 
 
 def sample(
-    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
+    model: HMM, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """Find the modes, tune a proposal on `tune` pilot draws a chain, and run the chains."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
@@ -97,12 +96,10 @@ def _threaded(
 def accept_or_reject(log_weights: Floats, rng: np.random.Generator) -> Ints:
     """The position of the proposal at which the chain stands after each one is offered."""
     thresholds = log_weights - np.log(rng.random(len(log_weights)))
-    visited, current = np.empty(len(log_weights), np.int64), 0
-    for offered, threshold in enumerate(thresholds):
-        if threshold > log_weights[current]:
-            current = offered
-        visited[offered] = current
-    return visited
+    weights, visited = log_weights.tolist(), [0]
+    for offered, threshold in enumerate(thresholds.tolist()):
+        visited.append(offered if threshold > weights[visited[-1]] else visited[-1])
+    return np.array(visited[1:])
 
 
 def tuned_proposal(
@@ -125,9 +122,9 @@ def affordable_passes(posterior: Posterior) -> int:
 
 def _weigh(posterior: Posterior, points: Floats) -> Floats:
     densities = []
-    for quarter, batch in enumerate(batched(points, math.ceil(len(points) / 4))):
+    for quarter, batch in enumerate(np.array_split(points, 4)):
         log.info(
             "Sampling by independence Metropolis: %d%% of %d passes", 25 * quarter, len(points)
         )
-        densities.append(posterior.log_density(np.array(batch)))
+        densities.append(posterior.log_density(batch))
     return np.concatenate(densities)

@@ -22,7 +22,7 @@ type Gradients = Callable[[Floats], tuple[Floats, Floats]]
 
 _LEAST_MASS = 0.002  # against the heaviest mode
 _MOST_MODES = 4  # each adds a pass over the data to every step
-_FREEDOM = 5  # claims fall off like t laws, since normal ones would meet in cliffs
+_FREEDOM = 5  # claims fall off like t distributions, since normal ones would meet in cliffs
 
 
 class ModeJumps:
@@ -70,7 +70,7 @@ class ModeJumps:
         return np.asarray(self._centres + self._factors @ score)
 
     def _claims(self, points: Floats) -> tuple[Floats, Floats]:
-        """By point and mode: the log of the claim, and the gradient of that mode's log t law."""
+        """By point and mode: the log of the claim, and the gradient of that mode's log-density."""
         apart, power = points[:, None] - self._centres, _FREEDOM + points.shape[1]
         pulled = np.einsum("jde,kje->kjd", self._precisions, apart)
         distance = _FREEDOM + (apart * pulled).sum(axis=-1)

@@ -1,29 +1,27 @@
 """The modes of an HMM's posterior, from several starts."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
-from rarecast.inference.hmm.partitioned_likelihood import PartitionedLikelihood
-from rarecast.inference.hmm.samplers.density import LocalLikelihood, Posterior, Prior
+from rarecast.inference.hmm.samplers.density import LocalLikelihood, Posterior
 from rarecast.inference.hmm.samplers.starts import starting_values
 from rarecast.inference.progress import log
-from rarecast.inference.samplers.chains import in_threads
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.kernel.likelihood import Likelihood
+from rarecast.models.hmm.model import HMM
 
 _SEARCH_WORK = 4_000_000  # the starts climb on a sample of entities that costs no more than this
 _RIVAL = 10.0  # a mode further below the best than this, in log-density, carries no weight
 _STEP = 1e-4
+_MOST_STEPS, _LONGEST_STEP, _CLOSE = 400, 2.0, 1e-3
 _PROBE, _FLAT, _FALLEN = 8.0, 4.0, 8.0  # a normal log-density falls by 32 in 8 standard deviations
 
 
 @dataclass(frozen=True)
 class Mode:
-    """A peak, and the normal law that matches its curvature."""
+    """A peak, and the normal distribution that matches its curvature."""
 
     point: Floats
     log_density: float
@@ -40,15 +38,7 @@ class Mode:
         return bool(apart @ np.linalg.solve(self.covariance, apart) < 1)
 
 
-def posterior_of(model: Any) -> Posterior:
-    """The posterior density of an `HMM`."""
-    log.info("Preparing the model (the first run on a machine also compiles its kernels)")
-    if model.partitioned is not None:
-        return Posterior(Prior(model), PartitionedLikelihood(model))
-    return Posterior(Prior(model), LocalLikelihood(model.likelihood))
-
-
-def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> list[Mode]:
+def find_modes(model: HMM, posterior: Posterior, rng: np.random.Generator) -> list[Mode]:
     """The modes that carry weight, the heaviest first."""
     likelihood = sample_of_entities(model.likelihood, _SEARCH_WORK, rng)
     whole = likelihood.work == posterior.likelihood.work
@@ -59,16 +49,13 @@ def find_modes(model: Any, posterior: Posterior, rng: np.random.Generator) -> li
     starts = _possible(search, np.array([posterior.prior.locate(guess) for guess in guesses]))
 
     log.info("Climbing from %d starts", len(starts))
-    scale = np.eye(starts.shape[1])
-    search.gradients(starts[:1])  # builds the graph once, before threads share it
-    peaks = in_threads(lambda start: _climb(search, start, scale), starts)
-    modes = _distinct(search, peaks)
+    modes = _distinct(search, *_climb(search, starts, np.eye(starts.shape[1])))
     if not whole:
         log.info("Refining the best modes on all the rows")
-        shrink = np.sqrt(likelihood.work / posterior.likelihood.work)
-        scales = [np.linalg.cholesky(mode.covariance) * shrink for mode in modes[:3]]
-        pairs = zip(modes, scales, strict=False)
-        modes = _distinct(posterior, [_climb(posterior, m.point, scale) for m, scale in pairs])
+        shrink = likelihood.work / posterior.likelihood.work
+        best, covariances = zip(*((mode.point, mode.covariance) for mode in modes[:3]), strict=True)
+        peaks = _climb(posterior, np.array(best), shrink * np.array(covariances))
+        modes = _distinct(posterior, *peaks)
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
@@ -98,22 +85,40 @@ def _possible(posterior: Posterior, starts: Floats) -> Floats:
     return starts[possible]
 
 
-def _climb(posterior: Posterior, start: Floats, scale: Floats) -> tuple[Floats, float]:
-    """Quasi-Newton ascent, in coordinates whose unit steps are the columns of `scale`."""
+def _climb(posterior: Posterior, starts: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The peak above each start, and its log-density, by BFGS from a guess at the `covariance`.
 
-    def objective(z: Floats) -> tuple[float, Floats]:
-        density, slope = posterior.gradients((start + scale @ z)[None])
-        # A line search can back away from a large value, but not from an infinite one.
-        return min(-density[0], 1e100), -slope[0] @ scale
+    The climbs go in step, so that each round is one batch. One that has fallen far behind the best
+    need not find its peak as closely.
+    """
+    points, (density, slopes) = starts.copy(), posterior.gradients(starts)
+    inverse, reach = covariance + np.zeros((len(starts), 1, 1)), np.ones(len(starts))
+    for _ in range(_MOST_STEPS):
+        steps = np.einsum("sij,sj->si", inverse, slopes)
+        behind = np.maximum(density.max() - density - _RIVAL, 0)
+        going = ((steps * slopes).sum(axis=1) > _CLOSE * (1 + behind)) & (reach > 1e-10)
+        if not going.any():
+            break
+        steps *= (reach / np.maximum(np.abs(steps).max(axis=1) / _LONGEST_STEP, 1))[:, None]
+        tried = posterior.gradients(points[going] + steps[going])
+        for i, new, slope in zip(np.flatnonzero(going), *tried, strict=True):
+            step, promised, gained = steps[i], steps[i] @ slopes[i], new - density[i]
+            if gained < 1e-4 * promised:  # back away to the top of the parabola
+                reach[i] *= np.clip(promised / (2 * (promised - gained)), 0.1, 0.5)
+                continue
+            bend = step @ (change := slopes[i] - slope)
+            if bend > 0.01 * promised:
+                turn = np.eye(len(step)) - np.outer(step, change) / bend
+                inverse[i] = turn @ inverse[i] @ turn.T + np.outer(step, step) / bend
+            else:  # the slope is not yet easing, so go further along it
+                inverse[i] += np.outer(step, step) / promised
+            points[i], density[i], slopes[i], reach[i] = points[i] + step, new, slope, 1
+    return points, density
 
-    options = {"maxiter": 300, "maxcor": 30, "ftol": 1e-11, "gtol": 1e-2}
-    result = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return start + scale @ result.x, -float(result.fun)
 
-
-def _distinct(posterior: Posterior, peaks: list[tuple[Floats, float]]) -> list[Mode]:
+def _distinct(posterior: Posterior, points: Floats, densities: Floats) -> list[Mode]:
     modes: list[Mode] = []
-    for point, density in sorted(peaks, key=lambda peak: -peak[1]):
+    for point, density in sorted(zip(points, densities, strict=True), key=lambda peak: -peak[1]):
         rival = not modes or density > modes[0].log_density - _RIVAL
         if rival and not any(mode.holds(point) for mode in modes):
             local = Mode(point, density, _covariance(posterior, point))
@@ -138,19 +143,18 @@ def _past_ripples(posterior: Posterior, mode: Mode) -> Mode:
     as the common mean or `level_sd` slides the grid, on a hill that is many ripples wide.
     """
 
-    def fall(step: Floats) -> float:
-        return mode.log_density - float(
-            posterior.log_density(mode.point + np.stack([step, -step])).mean()
-        )
+    def fall(steps: Floats) -> Floats:
+        around = posterior.log_density(mode.point + np.concatenate([steps, -steps]))
+        return np.asarray(mode.log_density - around.reshape(2, -1).mean(axis=0))
 
     covariance = mode.covariance.copy()
     steps = np.diag(_PROBE / np.sqrt(np.diag(np.linalg.inv(covariance))))
-    for axis, step in enumerate(steps):
-        if (fallen := fall(step)) >= _FLAT:
+    for axis, (step, fallen) in enumerate(zip(steps, fall(steps), strict=True)):
+        if fallen >= _FLAT:
             continue
         while fallen < _FALLEN and step[axis] < _PROBE:
             step *= 2
-            fallen = fall(step)
+            (fallen,) = fall(step[None])
         covariance[axis] = covariance[:, axis] = 0
         covariance[axis, axis] = step[axis] ** 2 / (2 * np.clip(fallen, _FALLEN, 4 * _FALLEN))
     return replace(mode, covariance=covariance)

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rarecast.inference.hmm.samplers.density import Prior, finite
+from rarecast.inference.hmm.samplers.density import finite, posterior_of
 from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
-from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
+from rarecast.inference.hmm.samplers.modes import find_modes
+from rarecast.inference.hmm.samplers.prior import JointPrior
 from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
 from rarecast.models.arrays import Floats
 from rarecast.models.declared import edits
+from rarecast.models.hmm.model import HMM
 
 _TUNE, _TARGET_ACCEPT = 500, 0.9
 
 
 def sample(
-    model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
+    model: HMM, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """Find the modes, and run the chains."""
     if edits(model):  # the search for modes knows only the model as declared
@@ -32,15 +34,15 @@ def sample(
 
 
 def run(
-    model: Any,
-    prior: Prior,
+    model: HMM,
+    prior: JointPrior,
     mode_jumps: ModeJumps,
     draws: int,
     tune: int | None,
     chains: int,
     seed: int,
 ) -> xr.DataTree:
-    """Run the chains on `pymc_model` itself, or on the mode_jumps if its best mode has rivals."""
+    """Run the chains on `pymc_model` itself, or on the overlaid modes if its best mode has rivals."""
     tune = _TUNE if tune is None else tune
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "random_seed": seed}
     if not mode_jumps.has_rivals:
@@ -60,8 +62,8 @@ def run(
 
 
 def overlaid(
-    density: Callable[[Floats], Any],
-    prior: Prior,
+    density: Callable[[Floats], tuple[float, Floats]],
+    prior: JointPrior,
     mode_jumps: ModeJumps,
     *,
     random_seed: int,
@@ -84,6 +86,8 @@ def overlaid(
     return prior.as_draws(points, stats | {"logp": np.array([*map(log_density, points)])})
 
 
-def stacked(density: Callable[[Floats], Any], points: Floats) -> tuple[Floats, Floats]:
+def stacked(
+    density: Callable[[Floats], tuple[float, Floats]], points: Floats
+) -> tuple[Floats, Floats]:
     """The log-density and gradient of each point."""
     return finite(*map(np.array, zip(*map(density, points), strict=True)))

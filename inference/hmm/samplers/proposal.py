@@ -1,4 +1,4 @@
-"""A proposal shaped like the posterior: t laws about each mode, tuned by pilot draws."""
+"""A proposal shaped like the posterior: t distributions about each mode, tuned by pilot draws."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

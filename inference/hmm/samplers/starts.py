@@ -44,7 +44,7 @@ def _guess(
 ) -> Parameters:
     """`ranking` is the position of a column to rank by other than the first, and a direction."""
     first, n_states = spec.emissions[0], len(shares)
-    sign = 1 if spec.order == "increasing" else -1
+    ordered, sign = spec.ordering
     rows = rows.take(first.informative(rows.values[:, 0]))
     guess: Parameters = {}
     level = np.zeros(len(rows))
@@ -54,9 +54,12 @@ def _guess(
         typical = levels[count > 0].mean()
         level = levels[rows.entity_index] - typical
         guess["level_sd"] = max(levels[count > 0].std(), 0.1 * first.spread)
-    with np.errstate(divide="ignore"):
-        own = first.linked_mean(first.amount(rows.values[:, 0]), rows.size(first)) - level
-    key = sign * own if ranking is None else ranking[1] * _standing(spec, rows, ranking[0])
+    own = np.nan_to_num(rows.linked(spec, 0), nan=first.centre) - level
+    key = sign * own
+    if ranking is not None:
+        key = ranking[1] * np.nan_to_num(
+            rows.linked(spec, ranking[0]), nan=spec.emissions[ranking[0]].centre
+        )
     ranked = np.lexsort((rng.random(len(rows)), key))
     groups = np.split(ranked, np.round(shares.cumsum()[:-1] * len(rows)).astype(int))
 
@@ -71,16 +74,12 @@ def _guess(
                 if position == 0 and spec.level_points > 1:
                     linked = np.median(own[used])
                 eta[state] = linked if np.isfinite(linked) else eta[state]
-        if position == 0:  # tied values can leave two groups with one mean
-            apart = 0.05 * emission.spread * np.arange(n_states)
-            eta = sign * (np.sort(sign * eta) + apart)
-        guess[spec.name("mean", position)] = emission.link.invert(NUMPY, eta)
-        for name, value in {
-            "shape": 5.0 if "sd" in emission.parameters else 1.0,
-            "sd": emission.spread / 2,
-        }.items():
-            full = spec.name(name, position)
-            guess[full] = np.full(n_states if spec.dims.get(full) else (), value)
+        name = spec.name("mean", position)
+        if name == ordered:  # tied values can leave two groups with one mean
+            eta = sign * (np.sort(sign * eta) + 0.05 * emission.spread * np.arange(n_states))
+        elif position == 0:  # the states differ mainly in something else
+            eta = emission.centre + (eta - emission.centre) * rng.uniform(-0.5, 0.5)
+        guess[name] = emission.link.invert(NUMPY, eta)
     staying = rng.uniform(0.5, 0.9)
     transition = staying * np.eye(n_states) + (1 - staying) * shares
     return guess | {
@@ -89,11 +88,3 @@ def _guess(
         "entry": transition[0, -1],
         "exit": 1 - staying,
     }
-
-
-def _standing(spec: Specification, rows: Observations, position: int) -> Floats:
-    """Each row's value in one column, on the link's scale. A row with none is put in the middle."""
-    emission, x = spec.emissions[position], rows.values[:, position]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        linked = emission.linked_mean(emission.amount(x), rows.size(emission))
-    return np.where(emission.informative(x), linked, emission.centre)

@@ -1,20 +1,19 @@
 """The rows of some sequences as the plain numbers that one model reads."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError, bad_row, unknown
-from rarecast.models.frames import as_text, refuse
+from rarecast.models.frames import as_text, numbers, refuse
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.emissions import Emission
 from rarecast.models.hmm.emissions.base import is_count
 from rarecast.models.hmm.maths import LOG, Namespace, Parameters, Tensor
 from rarecast.models.hmm.specification import Specification
-from rarecast.models.hmm.terms.covariates import design_matrix
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class Observations:
     values: Floats  # (rows, columns), NaN where missing
     trials: Floats
     exposure: Floats
-    design: Floats  # (rows, terms) for the emissions
-    moves: Floats  # (rows, terms) for the transition into the row
+    design: Floats  # (rows, columns of the terms) for the emissions; the lags come last
+    moves: Floats  # the same for the transition into the row
     known: Ints  # a state, or -1
     known_step: Ints
 
@@ -36,33 +35,39 @@ class Observations:
         """Read and check the columns that `spec` uses."""
         columns, n_rows = sequences.columns, len(sequences)
         names = value_names(sequences, spec)
-        trials, exposure = (_sizes(sequences, name) for name in (columns.trials, columns.exposure))
+        ones = np.broadcast_to(1.0, n_rows)
+        trials, exposure = (
+            ones if name is None else numbers(sequences.frame, name)
+            for name in (columns.trials, columns.exposure)
+        )
         if columns.trials is not None:
-            refuse(
-                columns.trials, ~is_count(np.nan_to_num(trials)), lambda _: "trials must be whole."
-            )
+            broken = ~is_count(np.nan_to_num(trials))
+            refuse(columns.trials, broken, lambda _: "trials must be whole.")
         values = np.empty((n_rows, len(names)))
         for position, (name, emission) in enumerate(zip(names, spec.emissions, strict=True)):
             if emission.needs_trials and columns.trials is None:
                 raise InputError("A binomial value is counted out of trials. Name that column.")
-            x = emission.read(sequences.frame, name, trials)
-            size = size_for(emission, trials, exposure)
-            size_name = str(columns.trials if emission.needs_trials else columns.exposure)
-            unsized = ~np.isnan(x) & np.isnan(size) | (x > 0) & (size == 0)
-            refuse(size_name, unsized, lambda _: "it is missing or 0 beside a value. Correct it.")
-            values[:, position] = np.where(size > 0, x, np.nan)
-        known, known_step = _verdicts(sequences, spec.states)
+            x = values[:, position] = emission.read(sequences.frame, name, trials)
+            size_name = columns.trials if emission.needs_trials else columns.exposure
+            if size_name is not None:
+                size = size_for(emission, trials, exposure)
+                bad = ~np.isnan(x) & np.isnan(size) | (x > 0) & (size == 0)
+                refuse(size_name, bad, lambda _: "it is missing or 0 beside a value. Correct it.")
+                values[~(size > 0), position] = np.nan
+        design, moves = (
+            np.hstack([np.empty((n_rows, 0)), *(term.columns(sequences) for term in terms)])
+            for terms in (spec.terms, spec.transition_terms)
+        )
         return cls(
             sequences.entity_index,
             sequences.step,
             values,
-            np.nan_to_num(trials),
-            np.where(exposure > 0, exposure, 1),
-            design_matrix(sequences, spec.covariates),
-            design_matrix(sequences, spec.transition_covariates),
-            known,
-            known_step,
-        )
+            ones if trials is ones else np.nan_to_num(trials),
+            ones if exposure is ones else np.where(exposure > 0, exposure, 1),
+            design,
+            moves,
+            *verdict_codes(sequences, spec.states),
+        ).with_lags(spec)
 
     @classmethod
     def plain(cls, entity_index: Ints, step: Ints) -> Self:
@@ -76,7 +81,7 @@ class Observations:
     def __len__(self) -> int:
         return len(self.step)
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Tensor]:
         """The fields by name."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -98,39 +103,78 @@ class Observations:
         """The trials or the exposure, whichever the emission's mean is relative to."""
         return size_for(emission, self.trials, self.exposure)
 
+    def linked(self, spec: Specification, position: int) -> Floats:
+        """One column's values on the scale of its link, NaN where that has no meaning."""
+        emission, x = spec.emissions[position], self.values[:, position]
+        with np.errstate(all="ignore"):
+            linked = emission.linked_mean(emission.amount(x), self.size(emission))
+        return np.where(emission.informative(x) & np.isfinite(linked), linked, np.nan)
+
+    def as_lags(self, spec: Specification) -> Floats:
+        """Each row's value as later rows see it. A zero amount has no log, and sits at the centre."""
+        lagged = np.nan_to_num(self.linked(spec, 0) - spec.autoregression.centre)
+        return np.where(np.isnan(self.values[:, 0]), np.nan, lagged)
+
+    def earlier(self, count: int) -> Ints:
+        """(rows, count): the entity's row one step before, two steps before and so on, or -1."""
+        elapsed = self.step - self.step.min(initial=0) + count
+        key = self.entity_index * (elapsed.max(initial=0) + 1) + elapsed
+        wanted = key[:, None] - np.arange(1, count + 1)
+        return np.asarray(pd.Index(key).get_indexer(wanted.ravel()).reshape(wanted.shape))
+
+    def with_lags(self, spec: Specification) -> Self:
+        """The rows, with each lag that was unknown taken from an earlier row, if there is one."""
+        if not spec.lags:
+            return self
+        design, found = self.design.copy(), np.append(self.as_lags(spec), np.nan)
+        lags = design[:, -spec.lags :]
+        np.copyto(lags, found[self.earlier(spec.lags)], where=np.isnan(lags))
+        return replace(self, design=design)
+
     def filled(self, spec: Specification, position: int) -> tuple[Floats, Bools]:
-        """One column with a harmless value for each missing one, and where it is present."""
+        """One column with a harmless value for each missing one, and where it is present.
+
+        A row with an unknown lag is conditioned on and not modelled, so it counts as missing.
+        """
         x, emission = self.values[:, position], spec.emissions[position]
-        present = ~np.isnan(x)
+        present = ~np.isnan(x + self.design.sum(axis=1) if spec.lags else x)
         return np.where(present, x, 0.0 if emission.discrete else 1.0), present
+
+    def shift(
+        self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
+    ) -> Tensor | None:
+        """(..., rows, hidden or 1): what terms and exposure add to the linked mean, if anything."""
+        exposed = spec.emissions[position].link is LOG and (self.exposure != 1).any()
+        offset = np.log(self.exposure)[:, None] if exposed else None
+        if spec.terms:
+            design = np.nan_to_num(self.design) if spec.lags else self.design
+            effect = xp.as_tensor(design) @ spec.slopes(xp, parameters, position)
+            return effect if offset is None else effect + offset
+        return offset
 
     def offset(
         self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
     ) -> Tensor | None:
-        """What covariates and exposure add to each row's linked mean; None if nothing."""
-        exposed = spec.emissions[position].link is LOG and (self.exposure != 1).any()
-        offset = np.log(self.exposure) if exposed else None
-        if spec.covariates:
-            effect = xp.as_tensor(self.design) @ parameters[spec.name("slope", position)]
-            return effect if offset is None else effect + offset
-        return offset
+        """(..., rows): `shift`, where no term switches."""
+        shift = self.shift(xp, spec, parameters, position)
+        return None if shift is None else shift[..., 0]
 
     def linked_means(
         self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
     ) -> Tensor:
-        """(rows or 1, levels, states)."""
-        eta = spec.linked_means(xp, parameters, position)[None]
-        offset = self.offset(xp, spec, parameters, position)
-        return eta if offset is None else eta + offset[:, None, None]
+        """(..., rows or 1, levels, hidden)."""
+        eta = spec.linked_means(xp, parameters, position)[..., None, :, :]
+        shift = self.shift(xp, spec, parameters, position)
+        return eta if shift is None else eta + shift[..., None, :]
 
     def log_density(
         self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
     ) -> Tensor:
-        """(rows, levels, states) for one column, and 0 where it is missing."""
-        x, present = self.filled(spec, position)
-        x, present = x[:, None, None], present[:, None, None]
-        eta = self.linked_means(xp, spec, parameters, position)
-        own, trials = spec.own(parameters, position), self.trials[:, None, None]
+        """(..., rows, levels, hidden) for one column, and 0 where it is missing."""
+        x, present = (part[:, None, None] for part in self.filled(spec, position))
+        eta, trials = self.linked_means(xp, spec, parameters, position), self.trials[:, None, None]
+        batch = (slice(None),) * (eta.ndim - 3)
+        own = {name: p[*batch, None] for name, p in spec.own(parameters, position).items()}
         density = spec.emissions[position].log_density(xp, x, trials, eta, own)
         return density if present.all() else xp.where(present, density, 0.0)
 
@@ -140,11 +184,6 @@ def size_for(emission: Emission, trials: Floats, exposure: Floats) -> Floats:
     if emission.needs_trials:
         return trials
     return exposure if emission.link is LOG else np.ones_like(exposure)
-
-
-def _sizes(sequences: Sequences, name: str | None) -> Floats:
-    sizes = sequences.numbers(name)
-    return np.ones(len(sequences)) if sizes is None else sizes
 
 
 def value_names(sequences: Sequences, spec: Specification) -> tuple[str, ...]:
@@ -162,10 +201,11 @@ def value_names(sequences: Sequences, spec: Specification) -> tuple[str, ...]:
     return spec.columns.value if set(given) == set(spec.columns.value) else given
 
 
-def _verdicts(sequences: Sequences, states: tuple[str, ...]) -> tuple[Ints, Ints]:
-    known = np.full(len(sequences), -1)
+def verdict_codes(sequences: Sequences, states: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """For each row, the position of its known state or -1, and the step at which that was known."""
     if sequences.verdicts is None:
-        return known, sequences.step
+        return np.broadcast_to(-1, len(sequences)), sequences.step
+    known = np.full(len(sequences), -1)
     verdicts, arrival = sequences.verdicts
     labels = as_text(verdicts.dropna().infer_objects())
     codes = pd.Index(states).get_indexer(labels)

@@ -8,7 +8,8 @@ from scipy import special
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.hmm.emissions.base import ExponentialFamily
-from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
+from rarecast.models.hmm.maths import Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Exponential(_Amount):
         return (-np.expm1(-x * np.exp(-eta)),) * 2
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.exponential(xp.exp(eta))
 
@@ -63,11 +64,8 @@ class Gamma(_Amount):
     name = "gamma"
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("shape",)
-
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(1, 2 * width)}
+    def priors(self) -> dict[str, Prior]:
+        return super().priors | {"shape": Prior("LogNormal", (1, 2))}
 
     def statistics(
         self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
@@ -87,7 +85,7 @@ class Gamma(_Amount):
         return (special.gammainc(p["shape"], p["shape"] * x * np.exp(-eta)),) * 2
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"])
 
@@ -99,11 +97,8 @@ class LogNormal(_Amount):
     name = "lognormal"
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("shape",)
-
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(-0.5, width)}
+    def priors(self) -> dict[str, Prior]:
+        return super().priors | {"shape": Prior("LogNormal", (-0.5, 1))}
 
     def statistics(
         self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
@@ -123,7 +118,7 @@ class LogNormal(_Amount):
         return (special.ndtr((np.log(x) - eta) / p["shape"] + p["shape"] / 2),) * 2
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.lognormal(eta - p["shape"] ** 2 / 2, p["shape"])
 
@@ -137,11 +132,8 @@ def with_hurdle(family: Any) -> Any:
         support = "numbers from 0 up"
 
         @property
-        def parameters(self) -> tuple[str, ...]:
-            return (*super().parameters, "idle")
-
-        def priors(self, pm: Any, width: float) -> dict[str, Any]:
-            return {**super().priors(pm, width), "idle": pm.Beta.dist(1 / width, 1 / width)}
+        def priors(self) -> dict[str, Prior]:
+            return {**super().priors, "idle": Prior("Beta", (1, 1))}
 
         def allows(self, x: Floats, trials: Floats) -> Bools:
             return x >= 0
@@ -168,15 +160,15 @@ def with_hurdle(family: Any) -> Any:
             return up_to * (x > 0), up_to
 
         def draw(
-            self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+            self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
         ) -> Tensor:
             active = random.uniform(xp.zeros_like(eta), 1) >= p["idle"]
             return super().draw(xp, random, trials, eta, p) * active
 
-        def conjugate(self, name: str, x: Floats, size: Floats) -> Any:
+        def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
             if name == "idle":
                 return "Beta", (x == 0).sum(), (x > 0).sum()
-            return super().conjugate(name, x[x > 0], size[x > 0])
+            return super().conjugate(name, x[x > 0], size[x > 0])  # type: ignore[no-any-return]
 
     Hurdle.__name__ = Hurdle.__qualname__ = f"Hurdle{family.__name__}"  # for pickle
     return Hurdle

@@ -6,19 +6,21 @@ other parameters by name. They broadcast against each other, states on the last 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.frames import numbers, refuse
-from rarecast.models.hmm.maths import LOG, NUMPY, Link, Namespace, Parameters, Tensor
+from rarecast.models.hmm.maths import LOG, NUMPY, Link, Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.priors import Prior
 
 
 @dataclass(frozen=True)
 class Emission(ABC):
-    """The law of one observed column in each state.
+    """The distribution of one observed column in each state.
 
     `centre` and `spread` place the data on the scale of the link. The priors are written in terms
     of them, which is why a change of units changes no belief.
@@ -33,11 +35,6 @@ class Emission(ABC):
     centre: float = 0.0
     spread: float = 1.0
     categories: tuple[str, ...] = ()
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The names of the parameters other than `mean`."""
-        return ()
 
     @abstractmethod
     def allows(self, x: Floats, trials: Floats) -> Bools:
@@ -57,13 +54,19 @@ class Emission(ABC):
 
     @abstractmethod
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         """One value for each entry of `eta`. `random` has the methods of a NumPy generator."""
 
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        """Default priors, as unnamed PyMC distributions. `width` multiplies their spread."""
-        return {"mean": pm.LogNormal.dist(self.centre, 2 * width)}
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """The parameters, `mean` first, each with its default prior."""
+        return {"mean": Prior("LogNormal", (self.centre, 2))}
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters other than `mean`."""
+        return tuple(self.priors)[1:]
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
         """The prior family that is conjugate for `name`, and what `x` adds to its two parameters.

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,8 @@ from rarecast.models.arrays import Bools, Floats
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_text, column
 from rarecast.models.hmm.emissions.base import Emission, is_count
-from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Tensor
+from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.priors import Prior
 
 MAX_CATEGORIES = 200
 
@@ -42,13 +42,10 @@ class Categorical(Emission):
         return cls(categories=tuple(counts.sort_values(ascending=False, kind="stable").index))
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("shares",) if len(self.categories) > 2 else ()
-
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        shares = np.ones(len(self.categories) - 1) / width
-        extra = {"shares": pm.Dirichlet.dist(shares)} if self.parameters else {}
-        return {"mean": pm.LogitNormal.dist(self.centre, 2 * width), **extra}
+    def priors(self) -> dict[str, Prior]:
+        mean = {"mean": Prior("LogitNormal", (self.centre, 2))}
+        shares = Prior("Dirichlet", (np.ones(len(self.categories[1:])),), ("category",))
+        return mean | {"shares": shares} if len(self.categories) > 2 else mean
 
     def read(self, frame: pd.DataFrame, name: str, trials: Floats) -> Floats:
         """Each category's position. One that the fit never saw says nothing about the state."""
@@ -78,20 +75,20 @@ class Categorical(Emission):
     ) -> Tensor:
         other = xp.log(xp.sigmoid(eta))
         if self.parameters:
-            other = other + xp.log(p["shares"]).T[_among_others(x)]
+            other = other + _of_category(xp.log(p["shares"]), x)
         return xp.where(x > 0, other, xp.log(xp.sigmoid(-eta)))
 
     def interval(
         self, x: Floats, trials: Floats, eta: Floats, p: Parameters
     ) -> tuple[Floats, Floats]:
-        shares = p["shares"] if self.parameters else np.ones((1, 1))
-        later = (1 - shares.cumsum(axis=-1)).T[_among_others(x)]
+        shares = p["shares"] if self.parameters else np.ones((1, 1, 1))
+        later = _of_category(1 - shares.cumsum(axis=-1), x)
         up_to = 1 - special.expit(eta) * np.where(x > 0, later, 1)
-        own = special.expit(eta) * shares.T[_among_others(x)]
+        own = special.expit(eta) * _of_category(shares, x)
         return np.where(x > 0, up_to - own, 0), up_to
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         other = random.binomial(1, xp.sigmoid(eta))
         if not self.parameters:
@@ -102,6 +99,7 @@ class Categorical(Emission):
         )
 
 
-def _among_others(x: Floats) -> Tensor:
-    """Positions in `shares`, without the state axis along which `x` broadcasts."""
-    return np.maximum(x[..., 0] - 1, 0).astype(int)
+def _of_category(shares: Tensor, x: Floats) -> Tensor:
+    """(..., rows, 1, states), from (..., 1, states, shares) and `x` of shape (rows, 1, 1)."""
+    shares = shares[..., 0, 0, :, :] if shares.ndim > 3 else shares[0]
+    return shares.swapaxes(-1, -2)[..., np.maximum(x[..., 0] - 1, 0).astype(int), :]

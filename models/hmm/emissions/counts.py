@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.hmm.emissions.base import Emission, ExponentialFamily, is_count
-from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Tensor
+from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Poisson(_Count, ExponentialFamily):
         return special.pdtr(x, np.exp(eta))
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.poisson(xp.exp(eta))
 
@@ -69,11 +69,8 @@ class NegativeBinomial(_Count):
     name = "negative_binomial"
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("shape",)
-
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(1.5, 1.5 * width)}
+    def priors(self) -> dict[str, Prior]:
+        return super().priors | {"shape": Prior("LogNormal", (1.5, 1.5))}
 
     def log_density(
         self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
@@ -87,7 +84,7 @@ class NegativeBinomial(_Count):
         return special.betainc(p["shape"], x + 1, p["shape"] / (p["shape"] + np.exp(eta)))
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.poisson(random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"]))
 
@@ -107,8 +104,9 @@ class Binomial(_Count, ExponentialFamily):
     def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
         return np.log((total + 0.5) / (size - total + 0.5))
 
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        return {"mean": pm.LogitNormal.dist(self.centre, 2 * width)}
+    @property
+    def priors(self) -> dict[str, Prior]:
+        return {"mean": Prior("LogitNormal", (self.centre, 2))}
 
     def fuses(self, has_offset: bool) -> bool:
         return not has_offset  # log(1 + exp(eta + offset)) does not factor
@@ -126,7 +124,7 @@ class Binomial(_Count, ExponentialFamily):
         return special.bdtr(x, trials.astype(int), special.expit(eta))
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.binomial(trials.astype(int), xp.sigmoid(eta))
 

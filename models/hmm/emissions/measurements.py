@@ -1,14 +1,15 @@
 """Values of either sign: normal and Student-t."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.hmm.emissions.base import Emission, ExponentialFamily
-from rarecast.models.hmm.maths import IDENTITY, Namespace, Parameters, Tensor
+from rarecast.models.hmm.maths import IDENTITY, Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.priors import Prior
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class _Measurement(Emission):
     def scaled_to(self, x: Floats, size: Floats) -> Self:
         return replace(self, centre=float(x.mean()), spread=float(x.std()))
 
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
+    @property
+    def priors(self) -> dict[str, Prior]:
         return {
-            "mean": pm.Normal.dist(self.centre, 4 * width * self.spread),
-            "sd": pm.LogNormal.dist(np.log(self.spread / 2), width),
+            "mean": Prior("Normal", (self.centre, 4 * self.spread)),
+            "sd": Prior("LogNormal", (np.log(self.spread / 2), 1)),
         }
 
 
@@ -34,10 +36,6 @@ class Normal(_Measurement, ExponentialFamily):
     """Normal with the given `mean` and `sd`."""
 
     name = "normal"
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("sd",)
 
     def statistics(
         self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
@@ -57,7 +55,7 @@ class Normal(_Measurement, ExponentialFamily):
         return (special.ndtr((x - eta) / p["sd"]),) * 2
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         return random.normal(eta, p["sd"])
 
@@ -69,11 +67,8 @@ class StudentT(_Measurement):
     name = "student_t"
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        return ("sd", "shape")
-
-    def priors(self, pm: Any, width: float) -> dict[str, Any]:
-        return super().priors(pm, width) | {"shape": pm.LogNormal.dist(2.3, width)}
+    def priors(self) -> dict[str, Prior]:
+        return super().priors | {"shape": Prior("LogNormal", (2.3, 1))}
 
     def log_density(
         self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
@@ -90,7 +85,7 @@ class StudentT(_Measurement):
         return (special.stdtr(p["shape"], (x - eta) / p["sd"]),) * 2
 
     def draw(
-        self, xp: Namespace, random: Any, trials: Floats, eta: Tensor, p: Parameters
+        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
     ) -> Tensor:
         precision = random.gamma(p["shape"] / 2, scale=2 / p["shape"] * xp.ones_like(eta))
         return random.normal(eta, p["sd"] / xp.sqrt(precision))

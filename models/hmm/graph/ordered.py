@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -13,42 +12,31 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 
-from rarecast.models.hmm.maths import Link, Tensor
+from rarecast.models.hmm.maths import Tensor
+from rarecast.models.hmm.priors import Standardised
 
 _CANDIDATES = 2_000
 
 
-@dataclass(frozen=True)
-class Standardised(Transform):  # type: ignore[misc]
-    """To the link's scale, in units of the data's spread; with a `sign`, to log gaps as well."""
+@dataclass(frozen=True, eq=False)
+class Scaled(Transform):  # type: ignore[misc]
+    """A `Standardised` map, as PyMC takes it."""
 
-    link: Link
-    centre: Any
-    spread: Any
-    sign: int = 0
+    scale: Standardised
     name = "scaled"
 
-    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """From the parameter to the real line."""
-        score = (self.link.apply(pt, value) - self.centre) / self.spread
-        if not self.sign:
-            return score
-        return pt.concatenate([score[..., :1], pt.log(self.sign * pt.diff(score))], axis=-1)
+        return self.scale.forward(pt, value)
 
-    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """From the real line to the parameter."""
-        return self.link.invert(pt, self._linked(value))
+        return self.scale.backward(pt, value)[0]
 
-    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """The log of the Jacobian determinant of `backward`."""
-        each = self.link.log_slope(pt, self._linked(value)) + np.log(self.spread)
-        return each.sum(axis=-1) + value[..., 1:].sum(axis=-1) if self.sign else each
-
-    def _linked(self, value: Tensor) -> Tensor:
-        if self.sign:
-            steps = [value[..., :1], self.sign * pt.exp(value[..., 1:])]
-            value = pt.cumsum(pt.concatenate(steps, axis=-1), axis=-1)
-        return self.centre + self.spread * value
+        each = self.scale.backward(pt, value)[1]
+        return each.sum(axis=-1) if self.scale.sign else each
 
 
 class OrderedRV(SymbolicRandomVariable):  # type: ignore[misc]
@@ -77,7 +65,9 @@ def ordered(prior: Tensor, n_states: int, scale: Standardised) -> Tensor:
 
 
 @_logprob.register(OrderedRV)  # type: ignore[untyped-decorator]
-def _ordered_logp(op: OrderedRV, values: Sequence[Tensor], candidates: Tensor, **_: Any) -> Tensor:
+def _ordered_logp(
+    op: OrderedRV, values: Sequence[Tensor], candidates: Tensor, **_: object
+) -> Tensor:
     (value,) = values
     logp = pm.logp(candidates, value[None], warn_rvs=False)[0].sum() + op.log_orderings
     return pt.where(pt.all(op.scale.sign * pt.diff(value) >= 0), logp, -np.inf)
