@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.samplers.modes import find_modes, posterior_of
+from rarecast.inference.hmm.samplers.density import posterior_of
+from rarecast.inference.hmm.samplers.modes import find_modes
 from rarecast.inference.samplers.chains import cores
 from rarecast.models.hmm.data import partitioned
 from tests.scale import samples
