@@ -6,35 +6,37 @@ a + b = n + K alpha. Its remainder F - f is BetaBinomial(N - n, a, b).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Unpack, override
 
 import numpy as np
 import xarray as xr
-from scipy.special import betainc, softmax
+from scipy.special import betainc
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import as_tree
-from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.fit import Parts
+from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population import beta_binomial
 from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
-from rarecast.models.tables.data.cells import uniform_outside
 from rarecast.models.tables.dirichlet import Dirichlet
+from rarecast.models.tables.network.tree import draw_log_dirichlet
 
 MAX_DRAWN_VALUES = 200_000_000
 _DRAWN_VALUES_BY_DEFAULT = 4_000_000
 
 
-def default_draws(model: Dirichlet, chains: int) -> int:
-    """Draws a chain: fewer for a large table, since no decision uses the exact sampler's draws."""
-    return min(max(_DRAWN_VALUES_BY_DEFAULT // (chains * len(model.table.counts)), 1), 1000)
-
-
 def sample(
-    model: Dirichlet, *, draws: int, tune: int | None, chains: int, random_seed: int
+    model: Dirichlet, *, draws: int | None, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
-    """Independent draws from the posterior, Dirichlet(prior counts + sample counts)."""
+    """Independent draws from the posterior, Dirichlet(prior counts + sample counts).
+
+    By default a large table gets fewer, since no decision uses them.
+    """
+    affordable = _DRAWN_VALUES_BY_DEFAULT // (chains * len(model.table.counts))
+    draws = draws or min(max(affordable, 1), 1000)
     concentration, counts = model.pooled()
     if chains * draws * len(counts) > MAX_DRAWN_VALUES:
         raise InputError(
@@ -45,36 +47,26 @@ def sample(
     return as_tree({"p": p.reshape(chains, draws, -1)}, dims={"p": ["cell"]}, coords={})
 
 
+def fit_of(model: Dirichlet, /, **parts: Unpack[Parts]) -> OwnFit:
+    """The fit that holds these draws. The closed forms do not hold of an edited model."""
+    return (OwnFit if edits(model) else DirichletFit)(alpha=model.alpha, **parts)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class DirichletFit(TableFit):
+class DirichletFit(OwnFit):
     """A fit of `Dirichlet`. Under a sampler other than "exact", counts follow its draws."""
 
     family: ClassVar[str] = "dirichlet"
-
-    alpha: float
-
-    @classmethod
-    def around(
-        cls, model: Dirichlet, idata: xr.DataTree, *, method: str, random_seed: int | None = None
-    ) -> Self:
-        """The fit that holds these draws of the model."""
-        return cls(
-            idata=idata,
-            method=method,
-            random_seed=random_seed,
-            model=model,
-            table=model.table,
-            alpha=model.alpha,
-        )
 
     def _shapes(self, counts: Ints) -> tuple[Floats, Floats]:
         others = self.table.sample_size - counts + self.alpha * (self.table.size - 1)
         return counts.astype(float) + self.alpha, others.astype(float)
 
+    @override
     def remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
         if self.method != "exact":
             return super().remainder(cells, threshold, rng)
-        # Cells of equal count and sampling fraction share one law.
+        # Cells of equal count and sampling fraction have one distribution.
         kinds, kind = np.unique(cells.counts + 1j * self._trials(cells), return_inverse=True)
         counts, trials = kinds.real.astype(np.int64), kinds.imag.copy()
         a, b = self._shapes(counts)
@@ -87,6 +79,7 @@ class DirichletFit(TableFit):
         )
         return Remainder(*np.vstack([of_counts, np.where(b > 0, skewness, 0), low_rate])[:, kind])
 
+    @override
     def newcomer(self, cells: Cells, threshold: float) -> Floats:
         # The record that was met is one more observation of its cell.
         trials, kind = np.unique(np.maximum(self._trials(cells) - 1, 0), return_inverse=True)
@@ -94,10 +87,12 @@ class DirichletFit(TableFit):
         alone = np.ones(len(trials), dtype=np.int64)
         return beta_binomial.summarise(alone, trials, a + 1, b, float(threshold))[6:, kind]
 
+    @override
     def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         a, b = self._shapes(cells.counts - leave_one_out)
         return np.log(a) - np.log(np.maximum(a + b - leave_one_out, a))
 
+    @override
     def joint(
         self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
     ) -> Iterator[Ints | Floats]:
@@ -124,37 +119,16 @@ class DirichletFit(TableFit):
                 members_left = members[:, -1]
                 yield (chunk.counts + members[:, :-1]).T
 
-    def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
-        p = self.idata["posterior"]["p"].transpose("chain", "draw", ...).to_numpy()
-        shares: Floats = p.reshape(self.draw_count, -1).T[
-            np.ix_(self.table.find(cells.codes), draws)
-        ]
-        # Position -1 is the empty cells' pooled share, of which each takes a part.
-        empty, other_empty = cells.counts == 0, self.table.size - len(self.table.counts) - 1
-        if empty.any() and other_empty:
-            shares[empty] *= rng.beta(self.alpha, self.alpha * other_empty, shares[empty].shape)
-        return shares
-
-    def replicate(
-        self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
-    ) -> tuple[Ints, Ints]:
-        # Gamma(f + alpha) is Gamma(f) + Gamma(alpha), so a record follows the sample or the prior.
-        table, prior_total = self.table, self.alpha * self.table.size
-        split = _dirichlet(np.append(table.counts, prior_total), 1, rng)[0]
-        counts = rng.multinomial(round(table.sample_size * (unsampled or 1)), split)
-        # Those that follow the prior come from Polya's urn: a cell at random, or an earlier one's.
-        turn = np.arange(counts[-1])
-        fresh = rng.random(len(turn)) * (prior_total + turn) < prior_total
-        leader = np.where(fresh, turn, (rng.random(len(turn)) * turn).astype(np.int64))
-        while not fresh[leader].all():
-            leader = leader[leader]
-        drawn = uniform_outside(table.region({}), table.structural, int(fresh.sum()), rng)
-        followers = np.bincount(leader, minlength=len(turn))[fresh]
-        return np.vstack([table.codes, drawn]), np.append(counts[:-1], followers)
+    @override
+    def draw_shares(self, draw: int, rng: np.random.Generator) -> Floats:
+        counts = self.table.counts
+        pooled = np.append(counts + self.alpha, self.alpha * (self.table.size - len(counts)))
+        return np.asarray(_dirichlet(pooled, 1, rng)[0])
 
     def _trials(self, cells: Cells) -> Floats:
         return np.rint(self.table.sample_size * cells.ratio)
 
+    @override
     def sampler_checks(self) -> list[Check]:
         if self.method != "exact":
             return super().sampler_checks()
@@ -162,18 +136,12 @@ class DirichletFit(TableFit):
             Check("convergence", "skipped", "The posterior is a closed form: no chain was run.")
         ]
 
-    def particulars(self) -> dict[str, Any]:
-        return {"alpha": self.alpha}
-
+    @override
     def facts(self) -> dict[str, object]:
         return {"flattening constant": f"{self.alpha:.4g}"}
 
 
 def _dirichlet(concentration: Floats, size: int, rng: np.random.Generator) -> Floats:
-    """Draws of shape (size, components). Gamma(a) = Gamma(a + 1) U^(1/a) keeps a tiny a in logs."""
-    small = concentration < 1
+    """Draws of shape (size, components), of which the last may have a concentration of 0."""
     with np.errstate(divide="ignore"):
-        logs = np.log(rng.standard_gamma(concentration + small, (size, len(concentration))))
-        logs[:, small] -= rng.standard_exponential((size, small.sum())) / concentration[small]
-    shares: Floats = softmax(logs, axis=1)
-    return shares
+        return np.exp(draw_log_dirichlet(np.tile(concentration, (size, 1)), rng))

@@ -3,36 +3,39 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Self, override
+from typing import ClassVar, NotRequired, Self, TypedDict, cast, override
 
 import numpy as np
 import xarray as xr
 
+from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
+from rarecast.inference.sampling import job_of
 from rarecast.inference.tables.population import remainder
 from rarecast.inference.tables.population.remainder import Cells, Remainder
+from rarecast.inference.tables.predictive import PredictiveCheck, predictive_check
 from rarecast.models.arrays import Floats, Ints, Seed
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.table import Table
-
-if TYPE_CHECKING:
-    from rarecast.inference.tables.predictive import PredictiveCheck
+from rarecast.models.tables.model import TableModel, Undeclared
 
 MAX_LOG_LIKELIHOOD_VALUES = 50_000_000
 _LOG_LIKELIHOOD_VALUES_ATTACHED = 10_000_000
 _FEWEST_DRAWS_FOR_LOO = 200
 _TINY = 1e-300
 
-# A saved fit names its family, and only these classes are ever loaded.
-_FAMILIES = {
-    "dirichlet": "dirichlet.DirichletFit",
-    "loglinear": "rates.fit.LogLinearFit",
-    "network": "rates.fit.NetworkFit",
-    "own": "own_model.OwnFit",
-    "stack": "rates.fit.StackFit",
-}
+
+class Parts(TypedDict):
+    """The fields that every family's fit is built from."""
+
+    idata: xr.DataTree
+    table: Table
+    method: str
+    random_seed: int | None
+    data_checks: tuple[Check, ...]
+    model: NotRequired[TableModel | None]
+    settings: NotRequired[dict[str, object]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -65,14 +68,11 @@ class TableFit(Fit):
             whose coordinates are the levels; or else the shape `table.shape`, whole or flattened,
             in the order of `table.levels`; or one value for each row of `table.to_frame()`.
         """
-        from rarecast.inference.tables.own_model import OwnFit
+        model = Undeclared(table, var_name)
+        return cast("TableFit", job_of(model).from_draws(model, idata, "own sampler"))
 
-        return OwnFit.around(idata, table, var_name)
-
-    def predictive_check(self, *, random_seed: Seed = None) -> "PredictiveCheck":
+    def predictive_check(self, *, random_seed: Seed = None) -> PredictiveCheck:
         """Compare margins and frequencies of frequencies with those of simulated samples."""
-        from rarecast.inference.tables.predictive import predictive_check
-
         return predictive_check(self, self.generator(random_seed))
 
     def log_likelihood_draws(self) -> xr.DataTree:
@@ -115,20 +115,12 @@ class TableFit(Fit):
         record. Only the counts of the table's empty cells are then used.
         """
 
-    def particulars(self) -> dict[str, Any]:
-        """The JSON that `_from_particulars` needs, beside `idata` and `table`."""
-        return {}
-
-    @classmethod
-    def from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
-        """The fit again. `fields` holds `idata`, `table` and the other fields of `Fit`."""
-        return cls(**particulars, **fields)
-
-    # What follows from `_probabilities`, F - f being Poisson given a draw. A family overrides
+    # What follows from `cell_probabilities`, F - f being Poisson given a draw. A family overrides
     # what it knows better.
 
     @property
     def draw_count(self) -> int:
+        """The number of draws in all chains."""
         sizes = self.idata["posterior"].sizes
         return sizes["chain"] * sizes["draw"]
 
@@ -155,12 +147,22 @@ class TableFit(Fit):
         )
 
     def remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
-        """The law of F - f in each of any number of cells."""
+        """Summaries of F - f in each of any number of cells."""
         return remainder.summarise(self, cells, threshold, rng)
 
     def newcomer(self, cells: Cells, threshold: float) -> Floats:
         """P(F < threshold), P(F = 1) and E[1/F] for a record met in each empty cell: (3, cells)."""
         return remainder.newcomer(self, cells, threshold)
+
+    def newcomer_shares(
+        self, cells: Cells, draws: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The shares of empty cells once a record is met in them, and the weight of each draw.
+
+        A record is likelier to be met where there are more, so by default the two are the same.
+        """
+        shares = self.cell_probabilities(cells, draws, rng)
+        return shares, shares.clip(_TINY)
 
     def joint(
         self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
@@ -195,20 +197,6 @@ class TableFit(Fit):
         idata = self.idata.copy()
         idata["log_likelihood"] = self.log_likelihood_draws()["log_likelihood"]
         return replace(self, idata=idata)
-
-    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        tree = self.idata.drop_nodes("log_likelihood", errors="ignore")
-        tree["table"], table = self.table.store()
-        return tree, {"family": self.family, "table": table, "particulars": self.particulars()}
-
-    @classmethod
-    def restore(cls, tree: xr.DataTree, particulars: dict[str, Any], **common: Any) -> Any:
-        module, name = _FAMILIES[particulars["family"]].rsplit(".", 1)
-        family = getattr(import_module(f"rarecast.inference.tables.{module}"), name)
-        table = Table.restore(tree["table"].to_dataset(), particulars["table"])
-        return family.from_particulars(
-            particulars["particulars"], idata=tree.drop_nodes("table"), table=table, **common
-        )
 
     def facts(self) -> dict[str, object]:
         """What the family adds to the repr."""

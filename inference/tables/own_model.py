@@ -1,64 +1,68 @@
-"""A fit around draws of cell probabilities from a model that the user declared."""
+"""A fit around draws of cell probabilities, from a model that rarecast knows no more about."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, Unpack, override
 
 import numpy as np
 import xarray as xr
 
-from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.fit import Parts, TableFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.tables.data import cells as cell_sets
 from rarecast.models.tables.data.keys import UNSEEN
-from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.model import TableModel, Undeclared
 
 _TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class OwnFit(TableFit):
-    """What `TableFit.from_idata` returns. Cells without draws share what is left evenly."""
+    """Draws of the probabilities of every cell, or of the occupied ones.
+
+    In the second case the empty cells share what is left as Dirichlet(`alpha`), so by default
+    evenly. With a finite `alpha`, the draws end with that remainder, as `Dirichlet`'s do.
+    """
 
     family: ClassVar[str] = "own"
 
-    var_name: str
+    var_name: str = "p"
+    alpha: float = math.inf
 
     @classmethod
-    def around(cls, idata: xr.DataTree, table: Table, var_name: str) -> Self:
+    def of(cls, model: TableModel, /, **parts: Unpack[Parts]) -> Self:
         """The fit, once the draws have been found to be probabilities of this table's cells."""
-        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
-            raise InputError("Expected a DataTree with a posterior group, as pm.sample returns.")
-        choose("variable", var_name, idata["posterior"].data_vars)
-        fit = cls(idata=idata, method="own sampler", table=table, var_name=var_name)
+        choose("variable", model.var_name, parts["idata"]["posterior"].data_vars)
+        parts["model"] = None if isinstance(model, Undeclared) else model
+        fit = cls(var_name=model.var_name, **parts)
         totals = fit._shares.sum(axis=0)
-        least = 1 - _TOLERANCE if fit._is_dense else 0
-        if not (
-            (fit._shares >= 0).all() and (least <= totals).all() and totals.max() <= 1 + _TOLERANCE
-        ):
+        if not ((fit._shares >= 0).all() and (abs(totals - 1) <= _TOLERANCE).all()):
             raise InputError(
-                f"{var_name!r} is not the probabilities of the cells: a draw adds up to "
+                f"{fit.var_name!r} is not the probabilities of the cells: a draw adds up to "
                 f"{totals[np.argmax(abs(totals - 1))]:.4g}, or has a negative value. Normalise it."
             )
         return fit
 
     @cached_property
     def _shares(self) -> Floats:
-        """Shape (cells, draws): every cell in lexical order, or else the occupied ones."""
+        """Shape (cells, draws): every cell in lexical order, or the occupied ones and the rest."""
         table, values = self.table, self.to_xarray()[self.var_name]
-        if set(values.dims) == {"chain", "draw", *table.keys}:
+        if self.alpha == math.inf and set(values.dims) == {"chain", "draw", *table.keys}:
             values = self._by_label(values).transpose("chain", "draw", *table.keys)
         values = values.transpose("chain", "draw", ...)
-        if values.shape[2:] not in (table.shape, (math.prod(table.shape),), table.counts.shape):
+        shares = np.asarray(values, dtype=float).reshape(self.draw_count, -1).T
+        if self.alpha < math.inf or values.shape[2:] in (table.shape, (math.prod(table.shape),)):
+            return shares
+        if values.shape[2:] != table.counts.shape:
             raise InputError(
                 f"{self.var_name!r} has shape {values.shape[2:]}, but the table has shape "
                 f"{table.shape} and {len(table.counts):,} occupied cells. Give it a dimension "
                 "named after each key."
             )
-        return np.asarray(values, dtype=float).reshape(self.draw_count, -1).T
+        return np.vstack([shares, np.maximum(1 - shares.sum(axis=0), 0)])
 
     def _by_label(self, values: xr.DataArray) -> xr.DataArray:
         for key in self.table.key_list:
@@ -75,48 +79,77 @@ class OwnFit(TableFit):
                     )
         return values
 
-    @property
+    @cached_property
     def _is_dense(self) -> bool:
-        return len(self._shares) == math.prod(self.table.shape)
+        size = self.to_xarray()[self.var_name].size // self.draw_count
+        return self.alpha == math.inf and size == math.prod(self.table.shape)
 
+    @property
+    def _empty(self) -> float:
+        return float(self.table.size - len(self.table.counts))
+
+    @override
     def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
-        if self._is_dense:
-            return self._shares[
-                np.ix_(np.ravel_multi_index(tuple(cells.codes.T), self.table.shape), draws)
-            ]
-        shares = self._shares[np.ix_(self.table.find(cells.codes), draws)]
-        if (cells.counts == 0).any():
-            left = np.maximum(1 - self._shares.sum(axis=0)[draws], 0)
-            shares[cells.counts == 0] = left / float(self.table.size - len(self.table.counts))
+        return self._with_spread(cells, draws, rng, met=0)
+
+    @override
+    def newcomer_shares(
+        self, cells: Cells, draws: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        return self._with_spread(cells, draws, rng, met=1), self._lookup(cells, draws).clip(1e-300)
+
+    @override
+    def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
+        logs = super().log_predictive(cells, leave_one_out=leave_one_out)
+        if not self._is_dense and self._empty:  # a tiny alpha would need endless draws
+            logs[cells.counts == 0] = math.log(max(self._shares[-1].mean() / self._empty, 1e-300))
+        return logs
+
+    def _lookup(self, cells: Cells, draws: Ints) -> Floats:
+        """The drawn shares. Where the empty cells were drawn as one, each has them all."""
+        if not self._is_dense:
+            return self._shares[np.ix_(self.table.find(cells.codes), draws)]
+        rows = np.ravel_multi_index(tuple(cells.codes.T), self.table.shape)
+        return self._shares[np.ix_(rows, draws)]
+
+    def _with_spread(self, cells: Cells, draws: Ints, rng: np.random.Generator, met: int) -> Floats:
+        shares, empty = self._lookup(cells, draws), cells.counts == 0
+        if self._is_dense or self._empty <= 1:
+            return shares
+        if self.alpha == math.inf:
+            shares[empty] /= self._empty
+        else:
+            size = len(draws) if met else shares[empty].shape
+            shares[empty] *= rng.beta(self.alpha + met, self.alpha * (self._empty - 1), size)
         return shares
 
+    def draw_shares(self, draw: int, rng: np.random.Generator) -> Floats:
+        """One draw of all the shares that are kept."""
+        return self._shares[:, draw]
+
+    @override
     def replicate(
         self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
     ) -> tuple[Ints, Ints]:
-        table, shares = self.table, self._shares[:, draw]
-        everywhere, size = table.region({}), round(table.sample_size * (unsampled or 1))
+        table, shares, everywhere = self.table, self.draw_shares(draw, rng), self.table.region({})
+        if not self._is_dense and not self._empty:
+            shares = np.append(shares[: len(table.counts)], 0)
+        counts = rng.multinomial(round(table.sample_size * (unsampled or 1)), shares / shares.sum())
         if self._is_dense:
-            return cell_sets.listed(everywhere), rng.multinomial(size, shares / shares.sum())
-        left = max(1 - shares.sum(), 0) * (table.size > len(shares))
-        counts = rng.multinomial(size, np.append(shares, left) / (shares.sum() + left))
+            return cell_sets.listed(everywhere), counts
+        # The empty cells fill by Polya's urn: a record takes one at random, or an earlier one's.
+        turn = np.arange(counts[-1])
+        fresh = rng.random(len(turn)) * (1 + turn / (self.alpha * self._empty)) < 1
+        leader = np.where(fresh, turn, (rng.random(len(turn)) * turn).astype(np.int64))
+        while not fresh[leader].all():
+            leader = leader[leader]
+        counts = np.append(counts[:-1], np.bincount(leader, minlength=len(turn))[fresh])
         codes = table.codes
-        while (missing := len(shares) + counts[-1] - len(codes)) > 0:
+        while (missing := len(counts) - len(codes)) > 0:
             drawn = cell_sets.uniform_outside(everywhere, table.structural, missing + 1024, rng)
             codes = np.vstack([codes, drawn[table.find(drawn) < 0][:missing]])
-        return codes, np.append(counts[:-1], np.ones(counts[-1], dtype=np.int64))
+        return codes, counts
 
-    def store(self) -> tuple[xr.DataTree, dict[str, Any]]:
-        tree, description = super().store()
-        # A user's trace may hold their rows, and attributes that netCDF cannot.
-        kept = {
-            name: tree[name].to_dataset().drop_attrs()
-            for name in ("posterior", "sample_stats")
-            if name in tree.children
-        }
-        return xr.DataTree.from_dict(kept | {"table": tree["table"].to_dataset()}), description
-
-    def particulars(self) -> dict[str, Any]:
-        return {"var_name": self.var_name}
-
+    @override
     def facts(self) -> dict[str, object]:
         return {"variable": self.var_name}

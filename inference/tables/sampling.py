@@ -1,6 +1,8 @@
 """Which samplers suit which table model, and the fit that each one's draws make."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -11,30 +13,73 @@ from rarecast.inference.samplers import nuts
 from rarecast.inference.samplers.chains import Sampler
 from rarecast.inference.tables import dirichlet
 from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population.remainder import affordable_draws
 from rarecast.inference.tables.rates.fit import LogLinearFit, NetworkFit, StackFit, mix
-from rarecast.inference.tables.samplers.chains import sample, sample_until_converged
+from rarecast.inference.tables.samplers import chains as gibbs
 from rarecast.inference.tables.samplers.half_sample import HalfSample
+from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
 from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.model import RateModel, TableModel
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.stack import Stack
 
-type TableModel = Dirichlet | LogLinear | Network | Stack
-
-_NUTS_DRAWS = 1000
+_DRAWS = 1000
 # Scales that are learned make funnels, which want short steps.
-_TARGET_ACCEPT = 0.97
+_careful_nuts = partial(nuts.sample, target_accept=0.97)
+
+
+class Family(NamedTuple):
+    """How one kind of model is fitted: its samplers, quickest first, and what holds their draws."""
+
+    samplers: dict[str, Sampler]
+    fit_of: Callable[..., TableFit] = OwnFit.of
+
+
+def _sample_stack(
+    model: Stack, *, draws: int | None, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
+    if model.note:
+        log.log(NOTICE, model.note)
+    log.info("Weighing %d models on half of the records", len(model.members))
+    rng = np.random.default_rng(random_seed)
+    half = HalfSample(list(model.members.values()), rng)
+    weights = half.stacking_weights()
+    kept = {name: m for (name, m), w in zip(model.members.items(), weights, strict=True) if w}
+
+    log.info("Sampling %d chains of %s", chains, ", ".join(kept))
+    members, monitors = gibbs.sample_until_converged(
+        list(kept.values()), weights[weights > 0], rng, draws=draws, tune=tune, chains=chains
+    )
+    draws = draws or -(-affordable_draws(len(model.table.counts)) // chains)
+    idata = mix(dict(zip(kept, members, strict=True)), weights[weights > 0], draws)
+    idata["monitors"] = monitors
+    idata["members"].attrs["note"] = model.note
+    idata.attrs["half_sample"] = half.check(weights)
+    return idata
+
+
+# By the class that declares the model. One that is not listed is fitted as a `TableModel`.
+FAMILIES: dict[type, Family] = {
+    TableModel: Family({"nuts": nuts.sample}),
+    Dirichlet: Family({"exact": dirichlet.sample, "nuts": nuts.sample}, dirichlet.fit_of),
+    LogLinear: Family({"gibbs": gibbs.sample, "nuts": _careful_nuts}, LogLinearFit.of),
+    Network: Family({"gibbs": gibbs.sample, "nuts": _careful_nuts}, NetworkFit.of),
+    Stack: Family({"gibbs": _sample_stack}, StackFit.of),
+}
+# What `fit` runs in place of a sampler, where it can choose the chains' length itself.
+_PACED: dict[Sampler, Callable[..., xr.DataTree]] = {
+    dirichlet.sample: dirichlet.sample,
+    gibbs.sample: gibbs.sample_one_until_converged,
+    _sample_stack: _sample_stack,
+}
 
 
 def samplers(model: TableModel) -> dict[str, Sampler]:
     """The samplers that support this model. The first is the quickest."""
-    if isinstance(model, Dirichlet):
-        return {"exact": dirichlet.sample, "nuts": nuts.sample}
-    if isinstance(model, Stack):
-        return {"gibbs": _sample_stack}
-    return {"gibbs": sample, "nuts": _sample_by_nuts}
+    return dict(_family(model).samplers)
 
 
 def fit(
@@ -48,37 +93,27 @@ def fit(
 ) -> TableFit:
     """Fit by `method`. Gibbs chains extend until they converge."""
     method = next(iter(samplers(model))) if method == "auto" else method
-    if isinstance(model, Dirichlet):
-        if draws is None:
-            draws = dirichlet.default_draws(model, chains) if method == "exact" else _NUTS_DRAWS
-        sampler = samplers(model)[method]
-        idata = sampler(model, draws=draws, tune=tune, chains=chains, random_seed=random_seed)
-        return _around(model, idata, method, random_seed)
-
-    rng = np.random.default_rng(random_seed)
-    if isinstance(model, Stack):
-        idata, check = _stack(model, rng, draws=draws, tune=tune, chains=chains)
-        return _around(model, idata, method, random_seed, check)
-
-    if method == "nuts":
-        draws = draws or _NUTS_DRAWS
-        idata = _sample_by_nuts(
-            model, draws=draws, tune=tune, chains=chains, random_seed=random_seed
-        )
-    else:
-        log.info("Sampling %d chains by Gibbs", chains)
-        (idata,), monitors = sample_until_converged(
-            [model], np.ones(1), rng, draws=draws, tune=tune, chains=chains, whole=True
-        )
-        idata["monitors"] = monitors
-    log.info("Checking the model on half of the records")
-    return _around(model, idata, method, random_seed, HalfSample([model], rng).check(np.ones(1)))
+    sampler = samplers(model)[method]
+    run, draws = _PACED.get(sampler, sampler), draws or (None if sampler in _PACED else _DRAWS)
+    idata = run(model, draws=draws, tune=tune, chains=chains, random_seed=random_seed)
+    check = idata.attrs.pop("half_sample", None) or _half_sample(model, random_seed)
+    return from_draws(model, idata, method, random_seed, (check,) if check else ())
 
 
-def from_draws(model: TableModel, idata: xr.DataTree, method: str) -> TableFit:
+def from_draws(
+    model: TableModel,
+    idata: xr.DataTree,
+    method: str,
+    random_seed: int | None = None,
+    checks: tuple[Check, ...] = (),
+) -> TableFit:
     """A fit around draws that any sampler returned."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise InputError("Expected a DataTree with a posterior group, as pm.sample returns.")
+    run = {"method": method, "random_seed": random_seed, "data_checks": checks}
     try:
-        return _around(model, idata, method, None)
+        fitted = _family(model).fit_of(model, idata=idata, table=model.table, model=model, **run)
+        return fitted if fitted.model is None else fitted.with_log_likelihood()
     except KeyError as error:
         raise InputError(
             f"The draws of {method!r} lack a variable ({error}). "
@@ -86,51 +121,17 @@ def from_draws(model: TableModel, idata: xr.DataTree, method: str) -> TableFit:
         ) from error
 
 
-def _around(
-    model: TableModel, idata: xr.DataTree, method: str, random_seed: int | None, *checks: Check
-) -> TableFit:
-    common: dict[str, Any] = {"method": method, "random_seed": random_seed}
-    if isinstance(model, Dirichlet):
-        return dirichlet.DirichletFit.around(model, idata, **common).with_log_likelihood()
-    common |= {"idata": idata, "model": model, "table": model.table, "data_checks": checks}
-    if isinstance(model, Stack):
-        members = [model.members[name] for name in sorted(idata["members"].children)]
-        return StackFit.around(members, **common).with_log_likelihood()
-    family = LogLinearFit if isinstance(model, LogLinear) else NetworkFit
-    return family.around([model], **common).with_log_likelihood()
+def _family(model: TableModel) -> Family:
+    """A subclass that declares another model is not given its parent's hand-written samplers."""
+    declaring = next(kind for kind in type(model).__mro__ if "declare" in vars(kind))
+    return FAMILIES.get(type(model)) or FAMILIES.get(declaring, FAMILIES[TableModel])
 
 
-def _stack(
-    model: Stack, rng: np.random.Generator, *, draws: int | None, tune: int | None, chains: int
-) -> tuple[xr.DataTree, Check]:
-    if model.note:
-        log.log(NOTICE, model.note)
-    log.info("Weighing %d models on half of the records", len(model.members))
-    half = HalfSample(list(model.members.values()), rng)
-    weights = half.stacking_weights()
-    kept = {name: m for (name, m), w in zip(model.members.items(), weights, strict=True) if w}
-
-    log.info("Sampling %d chains of %s", chains, ", ".join(kept))
-    members, monitors = sample_until_converged(
-        list(kept.values()), weights[weights > 0], rng, draws=draws, tune=tune, chains=chains
-    )
-    draws = draws or -(-affordable_draws(len(model.table.counts)) // chains)
-    idata = mix(dict(zip(kept, members, strict=True)), weights[weights > 0], draws)
-    idata["monitors"] = monitors
-    idata["members"].attrs["note"] = model.note
-    return idata, half.check(weights)
-
-
-def _sample_stack(
-    model: Stack, *, draws: int, tune: int | None, chains: int, random_seed: int
-) -> xr.DataTree:
-    return _stack(model, np.random.default_rng(random_seed), draws=draws, tune=tune, chains=chains)[
-        0
-    ]
-
-
-def _sample_by_nuts(
-    model: LogLinear | Network, *, draws: int, tune: int | None, chains: int, random_seed: int
-) -> xr.DataTree:
-    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
-    return nuts.sample(model, **options, random_seed=random_seed, target_accept=_TARGET_ACCEPT)
+def _half_sample(model: TableModel, random_seed: int) -> Check | None:
+    """The check of a model that has a Gibbs sampler to refit it with."""
+    if not isinstance(model, RateModel) or samplers(model).get("gibbs") is not gibbs.sample:
+        return None
+    if edits(model):
+        return Check("half_sample", "skipped", "Its refit would miss the edits to pymc_model.")
+    log.info("Checking the model on half of the records")
+    return HalfSample([model], np.random.default_rng(random_seed)).check(np.ones(1))

@@ -1,22 +1,24 @@
 """The saturated model: Dirichlet cell probabilities and multinomial counts."""
 
 import math
-from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar, override
+from typing import TYPE_CHECKING, override
 
 import numpy as np
 
-from rarecast.models.arrays import Floats
-from rarecast.models.display import Card, Displayed
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.model import Prior, TableModel
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 _NAMED_PRIORS = ("trybula", "lidstone", "tiny")
 _SMALLEST, _LARGEST = 1e-290, 1e12
 
 
-def flattening_constant(prior: str | float, table: Table) -> float:
+def flattening_constant(prior: Prior, table: Table) -> float:
     """The prior count that every possible cell gets."""
     if isinstance(prior, str):
         constants = math.sqrt(table.sample_size) / table.size, 1.0, 1e-8
@@ -29,7 +31,7 @@ def flattening_constant(prior: str | float, table: Table) -> float:
     return float(prior)
 
 
-class Dirichlet(Displayed):
+class Dirichlet(TableModel):
     """The saturated model of Jones, "Posterior Distributions for Rare Events".
 
     ::
@@ -54,19 +56,13 @@ class Dirichlet(Displayed):
         The flattening constant as a number.
     """
 
-    job: ClassVar[str] = "tables"
-
     def __init__(self, table: Table, *, prior: str | float = "trybula") -> None:
-        if not isinstance(table, Table):
-            raise InputError(
-                f"Expected a Table, not {type(table).__name__}. Build one with Table.from_frame."
-            )
-        self.table = table
+        super().__init__(table)
         self.prior = prior
         self.alpha = flattening_constant(prior, table)
 
-    @cached_property
-    def pymc_model(self) -> Any:
+    @override
+    def declare(self) -> "pm.Model":
         """The model in PyMC. `cell` runs over the rows of `table.to_frame()`, then the empty cells.
 
         A sum of Dirichlet components is one, so the empty cells enter as one and nothing is lost.
@@ -79,17 +75,15 @@ class Dirichlet(Displayed):
             pm.Multinomial("counts", self.table.sample_size, p, observed=counts, dims="cell")
         return model
 
-    def with_priors(self, priors: str | float) -> "Dirichlet":
-        """The same model under another flattening constant."""
-        return Dirichlet(self.table, prior=priors)
+    @override
+    def options(self, table: Table) -> dict[str, object]:
+        return {"prior": self.prior}
 
-    def on_table(self, table: Table) -> "Dirichlet":
-        return Dirichlet(table, prior=self.prior)
-
-    def alternative_priors(self) -> dict[str, str]:
+    @override
+    def alternative_priors(self) -> dict[str, Prior]:
         return {name: name for name in _NAMED_PRIORS if name != self.prior}
 
-    def pooled(self) -> tuple[Floats, Any]:
+    def pooled(self) -> tuple[Floats, Ints]:
         """Prior and sample counts of each occupied cell, then of any empty ones together."""
         counts = self.table.counts
         concentration = np.full(len(counts), self.alpha)
@@ -98,7 +92,5 @@ class Dirichlet(Displayed):
         return concentration, counts
 
     @override
-    def card(self) -> Card:
-        table = self.table.card()
-        facts = {"prior": self.prior, "flattening constant": f"{self.alpha:.4g}", **table.facts}
-        return Card(f"Dirichlet model of {self.table.sample_size:,} records", facts)
+    def facts(self) -> dict[str, object]:
+        return {"prior": self.prior, "flattening constant": f"{self.alpha:.4g}"}

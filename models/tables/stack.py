@@ -1,13 +1,14 @@
 """The stack: a log-linear model and several networks, weighted by how well each predicts."""
 
+from contextlib import suppress
 from functools import cached_property
-from typing import NoReturn
+from typing import NoReturn, override
 
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.model import Prior, RateModel, log_normal_prior
 from rarecast.models.tables.network.model import Network
-from rarecast.models.tables.rate_model import Prior, RateModel, log_normal_prior
 
 # The log-linear member is left out past these, which keeps a sweep to some milliseconds.
 MAX_STACKED_CELLS = 20_000_000
@@ -44,9 +45,8 @@ class Stack(RateModel):
         super().__init__(table, prior, clumps)
         log_normal_prior(prior)
 
-    @property
-    def pymc_model(self) -> NoReturn:
-        """A stack is a mixture of posteriors, so it is no single PyMC model."""
+    @override
+    def declare(self) -> NoReturn:
         raise _NoSingleModel(
             "A Stack is a mixture of posteriors and has no pymc_model. "
             "Take that of LogLinear(table) or Network(table)."
@@ -54,9 +54,12 @@ class Stack(RateModel):
 
     @cached_property
     def members(self) -> dict[str, LogLinear | Network]:
+        """The models that are weighed, by name."""
         members: dict[str, LogLinear | Network] = {}
-        if self._loglinear is not None:
-            members["loglinear"] = self._loglinear
+        with suppress(InputError):
+            if self.table.size <= MAX_STACKED_CELLS:
+                model = LogLinear(self.table, prior=self.prior, clumps=self.clumps)
+                members |= {"loglinear": model} if model.design.size <= MAX_STACKED_FACTORS else {}
         varying = sum(size > 1 for size in self.table.shape)
         for variant in range(_NETWORKS if varying > 2 else 1):
             network = Network(self.table, prior=self.prior, clumps=self.clumps)
@@ -64,24 +67,17 @@ class Stack(RateModel):
             members[f"network_{variant + 1}"] = network
         return members
 
-    @cached_property
-    def _loglinear(self) -> LogLinear | None:
-        if self.table.size > MAX_STACKED_CELLS:
-            return None
-        try:
-            model = LogLinear(self.table, prior=self.prior, clumps=self.clumps)
-        except InputError:
-            return None
-        return model if model.design.size <= MAX_STACKED_FACTORS else None
-
     @property
     def note(self) -> str:
-        if self._loglinear is not None:
+        """Why the log-linear model is not a member, if it is not."""
+        if "loglinear" in self.members:
             return ""
         return "The table is too large for the log-linear model, so the stack uses Network alone."
 
+    @override
     def facts(self) -> dict[str, object]:
-        return {"members": ", ".join(self.members)} | ({"note": self.note} if self.note else {})
+        note = {"note": self.note} if self.note else {}
+        return {"members": ", ".join(self.members), **note, **super().facts()}
 
 
 class _NoSingleModel(InputError, AttributeError):

@@ -1,6 +1,7 @@
 """Small tables, and the comparisons of posteriors that the tests of table models share."""
 
 from itertools import product
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -16,6 +17,7 @@ from rarecast.models.tables.loglinear.design import every_cell
 # Graphs that are evaluated a few times are not worth compiling.
 UNCOMPILED = {"mode": "FAST_COMPILE"}
 FALSE_ALARMS = 0.002
+REFERENCE = Path(__file__).parents[1] / "reference"
 # Sex, region and an ordinal age, with empty cells, uniques and a few crowded cells.
 SPARSE = np.array(
     [

@@ -1,4 +1,4 @@
-"""The beta-binomial law of a cell's remainder, summed term by term however wide it is."""
+"""The beta-binomial distribution of a cell's remainder, summed term by term however wide it is."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rarecast.inference.tables.population.remainder import describe
 from rarecast.models.arrays import Floats, Ints, kernel
 
 _REACH = 32  # standard deviations: the tail is at worst exponential
-_RESOLUTION = 1024  # terms are pooled only where a block spans under 1/1024 of the law's scale
+_RESOLUTION = 1024  # terms are pooled only where a block spans under 1/1024 of the scale
 
 
 @kernel()
@@ -32,10 +32,10 @@ def _moments(trials: float, a: float, b: float) -> tuple[float, float]:
 
 @kernel()
 def _terms(trials: float, a: float, b: float) -> tuple[Floats, Floats, Floats]:
-    """Blocks of values that cover the law: their centres, unnormalised masses, and widths.
+    """Blocks of values that cover the range: their centres, unnormalised masses, and widths.
 
     Each term follows from the last by their ratio, so no gamma function of a huge number is
-    needed. Blocks are single values unless the law is thousands wide.
+    needed. Blocks are single values unless the range is thousands wide.
     """
     if b == 0:
         return np.full(1, trials), np.ones(1), np.ones(1)

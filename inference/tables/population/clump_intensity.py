@@ -20,34 +20,34 @@ _DRAWN_SINGLY = 6.0
 
 @kernel()
 def draw_intensities(
-    law: ClumpSizes, counts: Ints, rates: Floats, rng: np.random.Generator
+    sizes: ClumpSizes, counts: Ints, rates: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draw each cell's intensity, given its count and its rate."""
-    twins, v, bell, nodes = law.twins, law.v, law.bell, len(law.twins)
+    twins, v, bell, nodes = sizes.twins, sizes.v, sizes.bell, len(sizes.twins)
 
     # A seen clump of size j has y with chance weight Poisson(j - 1; y), here summed over nodes.
     seen = np.zeros((len(v), nodes + 1))
-    seen[1, 0] = law.solitary
+    seen[1, 0] = sizes.solitary
     # Per unit of rate: the unseen clumps above each node, and the moments of those below it.
     larger, mean, variance = np.zeros(nodes + 1), np.zeros(nodes + 1), np.zeros(nodes + 1)
     for node in range(nodes):
-        chance = law.weight[node] * math.exp(-twins[node])
+        chance = sizes.weight[node] * math.exp(-twins[node])
         mean[node + 1] = mean[node] + chance
         variance[node + 1] = variance[node] + chance * twins[node]
         for j in range(1, len(v)):
             seen[j, node + 1] = seen[j, node] + chance
             chance *= twins[node] / j
         top = nodes - 1 - node
-        larger[node + 1] = larger[node] + law.weight[top] * math.exp(-twins[top]) / twins[top]
+        larger[node + 1] = larger[node] + sizes.weight[top] * math.exp(-twins[top]) / twins[top]
 
     intensity = np.empty(len(counts))
     for cell in range(len(counts)):
         rows, rate = counts[cell], rates[cell]
         if rows > MAX_EXACT_COUNT:
-            d = law.dispersion
+            d = sizes.dispersion
             intensity[cell] = rng.standard_gamma(rate / d + rows) * d / (1 + d)
             continue
-        total = rate * law.solitary
+        total = rate * sizes.solitary
 
         for clumps in range(count_clumps(bell, rows, rate, rng.random()) if rows else 0, 0, -1):
             size = rows

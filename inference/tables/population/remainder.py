@@ -1,7 +1,7 @@
-"""The law of a cell's unsampled remainder F - f, from what a fit says draw by draw.
+"""The distribution of a cell's unsampled remainder F - f, from what a fit says draw by draw.
 
 Small values, on which every risk turns, have their probabilities worked out for each draw and
-averaged. The rest of the law, which may reach into the millions, is read from simulated values.
+averaged. Larger values, which may reach into the millions, are simulated.
 """
 
 import math
@@ -101,7 +101,7 @@ def affordable_draws(cells: int) -> int:
 def summarise(
     fit: "TableFit", cells: Cells, threshold: float, rng: np.random.Generator
 ) -> Remainder:
-    """The law of F in each cell, for any fit."""
+    """The distribution of F in each cell, for any fit."""
     draws, parts = fit.some_draws(), [np.empty((len(Remainder._fields), 0))]
     for chunk in cells.chunks(len(draws)):
         sampled = fit.table.sample_size * fit.cell_probabilities(chunk, draws, rng)
@@ -117,18 +117,13 @@ def summarise(
 
 
 def newcomer(fit: "TableFit", cells: Cells, threshold: float) -> Floats:
-    """P(F < threshold), P(F = 1) and E[1/F] for a record met in each empty cell: (3, cells).
-
-    A record is likelier to be met where there are more, so each draw is weighted by its rate.
-    Given the draw, the record's companions are Poisson at that rate.
-    """
-    draws, rng, parts = fit.some_draws(), fit.generator(), [np.empty((3, 0))]
+    """`TableFit.newcomer`. Given a draw, the record's companions are Poisson."""
+    draws, parts = fit.some_draws(), [np.empty((3, 0))]
     most_companions = math.ceil(threshold) - 2
     for chunk in cells.chunks(len(draws)):
-        shares = fit.cell_probabilities(chunk, draws, rng)
+        shares, weights = fit.newcomer_shares(chunk, draws, fit.generator())
         rates = fit.table.sample_size * chunk.ratio[:, None] * shares
         rare = pdtr(most_companions, rates) if most_companions >= 0 else np.zeros_like(rates)
-        weights = _share(shares, shares.sum(1, keepdims=True))
         risks = rare, np.exp(-rates), exprel(-rates)
         parts.append(np.vstack([np.average(risk, axis=1, weights=weights) for risk in risks]))
     return np.hstack(parts)
@@ -157,7 +152,7 @@ def _poisson_head(rates: Floats, length: int) -> Floats:
 def describe(
     count: int, values: Floats, mass: Floats, widths: Floats, threshold: float
 ) -> tuple[float, float, float, float, float, float, float, float, float]:
-    """The first nine summaries of `Remainder`, for F = count + a discrete law.
+    """The first nine summaries of `Remainder`, for F = count + a discrete variable.
 
     Each `mass` is spread evenly over `widths` whole numbers centred on one of the rising `values`.
     """
@@ -183,7 +178,7 @@ def describe(
 
 @kernel()
 def _splice(counts: Ints, head: Floats, simulated: Ints, threshold: float) -> Floats:
-    """Summaries of laws that are `head` where it reaches, and the sorted `simulated` beyond."""
+    """Summaries from the probabilities in `head`, and the sorted `simulated` values beyond."""
     length = head.shape[1]
     summaries = np.empty((9, len(counts)))
     for cell in range(len(counts)):

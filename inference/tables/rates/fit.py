@@ -1,27 +1,37 @@
 """The fits of `LogLinear`, `Network` and `Stack`: each is a mixture of one or more members."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import exprel, logsumexp, pdtr
+from scipy.special import logsumexp
 
+from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import as_tree
-from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.fit import Parts, TableFit
+from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.inference.tables.rates.loglinear import LogLinearMember
 from rarecast.inference.tables.rates.member import Member
 from rarecast.inference.tables.rates.network import NetworkMember
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.declared import edits
 from rarecast.models.tables.clumps.model import PARAMETERS
 from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.model import RateModel
 from rarecast.models.tables.network.model import Network
+from rarecast.models.tables.stack import Stack
+
+type AnyMember = Member[Any]  # each is tied to its own kind of model
+
+# The class that knows each model's Gibbs sampler and its draws.
+MEMBERS: dict[type, type[AnyMember]] = {LogLinear: LogLinearMember, Network: NetworkMember}
 
 _SHARES_REMEMBERED = 40_000_000
 _MOST_SUMMARISED = 300
@@ -32,9 +42,10 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class RateFit(TableFit):
     """A fit whose draws give every cell a rate, which the clump layer turns into a share."""
 
-    members: tuple[Member, ...]
-    _remembered: dict[int, Any] = field(default_factory=dict, init=False)
+    members: tuple[AnyMember, ...]
+    _remembered: dict[int, Floats] = field(default_factory=dict, init=False)
 
+    @override
     def to_frame(self) -> pd.DataFrame:
         """ArviZ's summary, with 95% intervals, of the variables that have at most 300 values."""
         posterior = self.to_xarray()
@@ -46,10 +57,11 @@ class RateFit(TableFit):
     def _weights(self) -> Floats:
         return np.ones(1)
 
-    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
+    def _sources(self, draws: Ints) -> Iterator[tuple[AnyMember, Ints, Ints]]:
         """Each member, which of `draws` it supplies, and its own draw for each of those."""
         yield self.members[0], np.arange(len(draws)), draws
 
+    @override
     def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
         shares, position = np.empty((len(draws), len(cells))), self.table.find(cells.codes)
         empty = position < 0
@@ -63,35 +75,32 @@ class RateFit(TableFit):
                 )
         return np.ascontiguousarray(shares.T)
 
-    def _occupied_shares(self, draw: int, member: Member, own: int) -> Floats:
+    def _occupied_shares(self, draw: int, member: AnyMember, own: int) -> Floats:
         """Seeded by the draw, so that cells asked about in separate calls are still joint."""
         if draw in self._remembered:
-            return np.asarray(self._remembered[draw])
+            return self._remembered[draw]
         shares = member.occupied_shares(own, np.random.default_rng([self.random_seed or 0, draw]))
         if len(self._remembered) * len(shares) < _SHARES_REMEMBERED:
             self._remembered[draw] = shares
         return shares
 
-    def newcomer(self, cells: Cells, threshold: float) -> Floats:
+    @override
+    def newcomer_shares(
+        self, cells: Cells, draws: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         # An empty cell's intensity lies mostly in clumps that few draws have, so the draws are
         # made given the record, where `TableFit` would reweight them.
-        draws, parts = self.some_draws(), [np.empty((3, 0))]
-        most_companions = math.ceil(threshold) - 2
-        for chunk in cells.chunks(len(draws)):
-            rng, both = self.generator(), np.empty((2, len(draws), len(chunk)))
-            for member, rows, own in self._sources(draws):
-                both[:, rows] = member.shares_around_newcomer(chunk.codes, own, rng)
-            shares, weights = both
-            rates = self.table.sample_size * chunk.ratio * shares
-            rare = pdtr(most_companions, rates) if most_companions >= 0 else np.zeros_like(rates)
-            risks = rare, np.exp(-rates), exprel(-rates)
-            parts.append(np.vstack([np.average(risk, 0, weights) for risk in risks]))
-        return np.hstack(parts)
+        both = np.empty((2, len(draws), len(cells)))
+        for member, rows, own in self._sources(draws):
+            both[:, rows] = member.shares_around_newcomer(cells.codes, own, rng)
+        return both[0].T, both[1].T
 
+    @override
     def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         logs = [m.log_predictive(cells, leave_one_out=leave_one_out) for m in self.members]
         return np.asarray(logsumexp(logs, axis=0, b=self._weights[:, None]))
 
+    @override
     def record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
         """Of a record given all the others, since records in one clump are not independent.
 
@@ -107,51 +116,29 @@ class RateFit(TableFit):
             left_out += weight / np.mean(1 / each, axis=0)
         return np.log(chance * np.mean(1 / chance, axis=0) * left_out).T
 
+    @override
     def replicate(
         self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
     ) -> tuple[Ints, Ints]:
         member, _, own = next(self._sources(np.array([draw])))
         return member.replicate(own[0], rng, unsampled)
 
+    @override
     def sampler_checks(self) -> list[Check]:
         """Judge what the decisions use: single factors trade against each other and mix slower."""
-        from rarecast.inference.diagnostics.convergence import convergence_checks
-
         if "monitors" not in self.idata:
             return super().sampler_checks()
         monitors = self.idata["monitors"].to_dataset()
         return convergence_checks(xr.DataTree.from_dict({"posterior": monitors}))
 
-    def particulars(self) -> dict[str, Any]:
-        models = [member.model for member in self.members]
-        return {
-            "members": [
-                {
-                    "kind": "loglinear" if isinstance(model, LogLinear) else "network",
-                    "options": model.options(self.table),
-                    "structure": model.structure(),
-                }
-                for model in models
-            ]
-        }
-
-    @classmethod
-    def from_particulars(cls, particulars: dict[str, Any], **fields: Any) -> Self:
-        models = []
-        for saved in particulars["members"]:
-            kind = {"loglinear": LogLinear, "network": Network}[saved["kind"]]
-            models.append(kind(fields["table"], **saved["options"]))
-            models[-1].adopt(saved["structure"])
-        return cls.around(models, **fields)
-
-    @classmethod
-    def around(cls, models: Sequence[LogLinear | Network], **fields: Any) -> Self:
-        """The fit of these members' models. `fields` holds `idata` and the rest."""
-        return cls(members=(member_of(models[0], fields["idata"]),), **fields)
-
+    @override
     def facts(self) -> dict[str, object]:
-        model = self.members[0].model
-        return {**model.facts(), "prior": model.prior, "clumps": "yes" if model.clumps else "no"}
+        return dict(self.members[0].model.facts())
+
+    @classmethod
+    def of(cls, model: RateModel, /, **parts: Unpack[Parts]) -> TableFit:
+        """The fit that holds these draws of a single model."""
+        return cls(members=(member_class(model)(model, parts["idata"]),), **parts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -166,6 +153,19 @@ class NetworkFit(RateFit):
     """A fit of `Network`."""
 
     family: ClassVar[str] = "network"
+
+    @classmethod
+    @override
+    def of(cls, model: RateModel, /, **parts: Unpack[Parts]) -> TableFit:
+        if not edits(model) or not isinstance(model, Network):
+            return super().of(model, **parts)
+        # A member sums probabilities out under their prior, which an edit may have changed.
+        rng = np.random.default_rng(parts["random_seed"] or 0)
+        shares = NetworkMember(model, parts["idata"]).every_share(rng)
+        posterior, parts["idata"] = parts["idata"]["posterior"].to_dataset(), parts["idata"].copy()
+        shares = shares.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
+        parts["idata"]["posterior"] = posterior.assign(p=(("chain", "draw", "cell"), shares))
+        return OwnFit(**parts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -189,18 +189,21 @@ class StackFit(RateFit):
         return np.array(list(self.weights.values()))
 
     @classmethod
-    def around(cls, models: Sequence[LogLinear | Network], **fields: Any) -> Self:
-        """The fit of the members' models, in the order of their names."""
-        draws = (tree for _, tree in sorted(fields["idata"]["members"].children.items()))
-        return cls(members=tuple(map(member_of, models, draws)), **fields)
+    @override
+    def of(cls, model: RateModel, /, **parts: Unpack[Parts]) -> Self:
+        assert isinstance(model, Stack)
+        drawn = sorted(parts["idata"]["members"].children.items())
+        members = (member_class(model.members[n])(model.members[n], tree) for n, tree in drawn)
+        return cls(members=tuple(members), **parts)
 
-    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
+    def _sources(self, draws: Ints) -> Iterator[tuple[AnyMember, Ints, Ints]]:
         stats = self.idata["sample_stats"]
         which, own = (stats[name].to_numpy().ravel()[draws] for name in ("member", "member_draw"))
         for number in np.unique(which):
             rows = np.flatnonzero(which == number)
             yield self.members[number], rows, own[rows]
 
+    @override
     def facts(self) -> dict[str, object]:
         facts: dict[str, object] = {
             "weights": ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items()),
@@ -210,9 +213,9 @@ class StackFit(RateFit):
         return facts | ({"note": note} if note else {})
 
 
-def member_of(model: LogLinear | Network, idata: xr.DataTree) -> Member:
-    """A model's draws, ready to be asked about cells."""
-    return (LogLinearMember if isinstance(model, LogLinear) else NetworkMember)(model, idata)
+def member_class(model: RateModel) -> type[AnyMember]:
+    """The class that knows this model's Gibbs sampler and its draws."""
+    return next(MEMBERS[kind] for kind in type(model).__mro__ if kind in MEMBERS)
 
 
 def mix(members: dict[str, xr.DataTree], weights: Floats, draws: int) -> xr.DataTree:

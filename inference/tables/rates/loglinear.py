@@ -1,6 +1,7 @@
 """What draws of a log-linear model say of the cells' rates."""
 
 from functools import cached_property
+from typing import override
 
 import numpy as np
 import xarray as xr
@@ -18,30 +19,29 @@ from rarecast.models.tables.loglinear.model import LogLinear
 _MOST_FACTORS_IN_DOUBLE_PRECISION = 500
 
 
-class LogLinearMember(Member):
+class LogLinearMember(Member[LogLinear]):
     """A draw holds every factor, and so fixes every rate."""
 
-    model: LogLinear
-    _averaged = 1000
+    averaged = 1000
     sampler = BayesianIPF
 
     @staticmethod
+    @override
     def sweep_cost(model: LogLinear) -> float:
-        """Roughly the seconds that a sweep takes. It is reckoned so that a seed repeats a run."""
         design, table = model.design, model.table
         scaling = design.sweep_values + len(design.terms) * len(table.counts) * 4 + table.size / 2
         return 2e-7 * design.size + 4e-10 * scaling
 
     @staticmethod
+    @override
     def values_per_draw(model: LogLinear, *, whole: bool) -> int:
-        """The numbers that a draw keeps."""
         return model.design.size
 
     @staticmethod
+    @override
     def gather(
         model: LogLinear, draws: dict[str, Floats], rng: np.random.Generator, *, whole: bool
     ) -> xr.DataTree:
-        """The chains' states as the variables of `model.pymc_model`."""
         factor = draws.pop("factor")
         name = "factor" if model.alpha is None else "coefficient"
         if model.alpha is not None:
@@ -91,7 +91,7 @@ class LogLinearMember(Member):
     @cached_property
     def _log_factor(self) -> Floats:
         if self.model.alpha is None:
-            return np.log(self.values("factor").astype(float).clip(1e-300))  # type: ignore[no-any-return]
+            return np.log(self.values("factor").astype(float).clip(1e-300))
         return self.model.coefficients.to_log_factors(self.values("coefficient").T).T.copy()
 
     @cached_property

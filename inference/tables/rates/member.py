@@ -1,9 +1,9 @@
 """The draws of one log-linear or network model, and what the clump layer makes of its rates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 import xarray as xr
@@ -13,26 +13,65 @@ from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps import model as clumps
 from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpSizes
+from rarecast.models.tables.model import RateModel
 
 _TINY = 1e-300
 _CELL_DRAWS_FOR_NORMALISER = 1_000_000
-_CELLS_AT_ONCE = 10_000
+# Working out moments takes several arrays of draws by cells, so their chunks are smaller.
+_COPIES = 4
 _RATE_GRID = np.append(0, np.geomspace(1e-4, 1e6, 120))
 
 
-class Member(ABC):
+class RateSampler(Protocol):
+    """One Gibbs chain of a model's rates: those of the occupied cells, and the `total` of all."""
+
+    rates: Floats
+    total: float
+
+    def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
+        """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
+
+    def scale_prior(self) -> tuple[float, float]:
+        """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
+
+    def scale(self, u: float) -> None:
+        """Multiply all rates by u."""
+
+    def state(self) -> Mapping[str, Floats | Ints]:
+        """A copy of the parameters."""
+
+
+class Member[M: RateModel](ABC):
     """One model's posterior. A draw is an index into the chains laid end to end."""
 
     # How many draws an average over the posterior needs.
-    _averaged: ClassVar[int]
+    averaged: ClassVar[int]
+    sampler: ClassVar[Callable[..., RateSampler]]
 
-    def __init__(self, model: Any, idata: xr.DataTree) -> None:
+    def __init__(self, model: M, idata: xr.DataTree) -> None:
         self.model, self.idata, self.table = model, idata, model.table
         self.total = self.values("total")
         self.count = len(self.total)
         self._clumps = None
         if model.clumps:
             self._clumps = np.stack([self.values(name) for name in clumps.PARAMETERS], axis=1)
+
+    @staticmethod
+    @abstractmethod
+    def sweep_cost(model: M) -> float:
+        """Roughly the seconds that a sweep takes. It is reckoned so that a seed repeats a run."""
+
+    @staticmethod
+    @abstractmethod
+    def values_per_draw(model: M, *, whole: bool) -> int:
+        """The numbers that a draw keeps."""
+
+    @staticmethod
+    @abstractmethod
+    def gather(
+        model: M, draws: dict[str, Floats], rng: np.random.Generator, *, whole: bool
+    ) -> xr.DataTree:
+        """The chains' states. With `whole`, they are the variables of `pymc_model` if those fit."""
 
     @abstractmethod
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
@@ -54,34 +93,36 @@ class Member(ABC):
         """What leaving a row out takes from its cell's log rate, beyond a log-normal's loss."""
         return np.zeros(len(cells))
 
-    def values(self, name: str, group: str = "posterior") -> Any:
+    def values(self, name: str, group: str = "posterior") -> Floats:
         """A variable's draws, along the first axis."""
         array = self.idata[group][name].transpose("chain", "draw", ...).to_numpy()
         return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
-    def law(self, draw: int, largest: int) -> ClumpSizes | None:
-        """The clump law of a draw, if the model has clumps."""
+    def clump_sizes(self, draw: int, largest: int) -> ClumpSizes | None:
+        """A draw's distribution of the sizes of clumps, if the model has clumps."""
         return None if self._clumps is None else clumps.clump_sizes(self._clumps[draw], largest)
+
+    def intensities(
+        self, draw: int, counts: Ints, rates: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Draw what the clumps add up to in cells of these counts and rates."""
+        sizes = self.clump_sizes(draw, clumps.largest_exact(counts))
+        return rates if sizes is None else draw_intensities(sizes, counts, rates, rng)
 
     def occupied_shares(self, draw: int, rng: np.random.Generator) -> Floats:
         """A joint draw of the occupied cells' shares of the population."""
-        counts, rates = self.table.counts, self.occupied_rates(draw, rng)
-        law = self.law(draw, clumps.largest_exact(counts))
-        if law is None:
-            return np.asarray(rates / self.total[draw])
+        counts, rates = np.append(self.table.counts, 0), self.occupied_rates(draw, rng)
         elsewhere = max(self.total[draw] - rates.sum(), _TINY)
-        intensity = draw_intensities(law, np.append(counts, 0), np.append(rates, elsewhere), rng)
+        intensity = self.intensities(draw, counts, np.append(rates, elsewhere), rng)
         return intensity[:-1] / intensity.sum()
 
     def empty_shares(self, codes: Ints, draws: Ints, rng: np.random.Generator) -> Floats:
         """Draws of the shares of empty cells, shape (draws, cells)."""
         rates, spread = self.moments(codes, draws, leave_one_out=False)
-        shape = 1 / spread.clip(1e-12)
-        rates = (rates * rng.standard_gamma(shape) / shape).clip(_TINY)
-        nobody = np.zeros(len(codes), dtype=np.int64)
+        shape, nobody = 1 / spread.clip(1e-12), np.zeros(len(codes), dtype=np.int64)
+        rates = (rates * rng.standard_gamma(shape, rates.shape) / shape).clip(_TINY)
         for i, draw in enumerate(draws):
-            if (law := self.law(draw, 1)) is not None:
-                rates[i] = draw_intensities(law, nobody, rates[i], rng)
+            rates[i] = self.intensities(draw, nobody, rates[i], rng)
         return np.asarray(rates / self._normaliser[draws, None])
 
     def shares_around_newcomer(
@@ -98,10 +139,10 @@ class Member(ABC):
         # The record's own clump, then the unseen clumps, as a process that grows with the rate.
         counts, increments = np.append(1, np.zeros(len(_RATE_GRID) - 1, int)), np.diff(_RATE_GRID)
         for i, draw in enumerate(draws):
-            if (law := self.law(draw, 1)) is not None:
-                path = draw_intensities(law, counts, np.append(_TINY, increments), rng).cumsum()
+            if (sizes := self.clump_sizes(draw, 1)) is not None:
+                path = draw_intensities(sizes, counts, np.append(_TINY, increments), rng).cumsum()
                 rates[i] = np.interp(rates[i], _RATE_GRID, path)
-                weight[i] *= law.v[1]
+                weight[i] *= sizes.v[1]
         normaliser = self._normaliser[draws, None]
         return rates / normaliser, (weight / normaliser).clip(_TINY)
 
@@ -113,8 +154,8 @@ class Member(ABC):
 
     def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         """The log of `next_row`, averaged over the posterior."""
-        draws, parts = self._spaced(self._averaged), [np.empty(0)]
-        for chunk in _few_at_a_time(cells):
+        draws, parts = self._spaced(self.averaged), [np.empty(0)]
+        for chunk in cells.chunks(_COPIES * len(draws)):
             chance = self.next_row(chunk, draws, leave_one_out=leave_one_out)
             if leave_one_out:
                 # The harmonic mean of a log-normal: that of the draws has no finite variance.
@@ -128,9 +169,9 @@ class Member(ABC):
         self, draw: int, rng: np.random.Generator, unsampled: float | None
     ) -> tuple[Ints, Ints]:
         """As `TableFit.replicate`. With clumps, the number of records is random."""
-        if (law := self.law(draw, 1)) is None:
+        if (sizes := self.clump_sizes(draw, 1)) is None:
             return self.draw_cells(draw, round(self.table.sample_size * (unsampled or 1)), rng)
-        arrivals = clumps.Arrivals(law, unsampled)
+        arrivals = clumps.Arrivals(sizes, unsampled)
         size = max(rng.poisson(arrivals.per_rate * self.total[draw]), 1)
         codes, counts = self.draw_cells(draw, size, rng)
         return codes, arrivals.rows_in(counts, rng)
@@ -140,10 +181,8 @@ class Member(ABC):
             return rates
         counts = counts.clip(0)
         largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
-        laws = (clumps.clump_sizes(self._clumps[draw], largest) for draw in draws)
-        return np.stack(
-            [clumps.next_row_rates(law, counts, own) for law, own in zip(laws, rates, strict=True)]
-        )
+        sizes = (clumps.clump_sizes(self._clumps[draw], largest) for draw in draws)
+        return np.stack(list(map(clumps.next_row_rates, sizes, [counts] * len(draws), rates)))
 
     @cached_property
     def _normaliser(self) -> Floats:
@@ -151,10 +190,10 @@ class Member(ABC):
         if self._clumps is None:
             return np.asarray(self.total)
         affordable = _CELL_DRAWS_FOR_NORMALISER // len(self.table.counts)
-        draws = self._spaced(min(max(affordable, 10), self._averaged))
+        draws = self._spaced(min(max(affordable, 10), self.averaged))
         alone = np.array([clumps.clump_sizes(self._clumps[draw], 1).v[1] for draw in draws])
         sums = alone * self.total[draws]
-        for chunk in _few_at_a_time(Cells.occupied(self.table)):
+        for chunk in Cells.occupied(self.table).chunks(_COPIES * len(draws)):
             rates, _ = self.moments(chunk.codes, draws, leave_one_out=False)
             sums += self._joining(chunk.counts, rates, draws).sum(1) - alone * rates.sum(1)
         return np.full(self.count, sums.mean())
@@ -162,7 +201,3 @@ class Member(ABC):
     def _spaced(self, size: int) -> Ints:
         size = min(size, self.count)
         return np.arange(size) * self.count // size
-
-
-def _few_at_a_time(cells: Cells) -> Iterator[Cells]:
-    return (cells[start : start + _CELLS_AT_ONCE] for start in range(0, len(cells), _CELLS_AT_ONCE))

@@ -5,8 +5,10 @@ customers of each pair they are plain Dirichlet draws, so a large fit keeps the 
 the probabilities when asked. A small one keeps the probabilities, and seats customers when asked.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import override
 
 import numpy as np
 import xarray as xr
@@ -15,91 +17,126 @@ from rarecast.inference.samplers.chains import as_tree
 from rarecast.inference.tables.rates.member import Member
 from rarecast.inference.tables.samplers import network_gibbs
 from rarecast.inference.tables.samplers.clump_steps import split_counts
-from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps.model import largest_exact
 from rarecast.models.tables.loglinear.design import every_cell
 from rarecast.models.tables.network.model import Network
-from rarecast.models.tables.network.tree import (
-    SMALLEST_CONCENTRATION,
-    Layer,
-    Pairs,
-    dims_of,
-    draw_log_dirichlet,
-    drawn_whole,
-    layers_of,
-)
+from rarecast.models.tables.network.search import distinct
+from rarecast.models.tables.network.tree import SMALLEST_CONCENTRATION, Layer, draw_log_dirichlet
 
+# Up to this many cells, a fit's draws hold every conditional probability.
+MAX_CELLS_DRAWN_WHOLE = 1_000
 _MOST_BRANCHES_AT_ONCE = 5_000_000
 
 
-class NetworkMember(Member):
+class NetworkMember(Member[Network]):
     """A draw holds the concentrations, and either the customers or the probabilities."""
 
-    model: Network
-    _averaged = 100
+    averaged = 100
     sampler = network_gibbs.NetworkGibbs
 
     @staticmethod
+    @override
     def sweep_cost(model: Network) -> float:
-        """Roughly the seconds that a sweep takes. It is reckoned so that a seed repeats a run."""
         return 5e-8 * float(model.tree.rows.clip(max=6).sum())
 
     @staticmethod
+    @override
     def values_per_draw(model: Network, *, whole: bool) -> int:
-        """The numbers that a draw keeps. Customers are small, and count for half."""
-        if whole and drawn_whole(model.table):
-            return 3 * int(np.prod(model.table.shape))
-        return len(model.tree.shared) // 2
+        cells = math.prod(model.table.shape)
+        # Customers are small numbers, and count for half.
+        return (
+            3 * cells if whole and cells <= MAX_CELLS_DRAWN_WHOLE else len(model.tree.shared) // 2
+        )
 
     @staticmethod
+    @override
     def gather(
         model: Network, draws: dict[str, Floats], rng: np.random.Generator, *, whole: bool
     ) -> xr.DataTree:
-        """The chains' states. With `whole`, a small table's are those of `model.pymc_model`."""
         customers = draws.pop("customers")
-        shape, dims = customers.shape[:2], {"log_concentration": ("layer",)}
-        concentration = np.exp(draws["log_concentration"]).reshape(shape[0] * shape[1], -1)
+        shape = customers.shape[:2]
+        dims: dict[str, tuple[str, ...]] = {"log_concentration": ("layer",)}
+        concentration = np.exp(draws["log_concentration"]).reshape(math.prod(shape), -1)
         draws = {name: values for name, values in draws.items() if values.size}
-        coords = {"layer": model.layer_names()}
-        if not (whole and drawn_whole(model.table)) and model.nodes:
-            idata = as_tree(draws, dims=dims, coords=coords)
-            seating = xr.DataArray(customers, dims=("chain", "draw", "pair"))
-            if seating.size:
-                seating.encoding = {"zlib": True, "complevel": 1}
-            idata["seating"] = xr.Dataset({"customers": seating})
-            return idata
-
-        seated = _with_lone_rows(model, customers.reshape(len(concentration), -1))
-        codes, whole_dims = every_cell(model.table.shape), {}
-        for number in range(len(model.nodes)):
+        whole = whole and math.prod(model.table.shape) <= MAX_CELLS_DRAWN_WHOLE
+        for number in range(len(model.nodes) if whole else 0):
+            seated = _with_lone_rows(model, customers.reshape(len(concentration), -1))
+            codes = every_cell(model.table.shape)
             for layer, log_p in _conditionals(model, number, codes, seated, concentration, rng):
-                draws[f"log_p_{layer.name}"] = log_p.reshape(*shape, *log_p.shape[1:])
-                whole_dims[f"log_p_{layer.name}"] = dims_of(layer)
-        return as_tree(draws, dims={**dims, **whole_dims}, coords=coords)
+                draws[layer.name] = log_p.reshape(*shape, *log_p.shape[1:])
+                dims[layer.name] = layer.dims
+        idata = as_tree(draws, dims=dims, coords={"layer": model.layer_names()})
+        if model.nodes and not whole:
+            seating = xr.DataArray(customers, dims=("chain", "draw", "pair"))
+            seating.encoding = {"zlib": True, "complevel": 1} if seating.size else {}
+            idata["seating"] = xr.Dataset({"customers": seating})
+        return idata
 
+    @override
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
-        """The chain rule, on probabilities that were kept or are drawn now."""
         pairs = self.model.tree.pairs
         if self._keeps_customers:
-            customers = self._customers(draw)
+            customers = self._customers[draw].astype(np.int64)
             probability = network_gibbs.draw_down(pairs, customers, self._concentration[draw], rng)
         else:
             probability = self._kept_probabilities[draw]
         return network_gibbs.cell_rates(pairs.leaf, probability, self.total[draw])
 
+    @override
     def moments(self, codes: Ints, draws: Ints, *, leave_one_out: bool) -> tuple[Floats, Floats]:
-        """With the probabilities summed out, given the customers."""
-        tree = self.model.tree
-        paths, both = tree.paths(codes), np.empty((2, len(draws), len(codes)))
-        for i, draw in enumerate(draws):
-            seated = self._customers(draw), self._concentration[draw]
-            both[:, i] = _moments(tree.pairs, *paths, *seated, leave_one_out)
-        return both[0] * self.total[draws, None], both[1]
+        """With the probabilities summed out, given the customers.
 
+        Given the one above, a pair's probability is Beta, with mean (c + a above) / (n + a) for c
+        of the context's n customers. A row that is left out takes its customer from the deepest
+        layer, and one from the layer above with the chance that it sat alone.
+        """
+        tree = self.model.tree
+        rates, ratio = np.tile(self.total[draws], (len(codes), 1)), np.ones((len(codes), 1))
+        for number, (target, _) in enumerate(tree.nodes):
+            steps, width = list(tree.walk(number, codes)), target.even_split.shape[1]
+            leaves, path = distinct(
+                steps[-1][1].context * width + target.branch[codes[:, target.key]]
+            )
+            (row, branch), layers = np.divmod(leaves, width), []
+            for index, layer, known in reversed(steps):
+                context = np.where(known < 0, -1, tree.pairs.first_context[index] + known)[row]
+                own = self._customers.T[
+                    np.ix_(tree.find(index, known[row] * width + branch), draws)
+                ]
+                crowd = self._crowds.T[np.ix_(context, draws)]
+                layers.append((own.astype(float), crowd, self._concentration[draws, index]))
+                row = layer.above[row]
+            even = target.even_split[row, branch, None]
+            means, square = _beta_moments(even, layers)
+            if leave_one_out:
+                gone = np.ones_like(square)
+                for depth, ((c, n, a), above) in enumerate(zip(layers, means[1:], strict=True)):
+                    layers[depth] = c - gone * (c > 0), n - gone * (c > 0), a
+                    gone = gone * a * above / (a * above + np.maximum(c - 1, 0))
+                means, square = _beta_moments(even, layers)
+            rates, ratio = rates * means[0][path], ratio * (square / means[0] ** 2)[path]
+        return np.ascontiguousarray(rates.T), (ratio.T - 1).clip(0, 1e200)
+
+    def every_share(self, rng: np.random.Generator) -> Floats:
+        """Every cell's share, (draws, cells), from the kept probabilities alone."""
+        codes = every_cell(self.table.shape)
+        rates, counts = (
+            self.total[:, None] * ~self.table.impossible(codes),
+            self.table.counts_at(codes),
+        )
+        for number, (target, _) in enumerate(self.model.nodes):
+            *_, (_, layer, _) = self.model.tree.walk(number, codes)
+            branch = target.branch[codes[:, target.key]]
+            rates *= np.exp(self.values(layer.name)[:, layer.context, branch])
+        drawn = np.array([self.intensities(d, counts, own, rng) for d, own in enumerate(rates)])
+        return np.asarray(drawn / drawn.sum(1, keepdims=True))
+
+    @override
     def draw_cells(self, draw: int, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """Split the rows node by node."""
         codes, counts = np.zeros((1, len(self.table.keys)), dtype=np.int64), np.array([size])
-        seated = self._customers(draw)[None], self._concentration[draw][None]
+        seated = self._customers[[draw]], self._concentration[[draw]]
         for number, (target, _) in enumerate(self.model.nodes):
             step, parts = _MOST_BRANCHES_AT_ONCE // target.even_split.shape[1] + 1, []
             for first in range(0, len(counts), step):
@@ -116,11 +153,6 @@ class NetworkMember(Member):
         possible = ~self.table.impossible(codes)
         return codes[possible], counts[possible]
 
-    def _customers(self, draw: int) -> Ints:
-        if self._keeps_customers:
-            return _with_lone_rows(self.model, self._kept_customers[draw])
-        return np.asarray(self._seated[draw])
-
     @cached_property
     def _keeps_customers(self) -> bool:
         return "seating" in self.idata
@@ -132,44 +164,44 @@ class NetworkMember(Member):
         return np.asarray(np.exp(self.values("log_concentration")))
 
     @cached_property
-    def _kept_customers(self) -> Ints:
-        return np.asarray(self.values("customers", "seating"))
-
-    @cached_property
     def _kept_probabilities(self) -> Floats:
         """The probability of each pair of the tree, in the form that `draw_down` gives."""
-        tree, table = self.model.tree, self.table
-        pairs, codes = tree.paths(table.codes)[1].T, every_cell(table.shape)
-        occupied = np.ravel_multi_index(tuple(table.codes.T), table.shape)
+        tree, codes = self.model.tree, every_cell(self.table.shape)
         probability = np.tile(np.append(np.empty(len(tree.rows)), tree.pairs.even), (self.count, 1))
-        columns = iter(pairs)
-        for number, node in enumerate(tree.nodes):
-            branch = node.target.branch[table.codes[:, node.target.key]]
-            for layer in layers_of(node, number, codes):
-                pair, cell = np.unique(next(columns), return_index=True)
-                log_p = self.values(f"log_p_{layer.name}")
-                probability[:, pair] = np.exp(log_p[:, layer.context[occupied[cell]], branch[cell]])
+        for number in range(len(tree.nodes)):
+            for index, layer, known in tree.walk(number, codes):
+                log_p = self.values(layer.name)
+                pair = tree.find(index, known[:, None] * log_p.shape[2] + range(log_p.shape[2]))
+                probability[:, pair[pair >= 0]] = np.exp(log_p[:, pair >= 0])
         return probability
 
     @cached_property
-    def _seated(self) -> list[Ints]:
-        """Customers for each draw, drawn given its probabilities."""
+    def _customers(self) -> Ints:
+        """Shape (draws, pairs), as kept or drawn given the probabilities. A last pair has none."""
+        if self._keeps_customers:
+            return _with_lone_rows(self.model, self.values("customers", "seating"))
         pairs, rng, seated = self.model.tree.pairs, np.random.default_rng(0), []
         no_learning = np.zeros(len(pairs.depth)), (0.0, 1.0), 0.0
         for draw, probability in enumerate(self._kept_probabilities):
             counts = self.table.counts
-            if (law := self.law(draw, largest_exact(counts))) is not None:
-                counts = split_counts(law, counts, self.occupied_rates(draw, rng), 1.0, rng)
+            if (sizes := self.clump_sizes(draw, largest_exact(counts))) is not None:
+                counts = split_counts(sizes, counts, self.occupied_rates(draw, rng), 1.0, rng)
             a = self._concentration[draw]
             seated.append(network_gibbs.seat_up(pairs, counts, probability, a, *no_learning, rng))
-        return seated
+        return np.pad(seated, ((0, 0), (0, 1)))
+
+    @cached_property
+    def _crowds(self) -> Ints:
+        """The customers of each context, and likewise none in a last one."""
+        first = np.flatnonzero(np.diff(self.model.tree.pairs.context, prepend=-1, append=-1))
+        return np.add.reduceat(self._customers, first, axis=1, dtype=self._customers.dtype)
 
 
 def _with_lone_rows(model: Network, shared: Floats | Ints) -> Ints:
     """The customers of all pairs, from those of the pairs with more than one row."""
-    customers = np.ones((*shared.shape[:-1], len(model.tree.rows)), dtype=np.int64)
-    customers[..., model.tree.shared] = shared
-    return customers
+    customers = np.ones((len(shared), len(model.tree.rows) + 1), dtype=shared.dtype)
+    customers[:, model.tree.shared], customers[:, -1] = shared, 0
+    return np.asarray(customers)
 
 
 def _conditionals(
@@ -181,62 +213,25 @@ def _conditionals(
     rng: np.random.Generator,
 ) -> Iterator[tuple[Layer, Floats]]:
     """Draw one node's log probabilities, (draws, contexts, branches), in these cells' contexts."""
-    tree, node = model.tree, model.nodes[number]
-    p, width = node.target.even_split[None], node.target.even_split.shape[1]
-    layers = zip(layers_of(node, number, codes), tree.walk(number, codes), strict=True)
-    for layer, (index, context) in layers:
-        pair = tree.find(index, context[layer.example, None] * width + np.arange(width))
+    p = model.nodes[number].target.even_split[None]
+    for index, layer, known in model.tree.walk(number, codes):
+        pair = model.tree.find(index, known[:, None] * p.shape[2] + np.arange(p.shape[2]))
         prior = concentration[:, index, None, None] * p[:, layer.above] + SMALLEST_CONCENTRATION
-        log_p = draw_log_dirichlet(prior + np.where(pair < 0, 0, customers[:, pair]), rng)
+        log_p = draw_log_dirichlet(prior + customers[:, pair], rng)
         p = np.exp(log_p)
         yield layer, log_p
 
 
-@kernel()
-def _moments(
-    tree: Pairs,
-    contexts: Ints,
-    pairs: Ints,
-    even: Floats,
-    customers: Ints,
-    concentration: Floats,
-    leave_one_out: bool,
-) -> tuple[Floats, Floats]:
-    """Each cell's mean probability, and its variance over that mean squared.
+def _beta_moments(
+    even: Floats, layers: list[tuple[Floats, Floats, Floats]]
+) -> tuple[list[Floats], Floats]:
+    """A probability's mean at each layer from the deepest up, and its mean square at the deepest.
 
-    Given the one above, a pair's probability is Beta, with mean (c + a above) / (n + a) for c of
-    the context's n customers. A row that is left out takes its customer from the deepest layer,
-    and one from the layer above with the chance that it sat alone.
+    Each layer, in that order, has the pair's customers, its context's, and the concentration.
     """
-    depth, layers = tree.depth, len(concentration)
-    # The extra entry, at index -1, stands for a context that the tree lacks.
-    crowd = np.zeros(tree.first_context[-1] + 1)
-    for pair, context in enumerate(tree.context):
-        crowd[context] += customers[pair]
-
-    means, spreads = np.ones(len(pairs)), np.zeros(len(pairs))
-    own, prior, removed = np.empty(layers), np.empty(layers), np.empty(layers)
-    for cell in range(len(pairs)):
-        for layer in range(layers):
-            own[layer] = customers[pairs[cell, layer]] if pairs[cell, layer] >= 0 else 0
-            removed[layer] = 0.0
-        for attempt in range(1 + leave_one_out):
-            if attempt:
-                gone = 1.0
-                for layer in range(layers - 1, -1, -1):
-                    removed[layer] = gone if own[layer] else 0.0
-                    alone = prior[layer] / (prior[layer] + max(own[layer] - 1, 0.0))
-                    gone = gone * alone if depth[layer] else 1.0
-            product = ratio = mean = square = 1.0
-            for layer in range(layers):
-                if depth[layer] == 0:
-                    mean, square = even[cell, layer], even[cell, layer] ** 2
-                a, c = concentration[layer], own[layer] - removed[layer]
-                n = crowd[contexts[cell, layer]] - removed[layer] + a
-                prior[layer] = a * mean
-                square = (c * (c + 1) + (2 * c + 1) * a * mean + a * a * square) / (n * (n + 1))
-                mean = (c + a * mean) / n
-                if layer == layers - 1 or depth[layer + 1] == 0:
-                    product, ratio = product * mean, ratio * square / mean**2
-            means[cell], spreads[cell] = product, min(max(ratio - 1, 0.0), 1e200)
-    return means, spreads
+    means, square = [even], even**2
+    for c, crowd, a in reversed(layers):
+        n, prior = crowd + a, a * means[0]
+        square = (c * (c + 1) + (2 * c + 1) * prior + a * a * square) / (n * (n + 1))
+        means.insert(0, (c + prior) / n)
+    return means, square

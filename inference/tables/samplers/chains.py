@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import as_tree, in_threads
-from rarecast.inference.tables.rates.loglinear import LogLinearMember
-from rarecast.inference.tables.rates.network import NetworkMember
+from rarecast.inference.tables.rates.fit import member_class
 from rarecast.inference.tables.samplers.clump_steps import ClumpSteps
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.declared import refuse_edited
 from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, PARAMETERS, largest_exact
-from rarecast.models.tables.loglinear.model import LogLinear
-from rarecast.models.tables.network.model import Network
+from rarecast.models.tables.model import RateModel
 
 # Chains double in length until they converge, or until the next doubling would pass one of these.
 MAX_SWEEPS = 16_000
@@ -32,15 +31,11 @@ _UNSAMPLED_PER_SAMPLED = 9
 _SECONDS_WORTH_A_THREAD = 5e-4
 
 
-def member_class(model: LogLinear | Network) -> Any:
-    """The class that knows this model's sampler and draws."""
-    return LogLinearMember if isinstance(model, LogLinear) else NetworkMember
-
-
 class TableGibbs:
     """One chain: the model's own sampler, under the clump layer's if it has clumps."""
 
-    def __init__(self, model: LogLinear | Network, rng: np.random.Generator) -> None:
+    def __init__(self, model: RateModel, rng: np.random.Generator) -> None:
+        refuse_edited(model, "The sampler 'gibbs'", "Fit that model alone, by method='nuts'.")
         self._counts = counts = model.table.counts
         self._sampler = member_class(model).sampler(model, rng)
         self._clumps = ClumpSteps(counts, rng) if model.clumps else None
@@ -55,25 +50,23 @@ class TableGibbs:
             return
         clumps, scale = self._clumps.step(sampler.rates, sampler.scale_prior(), gain > 0)
         sampler.scale(scale)
-        sampler.sweep(clumps, self._clumps.law.rho, gain)
+        sampler.sweep(clumps, self._clumps.sizes.rho, gain)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         """A copy of the parameters."""
-        clumps = (
-            {} if self._clumps is None else zip(PARAMETERS, self._clumps.parameters, strict=True)
-        )
+        clumps = zip(PARAMETERS, self._clumps.parameters, strict=True) if self._clumps else ()
         return {"total": self._sampler.total, **dict(clumps), **self._sampler.state()}
 
     def monitors(self) -> Floats:
-        """What decisions rest on: P(F = 1) over sample uniques, some log rates, the clump law."""
+        """What decisions rest on: P(F = 1) over sample uniques, some log rates, the clumps."""
         rates, r = self._sampler.rates, _UNSAMPLED_PER_SAMPLED
         # A sample unique stays alone if neither its own clump nor an unseen one gains a member.
         own, unseen, parameters = 1.0, float(r), np.empty(0)
         if self._clumps is not None:
-            law, parameters = self._clumps.law, self._clumps.parameters
-            alone, gained = law.weight * np.exp(-law.twins), -np.expm1(-r * law.twins)
-            own = float(1 - alone @ gained / law.v[1])
-            unseen = r * law.solitary + float(alone @ (gained / law.twins))
+            sizes, parameters = self._clumps.sizes, self._clumps.parameters
+            alone, gained = sizes.weight * np.exp(-sizes.twins), -np.expm1(-r * sizes.twins)
+            own = float(1 - alone @ gained / sizes.v[1])
+            unseen = r * sizes.solitary + float(alone @ (gained / sizes.twins))
         unique = own * np.exp(-unseen * rates[self._uniques]).sum() / max(len(self._uniques), 1)
         return np.concatenate([[unique], np.log(rates[self._cells]), parameters])
 
@@ -91,7 +84,7 @@ class Run:
 
     def __init__(
         self,
-        model: LogLinear | Network,
+        model: RateModel,
         rng: np.random.Generator,
         *,
         chains: int,
@@ -103,7 +96,7 @@ class Run:
         self.cost = chains * sweep_cost(model)
         self._thin, self.sweeps = math.ceil(sweeps / draws), 0
         self._chains = [TableGibbs(model, stream) for stream in rng.spawn(chains)]
-        self._states: list[list[dict[str, Any]]] = [[] for _ in range(chains)]
+        self._states: list[list[dict[str, object]]] = [[] for _ in range(chains)]
         self._monitors: list[list[Floats]] = [[] for _ in range(chains)]
 
     def advance(self) -> None:
@@ -127,9 +120,7 @@ class Run:
             name: np.array([[state[name] for state in chain] for chain in self._states])
             for name in self._states[0][0]
         }
-        idata: xr.DataTree = member_class(self.model).gather(
-            self.model, draws, self._rng, whole=whole
-        )
+        idata = member_class(self.model).gather(self.model, draws, self._rng, whole=whole)
         idata["posterior"].attrs["sweeps"] = self.sweeps
         return idata
 
@@ -145,7 +136,7 @@ class Run:
 
 
 def sample(
-    model: LogLinear | Network, *, draws: int, tune: int | None, chains: int, random_seed: int
+    model: RateModel, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """The plain Gibbs sampler: one draw a sweep, and no extension."""
     rng, tune = np.random.default_rng(random_seed), _TUNE if tune is None else tune
@@ -154,8 +145,21 @@ def sample(
     return run.idata(whole=True)
 
 
+def sample_one_until_converged(
+    model: RateModel, *, draws: int | None, tune: int | None, chains: int, random_seed: int
+) -> xr.DataTree:
+    """A single model's draws, with the group `monitors`."""
+    log.info("Sampling %d chains by Gibbs", chains)
+    rng = np.random.default_rng(random_seed)
+    (idata,), monitors = sample_until_converged(
+        [model], np.ones(1), rng, draws=draws, tune=tune, chains=chains, whole=True
+    )
+    idata["monitors"] = monitors
+    return idata
+
+
 def sample_until_converged(
-    models: Sequence[LogLinear | Network],
+    models: Sequence[RateModel],
     weights: Floats,
     rng: np.random.Generator,
     *,
@@ -165,8 +169,6 @@ def sample_until_converged(
     whole: bool = False,
 ) -> tuple[list[xr.DataTree], xr.Dataset]:
     """Sample a mixture of models, or one. Returns each one's draws, and the mixture's monitors."""
-    from rarecast.inference.diagnostics.convergence import convergence_checks
-
     runs = []
     for model, weight in zip(models, weights, strict=True):
         size = member_class(model).values_per_draw(model, whole=whole)
@@ -204,7 +206,7 @@ def sample_until_converged(
         log.info("Extending the chains to %s sweeps", f"{2 * longest:,}")
 
 
-def sweep_cost(model: LogLinear | Network) -> float:
+def sweep_cost(model: RateModel) -> float:
     """Roughly the seconds that one chain's sweep takes."""
     counts = model.table.counts
     clumps = 0.0
@@ -214,7 +216,7 @@ def sweep_cost(model: LogLinear | Network) -> float:
     return float(1e-4 + clumps + member_class(model).sweep_cost(model))
 
 
-def affordable_effort(model: LogLinear | Network, chains: int) -> float:
+def affordable_effort(model: RateModel, chains: int) -> float:
     """The share of the usual first round that this many chains have time for."""
     return _SECONDS_OF_FIRST_ROUND / (chains * (_TUNE + _SWEEPS) * sweep_cost(model))
 
@@ -229,7 +231,7 @@ def _spread(items: Ints, most: int) -> Ints:
     return items[np.arange(size) * len(items) // max(size, 1)]
 
 
-def _labelled(values: Floats, model: LogLinear | Network) -> xr.DataTree:
+def _labelled(values: Floats, model: RateModel) -> xr.DataTree:
     cells = watched_cells(model.table.counts)
     monitors = {"share_of_uniques": values[..., 0], "log_rate": values[..., 1 : 1 + len(cells)]}
     if model.clumps:

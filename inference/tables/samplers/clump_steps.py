@@ -30,7 +30,7 @@ _FEWEST_PROPOSALS, _MOST_PROPOSALS = 2, 8
 
 
 class ClumpSteps:
-    """One chain's clump parameters, and the law that they imply."""
+    """One chain's clump parameters, and the sizes of clumps that they imply."""
 
     def __init__(self, counts: Ints, rng: np.random.Generator) -> None:
         self._counts, self._rng = counts, rng
@@ -42,16 +42,16 @@ class ClumpSteps:
         self._past = rng.uniform([-6, -0.5, LOWER[2]], [0, 0.5, UPPER[2]], (_REMEMBERED, 3))
         self._sweeps = 0
         self.parameters = self._past[0].copy()
-        self.law = clump_sizes(self.parameters, self._largest)
+        self.sizes = clump_sizes(self.parameters, self._largest)
 
     def step(
         self, rates: Floats, scale_prior: tuple[float, float], tuning: bool
     ) -> tuple[Ints, float]:
         """Move the parameters. Returns each cell's clumps, and a number to scale all rates by."""
         uniques = len(self._counts) - len(self._shared)
-        self.law, scale, shared_clumps = _step(
+        self.sizes, scale, shared_clumps = _step(
             self.parameters,
-            self.law,
+            self.sizes,
             self._past,
             self._proposals,
             (uniques, self._shared_counts, rates[self._shared]),
@@ -69,7 +69,7 @@ class ClumpSteps:
 @kernel()
 def _step(
     parameters: Floats,
-    law: ClumpSizes,
+    sizes: ClumpSizes,
     past: Floats,
     proposals: int,
     cells: tuple[int, Ints, Floats],
@@ -82,12 +82,12 @@ def _step(
     scaled along with each proposal to hold it still, and exp(-rho * sum of rates) drops out.
     """
     uniques, counts, rates = cells
-    rho, largest, current = law.rho, len(law.v) - 1, -np.inf
+    rho, largest, current = sizes.rho, len(sizes.v) - 1, -np.inf
     for attempt in range(proposals + 1):
         proposed = _propose(parameters, past, rng) if attempt else parameters
         if not _allowed(proposed):
             continue
-        candidate = clump_sizes(proposed, largest) if attempt else law
+        candidate = clump_sizes(proposed, largest) if attempt else sizes
         scale = rho / candidate.rho
         density = (
             -0.5 * (proposed[1] / SPREAD_SD) ** 2
@@ -97,24 +97,24 @@ def _step(
             + sum_log_q(candidate, counts, rates, scale)
         )
         if math.isfinite(density) and accepts(density - current, rng):
-            law, current = candidate, density
+            sizes, current = candidate, density
             for i in range(3):
                 parameters[i] = proposed[i]
 
-    scale = rho / law.rho
-    return law, scale, split_counts(law, counts, rates, scale, rng)
+    scale = rho / sizes.rho
+    return sizes, scale, split_counts(sizes, counts, rates, scale, rng)
 
 
 @kernel()
 def split_counts(
-    law: ClumpSizes, counts: Ints, rates: Floats, scale: float, rng: np.random.Generator
+    sizes: ClumpSizes, counts: Ints, rates: Floats, scale: float, rng: np.random.Generator
 ) -> Ints:
     """Draw the number of clumps in cells whose rates are `scale * rates`."""
-    clumps, bell = np.empty(len(counts), dtype=np.int64), law.bell
+    clumps, bell = np.empty(len(counts), dtype=np.int64), sizes.bell
     for cell in range(len(counts)):
         rate = scale * rates[cell]
         if counts[cell] > MAX_EXACT_COUNT:
-            clumps[cell] = count_tables(counts[cell], rate / law.dispersion, rng)
+            clumps[cell] = count_tables(counts[cell], rate / sizes.dispersion, rng)
         else:
             clumps[cell] = count_clumps(bell, counts[cell], rate, rng.random())
     return clumps

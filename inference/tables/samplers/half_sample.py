@@ -7,12 +7,11 @@ import numpy as np
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.inference.tables.rates.member import Member
-from rarecast.inference.tables.samplers.chains import Run, affordable_effort, member_class
+from rarecast.inference.tables.rates.fit import AnyMember, member_class
+from rarecast.inference.tables.samplers.chains import Run, affordable_effort
 from rarecast.models.arrays import Floats
 from rarecast.models.tables.data.table import Table
-from rarecast.models.tables.loglinear.model import LogLinear
-from rarecast.models.tables.network.model import Network
+from rarecast.models.tables.model import RateModel
 
 _FEWEST_RECORDS, _FEWEST_UNIQUES = 10, 10
 _TUNE, _SWEEPS, _DRAWS = 200, 300, 100
@@ -26,13 +25,13 @@ _LEAST_WEIGHT = 0.03
 class HalfSample:
     """Short fits of some models to one half of their table."""
 
-    def __init__(self, models: Sequence[LogLinear | Network], rng: np.random.Generator) -> None:
+    def __init__(self, models: Sequence[RateModel], rng: np.random.Generator) -> None:
         table = models[0].table
         self._table, self._rng = table, rng
         self._models = len(models)
         self._seen = rng.binomial(table.counts, 0.5)
         self._held_out = table.counts - self._seen
-        self._members: list[Member] = []
+        self._members: list[AnyMember] = []
         if min(self._seen.sum(), self._held_out.sum()) >= _FEWEST_RECORDS:
             half = table.with_counts(self._seen)
             self._members = [self._fit(model, half) for model in models]
@@ -86,14 +85,11 @@ class HalfSample:
             "uniques. Try Stack with clumps if this is another model, or coarser keys.",
         )
 
-    def _fit(self, model: LogLinear | Network, half: Table) -> Member:
+    def _fit(self, model: RateModel, half: Table) -> AnyMember:
         # A network learns its structure anew, since the whole table's has seen the held-out rows.
         smaller = model.on_table(half)
-        if isinstance(model, Network) and isinstance(smaller, Network):
-            smaller.variant = model.variant
         effort = np.clip(affordable_effort(smaller, self._models), 1 / 3, 1)
         sweeps, tune = round(effort * _SWEEPS), round(effort * _TUNE)
         run = Run(smaller, self._rng.spawn(1)[0], chains=1, draws=_DRAWS, sweeps=sweeps, tune=tune)
         run.advance()
-        member: Member = member_class(smaller)(smaller, run.idata(whole=False))
-        return member
+        return member_class(smaller)(smaller, run.idata(whole=False))

@@ -16,7 +16,6 @@ only products of factors, a factor is traded against the finer ones under it.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rarecast.inference.tables.samplers.random_steps import accepts, adapted
 from rarecast.models.arrays import Floats, Ints, kernel
@@ -31,13 +30,7 @@ SMALLEST_FACTOR, LARGEST_FACTOR = 1e-25, 1e25
 
 
 class BayesianIPF:
-    """One chain.
-
-    Attributes
-    ----------
-    rates, total
-        The rate of each occupied cell, and the sum over all cells.
-    """
+    """One chain, as a `RateSampler`."""
 
     rates: Floats
     total: float
@@ -49,7 +42,7 @@ class BayesianIPF:
         self._positions = design.positions(table.codes).astype(np.int32)
         self._steps = np.ones(len(design.terms))
         self._counts = table.counts
-        self._margins = _margin_counts(self._positions, table.counts, design.size)
+        self._margins = design.matrix(table.codes).T @ table.counts
         self._weights = along_links(design, self._margins + model.prior_counts)
 
         self._k = np.zeros(len(design.terms))
@@ -69,8 +62,11 @@ class BayesianIPF:
         """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
         model, design, factor, rng = self._model, self._design, self._factor, self._rng
         if counts is not self._counts:
+            # Most cells' counts are as in the last sweep.
+            changed = np.flatnonzero(counts != self._counts)
+            change = (counts - self._counts)[changed].repeat(len(design.terms))
+            np.add.at(self._margins, self._positions[changed].ravel(), change.astype(float))
             self._counts = counts
-            self._margins = _margin_counts(self._positions, counts, design.size)
         if model.alpha is None:
             _trade(design.links, design.start, factor, self._k, rng)
         else:
@@ -198,13 +194,3 @@ def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.
             parents[cell] *= u[cell]
         for cell in range(len(children)):
             children[cell] /= u[above[cell]]
-
-
-@kernel()
-def _margin_counts(positions: NDArray[np.int32], counts: Ints, size: int) -> Floats:
-    """The count under each factor."""
-    margins = np.zeros(size)
-    for cell in range(len(counts)):
-        for factor in positions[cell]:
-            margins[factor] += counts[cell]
-    return margins

@@ -17,7 +17,6 @@ a sum of Dirichlet components is a Dirichlet component. So the cost follows the 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rarecast.inference.tables.samplers.random_steps import accepts, adapted, count_tables
 from rarecast.models.arrays import Floats, Ints, kernel
@@ -27,13 +26,7 @@ from rarecast.models.tables.network.tree import Pairs
 
 
 class NetworkGibbs:
-    """One chain.
-
-    Attributes
-    ----------
-    rates, total
-        The rate of each occupied cell, and the sum over all cells.
-    """
+    """One chain, as a `RateSampler`."""
 
     def __init__(self, model: Network, rng: np.random.Generator) -> None:
         self._model, self._pairs, self._rng = model, model.tree.pairs, rng
@@ -158,7 +151,7 @@ def draw_down(
 
 
 @kernel()
-def cell_rates(leaf: NDArray[np.int32], probability: Floats, total: float) -> Floats:
+def cell_rates(leaf: Ints, probability: Floats, total: float) -> Floats:
     """The chain rule."""
     rates = np.full(len(leaf), total)
     for cell in range(len(leaf)):

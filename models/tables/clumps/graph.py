@@ -1,11 +1,11 @@
 """The observed counts in PyMC: Poisson, or Poisson numbers of clumps. `clumps` has the algebra."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
 from scipy.special import gammaln
 
 from rarecast.models.arrays import Floats, Ints
@@ -20,7 +20,7 @@ from rarecast.models.tables.clumps.model import (
 )
 
 
-def observe(rate: Any, counts: Ints, *, clumped: bool) -> None:
+def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
     """Declare `counts` along the dim `cell`, with the clump parameters if it is `clumped`."""
     if not clumped:
         pm.Poisson("counts", rate, observed=counts, dims="cell")
@@ -42,7 +42,7 @@ def observe(rate: Any, counts: Ints, *, clumped: bool) -> None:
     )
 
 
-def _logp(count: Any, rate: Any, parameters: Any, *, largest: int) -> Any:
+def _logp(count: Tensor, rate: Tensor, parameters: Tensor, *, largest: int) -> Tensor:
     log_twins, log_spread, log_solitary = (parameters.ravel()[i] for i in range(3))
     spread, solitary = pt.exp(log_spread), pt.exp(log_solitary)
     log_y = log_twins - spread**2 / 2 + spread * NODES
@@ -72,8 +72,8 @@ def _logp(count: Any, rate: Any, parameters: Any, *, largest: int) -> Any:
     return pt.switch(count > largest, beyond, exact) - rho * rate
 
 
-def _convolution_powers(pmf: Any, largest: int) -> Any:
-    """Row t is the law of a sum of t sizes, cut off at `largest`. The rows double at each step."""
+def _convolution_powers(pmf: Tensor, largest: int) -> Tensor:
+    """Row t has the probabilities of a sum of t sizes, up to `largest`."""
     lag = np.arange(largest + 1) - np.arange(largest + 1)[:, None]
     powers, reach = pmf[None], 1
     while reach < largest:
@@ -82,7 +82,9 @@ def _convolution_powers(pmf: Any, largest: int) -> Any:
     return pt.concatenate([lag[:1] == 0, powers[:largest]])
 
 
-def _random(rate: Floats, parameters: Floats, rng: np.random.Generator, size: Any) -> Ints:
+def _random(
+    rate: Floats, parameters: Floats, rng: np.random.Generator, size: tuple[int, ...] | None
+) -> Ints:
     arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1))
     drawn = np.asarray(rng.poisson(arrivals.per_rate * rate, size))
     return arrivals.rows_in(drawn.ravel(), rng).reshape(drawn.shape)

@@ -68,7 +68,7 @@ def largest_exact(counts: Ints) -> int:
 
 @kernel(fastmath={"contract", "reassoc"})
 def clump_sizes(parameters: Floats, largest: int) -> ClumpSizes:
-    """The law at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
+    """The sizes at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
     spread, solitary = math.exp(parameters[1]), math.exp(parameters[2])
     twins, weight, poisson = np.empty(len(NODES)), np.empty(len(NODES)), np.empty(len(NODES))
     rho = solitary
@@ -126,9 +126,9 @@ def q(bell: Floats, count: int, rate: float) -> float:
 
 
 @kernel()
-def sum_log_q(law: ClumpSizes, counts: Ints, rates: Floats, scale: float) -> float:
+def sum_log_q(sizes: ClumpSizes, counts: Ints, rates: Floats, scale: float) -> float:
     """The sum of log q over cells whose rates are `scale * rates`."""
-    total, bell, d = 0.0, law.bell, law.dispersion
+    total, bell, d = 0.0, sizes.bell, sizes.dispersion
     log_odds = -math.log1p(1 / d)
     for cell in range(len(counts)):
         f, rate = counts[cell], scale * rates[cell]
@@ -140,9 +140,9 @@ def sum_log_q(law: ClumpSizes, counts: Ints, rates: Floats, scale: float) -> flo
 
 
 @kernel()
-def next_row_rates(law: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
+def next_row_rates(sizes: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
     """The rate at which further rows join cells of these counts: (f + 1) q(f + 1) / q(f)."""
-    joining, bell, d = np.empty(len(counts)), law.bell, law.dispersion
+    joining, bell, d = np.empty(len(counts)), sizes.bell, sizes.dispersion
     for cell in range(len(counts)):
         f, rate = counts[cell], rates[cell]
         joining[cell] = (rate + f * d) / (1 + d)

@@ -1,13 +1,14 @@
 """`LogLinear` declared in PyMC."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable as Tensor
 
-from rarecast.models.arrays import Floats
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps.graph import observe
 from rarecast.models.tables.loglinear.coefficients import fit_proportionally, possible_cells
 
@@ -31,7 +32,7 @@ def declare(model: "LogLinear") -> pm.Model:
     return declared
 
 
-def _shrunk(model: "LogLinear") -> Any:
+def _shrunk(model: "LogLinear") -> Tensor:
     design = model.design
     k = pt.ones(1)
     if len(design.terms) > 1:
@@ -43,18 +44,18 @@ def _shrunk(model: "LogLinear") -> Any:
     return pt.log(factor)
 
 
-def _flattened(model: "LogLinear", alpha: float, positions: Any) -> Any:
+def _flattened(model: "LogLinear", alpha: float, positions: Ints) -> Tensor:
     """Dirichlet(alpha) held to the model's terms: the prior is as if each cell had alpha rows."""
     design, coefficients = model.design, model.coefficients
 
-    def log_factors(coefficient: Any) -> Any:
+    def log_factors(coefficient: Tensor) -> Tensor:
         return pt.zeros(design.size)[coefficients.factors].set(coefficient)
 
-    def logp(coefficient: Any, _: Any) -> Any:
+    def logp(coefficient: Tensor, _: Tensor) -> Tensor:
         log_rate = log_factors(coefficient)[positions].sum(1)
         return alpha * pt.sum(log_rate - pt.exp(log_rate))
 
-    def random(_: Floats, rng: np.random.Generator, size: Any) -> Floats:
+    def random(_: Floats, rng: np.random.Generator, size: tuple[int, ...] | None) -> Floats:
         # There is no direct way to draw it, so this is Bayesian IPF on an empty table.
         def margins() -> Floats:
             return np.asarray(rng.standard_gamma(model.prior_counts) / alpha).clip(1e-25)
@@ -85,15 +86,15 @@ class _ScaledLog(Transform):  # type: ignore[misc]
     def __init__(self, counts: Floats) -> None:
         self._counts = counts
 
-    def _sd(self, inputs: tuple[Any, ...]) -> Any:
+    def _sd(self, inputs: tuple[Tensor, ...]) -> Tensor:
         *_, shape, _scale = inputs
         return pt.sqrt((shape + self._counts) ** -2 + 1 / (shape + self._counts + 0.5))
 
-    def forward(self, value: Any, *inputs: Any) -> Any:
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.log(value) / self._sd(inputs)
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.exp(value * self._sd(inputs))
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return value * self._sd(inputs) + pt.log(self._sd(inputs))

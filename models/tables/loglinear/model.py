@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import combinations
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, override
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,10 @@ from rarecast.models.tables.loglinear.coefficients import (
     possible_cells,
 )
 from rarecast.models.tables.loglinear.design import MAX_DENSE_CELLS, MAX_TERMS, Design, refuse_past
-from rarecast.models.tables.rate_model import Prior, RateModel, log_normal_prior
+from rarecast.models.tables.model import Prior, RateModel, log_normal_prior
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 _MOST_CYCLES = 1000
 _MARGIN_TOLERANCE = 1e-12
@@ -83,14 +86,14 @@ class LogLinear(RateModel):
         learned = isinstance(prior, tuple | list) or prior == "learned"
         super().__init__(table, prior, learned if clumps is None else clumps)
         refuse_past(MAX_DENSE_CELLS, math.prod(table.shape), "cells")
-        self.alpha = None if learned else flattening_constant(prior, table)  # type: ignore[arg-type]
+        self.alpha = None if learned else flattening_constant(prior, table)
         self.log_shrinkage = log_normal_prior(prior if learned else "learned")
-        self._order = int(terms) if isinstance(terms, Integral) else None
+        self.order = int(terms) if isinstance(terms, Integral) else None
         self.terms = _checked_terms(table, terms)
-        self.adopt(None)
+        self.design = self.lay_out()
 
-    @cached_property
-    def pymc_model(self) -> Any:
+    @override
+    def declare(self) -> "pm.Model":
         """The model in PyMC. `cell` runs over the possible cells in the order of `table.levels`."""
         from rarecast.models.tables.loglinear.graph import declare
 
@@ -117,6 +120,7 @@ class LogLinear(RateModel):
 
     @cached_property
     def coefficients(self) -> Coefficients:
+        """The treatment contrasts, which are the parameters under a flattening constant."""
         return Coefficients(self.design)
 
     @cached_property
@@ -125,34 +129,36 @@ class LogLinear(RateModel):
         return (self.alpha or 0.0) * self.design.margins(np.ones(self.design.size))
 
     def coords(self) -> dict[str, list[str]]:
+        """The labels of the parameters' dimensions."""
         effects = self.design.factor_names()
         if self.alpha is None:
             return {"term": self.design.term_names()[1:], "effect": effects}
         return {"effect": [effects[factor] for factor in self.coefficients.factors]}
 
-    def structure(self) -> list[int]:
-        return [int(group) for group in self.design.groups]
-
-    def adopt(self, structure: list[int] | None) -> None:
+    def lay_out(self, groups: list[int] | None = None) -> Design:
+        """The layout of the factors, with the keys in these groups or else in the best."""
         keys = self.table.keys
         generators = [[keys.index(key) for key in term] for term in (*self.terms, *zip(keys))]
-        self.design = Design(self.table, generators, smooth=self.alpha is None, groups=structure)
+        return Design(self.table, generators, smooth=self.alpha is None, groups=groups)
 
-    def options(self, table: Table) -> dict[str, Any]:
+    @override
+    def options(self, table: Table) -> dict[str, object]:
         kept = [[key for key in term if key in table.keys] for term in self.terms]
-        return super().options(table) | {"terms": self._order or [term for term in kept if term]}
+        return super().options(table) | {"terms": self.order or [term for term in kept if term]}
 
+    @override
     def alternative_priors(self) -> dict[str, Prior]:
         if self.alpha is None:
             return super().alternative_priors()
         return {name: name for name in _PRIORS[1:] if name != self.prior}
 
+    @override
     def facts(self) -> dict[str, object]:
         listed = ", ".join(" x ".join(term) for term in self.terms)
-        return {"terms": f"all of order {self._order}" if self._order else listed}
+        return {"terms": f"all of order {self.order}" if self.order else listed, **super().facts()}
 
 
-def _checked_terms(table: Table, terms: Any) -> tuple[tuple[str, ...], ...]:
+def _checked_terms(table: Table, terms: object) -> tuple[tuple[str, ...], ...]:
     if isinstance(terms, Integral) and int(terms) >= 1:
         varying = [key for key, size in zip(table.keys, table.shape, strict=True) if size > 1]
         order = min(int(terms), len(varying))

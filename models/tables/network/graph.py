@@ -1,12 +1,13 @@
 """`Network` declared in PyMC, given its structure."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable as Tensor
 
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
@@ -14,7 +15,6 @@ from rarecast.models.tables.clumps.graph import observe
 from rarecast.models.tables.loglinear.design import every_cell
 from rarecast.models.tables.network.tree import (
     SMALLEST_CONCENTRATION,
-    dims_of,
     draw_log_dirichlet,
     layers_of,
 )
@@ -48,9 +48,9 @@ def declare(model: "Network") -> pm.Model:
             for layer in layers_of(node, number, codes):
                 rows = np.zeros((len(layer.above), node.target.even_split.shape[1]))
                 np.add.at(rows, (layer.context, branch), counts)
-                declared.add_coords(dict(zip(dims_of(layer), map(range, rows.shape), strict=True)))
+                declared.add_coords(dict(zip(layer.dims, map(range, rows.shape), strict=True)))
                 concentration = pt.exp(log_a[index]) * p[layer.above] + SMALLEST_CONCENTRATION
-                log_p = _log_dirichlet(f"log_p_{layer.name}", concentration, rows, dims_of(layer))
+                log_p = _log_dirichlet(layer.name, concentration, rows, layer.dims)
                 p, index = pt.exp(log_p), index + 1
             log_share += log_p[layer.context, branch]
 
@@ -58,19 +58,19 @@ def declare(model: "Network") -> pm.Model:
     return declared
 
 
-def _log_dirichlet(name: str, concentration: Any, rows: Floats, dims: tuple[str, str]) -> Any:
+def _log_dirichlet(name: str, concentration: Tensor, rows: Floats, dims: tuple[str, str]) -> Tensor:
     """The log of a Dirichlet, since the probability of an empty branch often underflows.
 
     The density is with respect to the logits of stick breaking.
     """
 
-    def logp(log_p: Any, a: Any) -> Any:
+    def logp(log_p: Tensor, a: Tensor) -> Tensor:
         return pt.sum(a * log_p - pt.gammaln(a), axis=-1) + pt.gammaln(a.sum(-1))
 
-    def support_point(_rv: Any, _size: Any, a: Any) -> Any:
+    def support_point(_rv: Tensor, _size: tuple[int, ...] | None, a: Tensor) -> Tensor:
         return pt.log((a + rows) / (a + rows).sum(-1, keepdims=True))
 
-    def random(a: Floats, rng: np.random.Generator, size: Any) -> Floats:
+    def random(a: Floats, rng: np.random.Generator, size: tuple[int, ...] | None) -> Floats:
         return draw_log_dirichlet(
             a if size is None else np.broadcast_to(a, (*size, a.shape[-1])), rng
         )
@@ -102,22 +102,22 @@ class _StandardSticks(Transform):  # type: ignore[misc]
         # Entry (j, i) is 1 where branch j comes after stick i.
         self._after = np.tri(rows.shape[1], rows.shape[1] - 1, -1)
 
-    def _mean_and_sd(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _mean_and_sd(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         shape = inputs[-1] + self._rows
         own, rest = shape[..., :-1], pt.dot(shape, self._after)
         mean = pt.log((own + 0.5) / (rest + 0.5)) - 1 / own + 1 / rest
         return mean, pt.sqrt(own**-2 + rest**-2 + 1 / (own + 0.5) + 1 / (rest + 0.5))
 
-    def forward(self, value: Any, *inputs: Any) -> Any:
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         mean, sd = self._mean_and_sd(inputs)
         rest = pt.logsumexp(pt.switch(self._after, value[..., None], -np.inf), axis=-2)
         return (value[..., :-1] - rest - mean) / sd
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         mean, sd = self._mean_and_sd(inputs)
         logit = mean + sd * value
         taken = pt.dot(-pt.softplus(-logit), np.eye(*self._after.T.shape))
         return taken + pt.dot(-pt.softplus(logit), self._after.T)
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.log(self._mean_and_sd(inputs)[1]).sum(-1)

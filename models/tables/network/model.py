@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Self, override
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
 from rarecast.models.tables.data.resolution import resolutions
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.model import Prior, RateModel, log_normal_prior
 from rarecast.models.tables.network.search import Node, learn_structure
 from rarecast.models.tables.network.tree import ContextTree
-from rarecast.models.tables.rate_model import Prior, RateModel, log_normal_prior
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 class Network(RateModel):
@@ -58,12 +61,12 @@ class Network(RateModel):
     ) -> None:
         super().__init__(table, prior, clumps)
         self.log_concentration = log_normal_prior(prior)
-        self._parents = None if parents is None else _checked_parents(table, parents)
+        self.parents = None if parents is None else _checked_parents(table, parents)
         # Which of the orders of the keys a learned structure follows.
         self.variant = 0
 
-    @cached_property
-    def pymc_model(self) -> Any:
+    @override
+    def declare(self) -> "pm.Model":
         """The model in PyMC, given its structure. `cell` runs over all cells in lexical order."""
         from rarecast.models.tables.network.graph import declare
 
@@ -72,10 +75,10 @@ class Network(RateModel):
     @cached_property
     def nodes(self) -> list[Node]:
         """The structure: what is predicted from what, in the order of the chain rule."""
-        if self._parents is None:
+        if self.parents is None:
             return learn_structure(self.table, self.variant)
         ladders = dict(zip(self.table.keys, resolutions(self.table), strict=True))
-        parents = {key: () for key in self.table.keys if key not in self._parents} | self._parents
+        parents = {key: () for key in self.table.keys if key not in self.parents} | self.parents
         return [
             Node(target, tuple(ladders[parent][0] for parent in given if ladders[parent]))
             for key, given in parents.items()
@@ -84,6 +87,7 @@ class Network(RateModel):
 
     @cached_property
     def tree(self) -> ContextTree:
+        """The contexts that the occupied cells meet."""
         return ContextTree(self.nodes, self.table.codes, self.table.counts)
 
     def layer_names(self) -> list[str]:
@@ -95,28 +99,28 @@ class Network(RateModel):
             for depth in range(len(given) + 1)
         ]
 
-    def structure(self) -> list[list[tuple[int, int]]]:
-        """As JSON: for each node its target, then its parents, each a key and a rank."""
-        return [[(part.key, part.rank) for part in (n.target, *n.parents)] for n in self.nodes]
+    @override
+    def on_table(self, table: Table, **changes: object) -> Self:
+        network = super().on_table(table, **changes)
+        network.variant = self.variant
+        return network
 
-    def adopt(self, structure: list[list[tuple[int, int]]]) -> None:
-        ladders = resolutions(self.table)
-        parts = [[ladders[key][rank] for key, rank in node] for node in structure]
-        self.nodes = [Node(target, tuple(parents)) for target, *parents in parts]
-
-    def options(self, table: Table) -> dict[str, Any]:
-        parents = self._parents and {
+    @override
+    def options(self, table: Table) -> dict[str, object]:
+        parents = self.parents and {
             key: tuple(parent for parent in given if parent in table.keys)
-            for key, given in self._parents.items()
+            for key, given in self.parents.items()
             if key in table.keys
         }
         return super().options(table) | {"parents": parents}
 
+    @override
     def facts(self) -> dict[str, object]:
-        if self._parents is None and "nodes" not in vars(self):
-            return {"structure": "to be learned"}
+        if self.parents is None and "nodes" not in vars(self):
+            return {"structure": "to be learned", **super().facts()}
         deepest = np.cumsum([len(node.parents) + 1 for node in self.nodes]) - 1
-        return {"structure": "; ".join(self.layer_names()[layer] for layer in deepest)}
+        structure = "; ".join(self.layer_names()[layer] for layer in deepest)
+        return {"structure": structure, **super().facts()}
 
 
 def _checked_parents(table: Table, parents: object) -> dict[str, tuple[str, ...]]:

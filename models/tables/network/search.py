@@ -4,15 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.data.resolution import Resolution, resolutions
 from rarecast.models.tables.data.table import Table
 
 MAX_PARENTS = 5
 _ORDER_NOISE = 1.5
-_CONCENTRATIONS = np.geomspace(0.25, 256, 6)
+_CONCENTRATIONS = np.geomspace(0.25, 256, 6)[:, None]
 # Nats of leave-one-out score that a parent must add.
 _LEAST_GAIN = 1.0
 # A larger table is searched on a subsample of about this many cells.
@@ -54,9 +53,13 @@ def _choose_parents(
     width = target.even_split.shape[1]
 
     def predict(context: Ints, fallback: Floats) -> tuple[float, Floats, Ints]:
-        context = pd.factorize(context)[0]
-        pair = pd.factorize(context * width + branch)[0]
-        return *_leave_one_out(context, pair, counts, fallback), context
+        """The log score at the best concentration, and each cell's probability under it."""
+        context = distinct(context)[1]
+        pair = distinct(context * width + branch)[1]
+        same, around = (np.bincount(group, counts)[group] - 1 for group in (pair, context))
+        predicted = (same + _CONCENTRATIONS * fallback) / (around + _CONCENTRATIONS)
+        scores = np.log(predicted) @ counts
+        return scores.max(), predicted[scores.argmax()], context
 
     score, predicted, context = predict(context, target.even_split[context, branch])
     candidates = [part for part in earlier if part.key != target.key]
@@ -75,22 +78,9 @@ def _choose_parents(
     return Node(target, tuple(parents))
 
 
-@kernel()
-def _leave_one_out(
-    context: Ints, pair: Ints, counts: Ints, fallback: Floats
-) -> tuple[float, Floats]:
-    """The log score at the best concentration, and each cell's probability under it."""
-    in_context, in_pair = np.zeros(len(counts)), np.zeros(len(counts))
-    for cell in range(len(counts)):
-        in_context[context[cell]] += counts[cell]
-        in_pair[pair[cell]] += counts[cell]
-    best, best_predicted = -np.inf, fallback
-    for a in _CONCENTRATIONS:
-        score, predicted = 0.0, np.empty(len(counts))
-        for cell in range(len(counts)):
-            same, around = in_pair[pair[cell]] - 1, in_context[context[cell]] - 1
-            predicted[cell] = (same + a * fallback[cell]) / (around + a)
-            score += counts[cell] * math.log(predicted[cell])
-        if score > best:
-            best, best_predicted = score, predicted
-    return best, best_predicted
+def distinct(labels: Ints) -> tuple[Ints, Ints]:
+    """The distinct labels in order, and each label's position among them. None is negative."""
+    if labels.max(initial=0) > 16 * len(labels):
+        return np.unique(labels, return_inverse=True)
+    present = np.bincount(labels) > 0
+    return np.flatnonzero(present), (present.cumsum() - 1)[labels]

@@ -10,6 +10,7 @@ import rarecast as rc
 from rarecast.inference.tables.sampling import from_draws
 from rarecast.models.tables.loglinear.coefficients import possible_cells
 from tests.tables.posteriors import (
+    REFERENCE,
     SPARSE,
     UNCOMPILED,
     assert_means,
@@ -24,9 +25,9 @@ slow = pytest.mark.slow
 NO_CHILD_CREW = {"Class": "Crew", "Age": "Child"}
 
 
-def reference(shared, name, count, **options):
+def reference(name, count, **options):
     """A reference file in the order of its table's cells, and that table."""
-    frame = pd.read_csv(shared / "reference" / f"{name}.csv")
+    frame = pd.read_csv(REFERENCE / f"{name}.csv")
     keys = list(frame.columns[: frame.columns.get_loc(count)])
     table = rc.Table.from_frame(frame, keys, count=count, **options)
     return frame.iloc[np.lexsort(table.encode(frame).T[::-1])], table
@@ -42,8 +43,8 @@ def reference(shared, name, count, **options):
         ("Titanic", 2, NO_CHILD_CREW, "fit_two_way_structural"),
     ],
 )
-def test_maximum_likelihood_matches_loglin(shared, name, terms, zeros, column):
-    expected, table = reference(shared, f"loglin_{name}", "count", structural_zeros=zeros)
+def test_maximum_likelihood_matches_loglin(name, terms, zeros, column):
+    expected, table = reference(f"loglin_{name}", "count", structural_zeros=zeros)
     fitted = rc.LogLinear(table, terms).maximum_likelihood()
     assert len(fitted) == (28 if zeros else 32)
     both = expected.merge(fitted.astype(dict.fromkeys(table.keys, str)), how="left").fillna(0)
@@ -59,8 +60,8 @@ def test_quasi_independence_keeps_the_margins_and_the_odds_ratios():
     assert fitted[0, 2] * fitted[1, 3] == pytest.approx(fitted[0, 3] * fitted[1, 2])
 
 
-def test_bayesian_ipf_matches_cat_bipf(shared):
-    expected, table = reference(shared, "bipf_HairEyeColor_two_way_prior0.5", "Freq")
+def test_bayesian_ipf_matches_cat_bipf():
+    expected, table = reference("bipf_HairEyeColor_two_way_prior0.5", "Freq")
     model = rc.LogLinear(table, prior=0.5)
     drawn = shares(from_draws(model, sampled(model, "gibbs", 1000), "gibbs"))
     mean, sd = expected["mean"].to_numpy(), expected["sd"].to_numpy()
@@ -113,7 +114,7 @@ def test_learned_shrinkage_of_one_key_matches_quadrature():
         pytest.param("learned", True, marks=slow),
         pytest.param("learned", False, marks=slow),
         pytest.param(0.5, True, marks=slow),
-        (0.5, False),
+        pytest.param(0.5, False, marks=slow),
     ],
 )
 def test_bayesian_ipf_agrees_with_nuts(prior, clumps):

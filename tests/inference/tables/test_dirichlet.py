@@ -6,6 +6,7 @@ from scipy import integrate, special, stats
 
 import rarecast as rc
 from rarecast.inference.tables.population import remainder
+from tests.tables.posteriors import REFERENCE
 from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders
 
 
@@ -16,8 +17,8 @@ def line(counts, cells=None, **options):
     return rc.Table.from_frame(rows, "cell", count="n", levels=levels, **options)
 
 
-def test_the_reference_closed_forms(shared):
-    oracles = pd.read_csv(shared / "reference" / "dirichlet_oracles.csv")
+def test_the_reference_closed_forms():
+    oracles = pd.read_csv(REFERENCE / "dirichlet_oracles.csv")
     for row in oracles.itertuples():
         fit = exact_fit(line([0, 1, 2, row.n - 3], row.K), row.prior)
         cells = rc.rare_cells(fit, population_size=row.N, threshold=row.delta)
