@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from rarecast.io import layout
-from rarecast.io.files import plain_table
+from rarecast.io.formats.parquet import INT96_UNIT, plain_table
 from rarecast.io.options import Role
 from rarecast.io.sources import opening
 from rarecast.models.errors import InputError
@@ -59,7 +59,8 @@ class Source:
         files = dict(_files(path))
         if not files:
             raise InputError(f"{str(path)!r} holds no rows of Parquet. Check the path.")
-        stored = _one_schema({name: _schema(file) for name, file in files.items()}, roles, optional)
+        ordered = set.intersection(*map(_ordered, files.values()))
+        stored = _one_schema({n: _schema(f, ordered) for n, f in files.items()}, roles, optional)
         source = cls(stored, roles, optional, totals, Origins(tuple(files)))
         source = source.named_only() if named_only else source
         size = min(PIECE_ROWS, _PIECE_VALUES // len(source.stored))
@@ -107,7 +108,8 @@ def _files(path: Path) -> Iterator[tuple[str, dataset.ParquetFileFragment]]:
     root = path.absolute()
     if not root.exists():
         raise InputError(f"There is no file or folder at {str(path)!r}. Check the path.")
-    found = dataset.dataset(root, pa.schema([]), "parquet", ignore_prefixes=_PASSED_OVER)
+    parquet = dataset.ParquetFileFormat(coerce_int96_timestamp_unit=INT96_UNIT)
+    found = dataset.dataset(root, pa.schema([]), parquet, ignore_prefixes=_PASSED_OVER)
     if root.is_dir():
         _refuse_logged_table({folder for file in found.files for folder in Path(file).parents})
     for file in sorted(found.get_fragments(), key=lambda file: file.path):
@@ -121,7 +123,7 @@ def _files(path: Path) -> Iterator[tuple[str, dataset.ParquetFileFragment]]:
         hive = dataset.HivePartitioning(pa.schema((k, pa.string()) for k in keys if k not in names))
         if rows:
             constants = hive.parse(f"/{below.as_posix()}")
-            yield repr(str(below)), file.format.make_fragment(file.path, file.filesystem, constants)
+            yield repr(str(below)), parquet.make_fragment(file.path, file.filesystem, constants)
 
 
 def _refuse_logged_table(folders: Collection[Path]) -> None:
@@ -135,10 +137,17 @@ def _refuse_logged_table(folders: Collection[Path]) -> None:
                 )
 
 
-def _schema(file: dataset.ParquetFileFragment) -> pa.Schema:
+def _ordered(file: dataset.ParquetFileFragment) -> set[str]:
+    return {field.name for field in file.physical_schema if getattr(field.type, "ordered", False)}
+
+
+def _schema(file: dataset.ParquetFileFragment, ordered: Collection[str]) -> pa.Schema:
+    """A file's columns. Categories are spelt out, unless they are `ordered` in every file."""
     own = (
-        (field.name, field.type.value_type if pa.types.is_dictionary(field.type) else field.type)
-        for field in file.physical_schema
+        (f.name, f.type.value_type)
+        if pa.types.is_dictionary(f.type) and f.name not in ordered
+        else f
+        for f in file.physical_schema
     )
     keys = dataset.get_partition_keys(file.partition_expression)
     return pa.schema([*own, *((key, pa.string()) for key in keys)])

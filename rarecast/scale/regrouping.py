@@ -60,6 +60,8 @@ def _spill(entity: Sequence[str], piece: Stored, path: Path) -> _Census:
 
 
 def _spelt(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     coded = pc.dictionary_encode(column.combine_chunks(), null_encoding="encode")
     return coded.indices.to_numpy(), trimmed(spell(coded.dictionary))
 

@@ -184,6 +184,21 @@ def test_the_parts_have_one_schema_whatever_the_files_had(january, command, tmp_
     assert_same(table(run, "decisions")[[*ROW, "minutes"]], frame.drop(columns="state"), by=ROW)
 
 
+def test_old_timestamps_and_ordered_names_are_read_in_pieces(january, command, tmp_path):
+    names = pa.array(pd.Categorical(["b", "a"], ["b", "a"], ordered=True))
+    (tmp_path / "in").mkdir()
+    for day in (1, 2):
+        days = pa.array(np.array([f"2300-01-0{day}"] * 2, "M8[us]"))
+        rows = pa.table({"subscriber": names, "day": days, "minutes": [1.0, 2.0]})
+        file = tmp_path / "in" / f"{day}.parquet"
+        parquet.write_table(rows, file, use_deprecated_int96_timestamps=True)
+    run = command("score", january.out / "fit.nc", tmp_path / "in", out=tmp_path / "out")
+    found = table(run, "decisions").astype({"subscriber": str, "day": str})
+    assert sorted(found["subscriber"] + found["day"]) == [
+        f"{name}2300-01-0{day}" for name in "ab" for day in (1, 2)
+    ]
+
+
 def test_spellings_are_compared_across_files(january, command, tmp_path):
     frame = pd.DataFrame({"subscriber": ["ann", "bo", "Ann ", "bo"], "minutes": [1.0, 2, 3, 4]})
     folder = as_files(frame.assign(day=["2024-01-01"] * 2 + ["2024-01-02"] * 2), tmp_path / "in", 2)
