@@ -1,0 +1,1 @@
+"""The tracking model's sampler, its fit and checkpoint, and the choice between the baselines."""

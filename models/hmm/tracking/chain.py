@@ -1,0 +1,260 @@
+"""The hidden chain, which sees each row's standardised error z.
+
+A usual z is logistic with variance 1. An event is a rise or a fall of one of a few sizes. Its z is
+log-logistic around that size, but for a share of rows that look usual. Rises and falls are always
+both in the model, and `direction` only says which of them are reported.
+
+At each step the state is kept with probability `keep`, and is otherwise drawn afresh from the
+long-run shares. So a gap of n steps is one step with `keep ** n`, a step costs one operation a
+state, and the chain is the same backwards in time.
+
+Where zeros are tracked apart, they are the lowest share of the z's, and the other values are
+mapped to the rest. Then a row can be unusual for not being zero, as well as for its size.
+"""
+
+import math
+
+import numpy as np
+
+from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.hmm.tracking.baseline import from_scale, variance_of
+from rarecast.models.hmm.tracking.records import CHAINS, EVENT_SIZES, EVENTS, LOG, Records
+from rarecast.models.hmm.tracking.smoother import Record
+
+# The order of a vector of parameters.
+PARAMETERS = ("spread", "spread_weight", "duration", "event_share", "prevalence")
+_SPREAD, _SPREAD_WEIGHT, _DURATION, _EVENT_SHARE, _PREVALENCE = range(len(PARAMETERS))
+
+SLOPE = math.pi / math.sqrt(3)  # of the logistic distribution with variance 1
+CERTAIN = 1000.0  # the log-odds of a row whose own verdict is known
+FEATURES = (
+    "log_odds",
+    "log_odds_short_memory",
+    "log_odds_long_memory",
+    "error",
+    "absolute_error",
+    "recent_error",
+    "relative_change",
+    "value",
+    "usual_value",
+    "usual_spread",
+    "wait",
+)
+_SIZES = len(EVENT_SIZES)
+FAR = 300.0  # beyond this z, a usual row's density would underflow
+
+
+@kernel()
+def _emit(forecast: Record, z: float, events: Floats) -> tuple[float, float, float]:
+    """Fill in each event's density. Return the usual one, the mapped z and the map's derivative.
+
+    For a zero they are probabilities, of all z up to the threshold.
+    """
+    share, derivative = forecast.zero_share, 1.0
+    for k in range(EVENTS):
+        events[k] = 0.0
+    if share and forecast.value == 0:
+        z = math.log(share / (1 - share)) / SLOPE
+        for k in range(_SIZES):
+            odds = (abs(z) / EVENT_SIZES[k]) ** 3
+            events[k] = odds / (1 + odds) if z > 0 else 0.0
+            events[_SIZES + k] = 1.0 if z > 0 else 1 / (1 + odds)
+        return share, min(z, 0.0), 0.0
+    z = min(max(z, -1e9), 1e9)
+    if share:
+        rest = share * math.exp(-SLOPE * max(z, -FAR))
+        z, derivative = max(z, -FAR) + math.log((1 + rest) / (1 - share)) / SLOPE, 1 / (1 + rest)
+    for k in range(_SIZES):
+        ratio = abs(z) / EVENT_SIZES[k]
+        events[k if z > 0 else _SIZES + k] = 3 * ratio**2 / (EVENT_SIZES[k] * (1 + ratio**3) ** 2)
+    tail = math.exp(-SLOPE * min(abs(z), FAR))
+    return SLOPE * tail / (1 + tail) ** 2, z, derivative
+
+
+@kernel()
+def long_run_share(prevalence: float, event_share: float, side: int) -> float:
+    """The share of steps in each kind of event, such that `prevalence` of the rows are reported."""
+    share = prevalence / event_share / (1 if side else 2)
+    return share / (1 + 2 * share) / _SIZES
+
+
+@kernel()
+def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, out: Floats) -> None:
+    """The log-likelihood of rows that all have values, under each vector of parameters."""
+    settings, events, belief = all_settings[0], np.empty(EVENTS), np.zeros(EVENTS)
+    for draw in range(len(draws)):
+        parameters = draws[draw]
+        long_run = long_run_share(parameters[_PREVALENCE], parameters[_EVENT_SHARE], settings.side)
+        keep = 1 - 1 / parameters[_DURATION]
+        striking = parameters[_EVENT_SHARE] * (1 - settings.quiet)
+        total, product = 0.0, 1.0
+        for row in range(len(forecasts)):
+            forecast = forecasts[row]
+            sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+            usual, _, derivative = _emit(forecast, (forecast.value - forecast.centre) / sd, events)
+            kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
+            density, calm = 0.0, 1.0
+            for k in range(EVENTS):
+                predicted = kept * belief[k] + (1 - kept) * long_run
+                belief[k] = predicted * (striking * events[k] + (1 - striking) * usual)
+                density, calm = density + belief[k], calm - predicted
+            density += calm * usual
+            for k in range(EVENTS):
+                belief[k] *= 1 / density
+            product *= density * derivative / sd if derivative else density
+            if not 1e-30 < product < 1e30:  # one log serves a run of rows
+                total, product = total + math.log(product), 1.0
+        out[draw] = total + math.log(product)
+
+
+@kernel()
+def _observe(
+    settings: Record,
+    event_share: float,
+    forecast: Record,
+    z: float,
+    verdict: int,
+    belief: Floats,
+    events: Floats,
+) -> float:
+    """Turn the predicted `belief` into the filtered one. Return the row's log-odds."""
+    usual, beyond = 1.0, 0.0
+    if math.isnan(z):
+        for k in range(EVENTS):
+            events[k] = 1.0
+    else:
+        usual, z, _ = _emit(forecast, z, events)
+        beyond = SLOPE * max(abs(z) - FAR, 0.0) * (1 if z * settings.side >= 0 else -1)
+    rare, ordinary, calm = 0.0, 0.0, 1.0
+    for k in range(EVENTS):
+        calm -= belief[k]
+        event = belief[k] * event_share * ((1 - settings.quiet) * events[k] + settings.quiet * usual)
+        other = belief[k] * (1 - event_share) * usual
+        if settings.side == (-1 if k < _SIZES else 1):  # the direction that is not reported
+            event, other = 0.0, event + other
+        rare, ordinary = rare + event, ordinary + other
+        belief[k] = (event if verdict != 0 else 0.0) + (other if verdict != 1 else 0.0)
+    ordinary += max(calm, 1e-16) * usual
+    total = (rare if verdict != 0 else 0.0) + (ordinary if verdict != 1 else 0.0)
+    for k in range(EVENTS):
+        belief[k] /= total
+    return math.log(rare / ordinary) + beyond if verdict < 0 else CERTAIN * (2 * verdict - 1)
+
+
+@kernel()
+def filter_rows(
+    all_settings: Records,
+    parameters: Floats,
+    states: Floats,
+    bounds: Ints,
+    forecasts: Records,
+    verdicts: Ints,
+    later: Floats,
+    predicted: Floats,
+    log_odds: Floats,
+) -> None:
+    """Fill in `log_odds` (rows, memories), and move the chains in `states` on.
+
+    Parameters
+    ----------
+    verdicts
+        (3, rows): the verdict or -1, the row at which it comes, and the earliest row whose
+        verdict comes at this one. The chain is run again from there.
+    later, predicted
+        (rows, events), or empty. `predicted` is filled in with the belief before each row. Given
+        that of a pass backwards in time as `later`, the log-odds are smoothed.
+    """
+    settings, events, belief = all_settings[0], np.empty(EVENTS), np.empty(EVENTS)
+    event_share, keep = parameters[_EVENT_SHARE], 1 - 1 / parameters[_DURATION]
+    long_run = long_run_share(parameters[_PREVALENCE], event_share, settings.side)
+    longest = 0
+    for row in range(len(forecasts)):
+        longest = max(longest, row - verdicts[2, row])
+    before = np.empty((longest + 1, EVENTS))  # a ring of the beliefs that the latest rows began with
+    for entity in range(len(states)):
+        for memory in range(log_odds.shape[1]):
+            chain = states[entity, CHAINS + memory * EVENTS :]
+            for now in range(bounds[entity], bounds[entity + 1]):
+                for row in range(verdicts[2, now], now + 1):
+                    forecast, ring = forecasts[row], row % len(before)
+                    kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
+                    for k in range(EVENTS):
+                        if row == now or row > verdicts[2, now]:
+                            before[ring, k] = chain[k]
+                        chain[k] = kept * before[ring, k] + (1 - kept) * long_run
+                        if len(predicted):
+                            predicted[row, k] = chain[k]
+                    if len(later):
+                        _join(chain, later[row], long_run, belief)
+                    shift = (0.0, forecast.recent, forecast.drift)[memory]
+                    variance = variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT])
+                    z = (forecast.value - forecast.centre - shift) / math.sqrt(variance)
+                    verdict = verdicts[0, row] if verdicts[1, row] <= now else -1
+                    odds = _observe(settings, event_share, forecast, z, verdict, chain, events)
+                    if len(later):
+                        odds = _observe(settings, event_share, forecast, z, verdict, belief, events)
+                    log_odds[now, memory] = odds
+
+
+@kernel()
+def _join(earlier: Floats, later: Floats, long_run: float, belief: Floats) -> None:
+    """The belief given the rows on both sides, which is their product over the long-run shares."""
+    total, calm_earlier, calm_later = 0.0, 1.0, 1.0
+    for k in range(EVENTS):
+        belief[k] = earlier[k] * later[k] / long_run
+        total += belief[k]
+        calm_earlier, calm_later = calm_earlier - earlier[k], calm_later - later[k]
+    total += calm_earlier * calm_later / (1 - EVENTS * long_run)
+    for k in range(EVENTS):
+        belief[k] /= total
+
+
+@kernel()
+def fill_outputs(
+    all_settings: Records, parameters: Floats, forecasts: Records, sizes: Floats, out: Floats
+) -> None:
+    """Put the probability before the log-odds in `out`, and the expected band after them.
+
+    The band is a usual row's expected value and its 2.5% and 97.5% points, in the value's units.
+    """
+    settings = all_settings[0]
+    for row in range(len(forecasts)):
+        forecast = forecasts[row]
+        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+        share = forecast.zero_share
+        expected = (1 - share) * from_scale(settings, forecast.centre)
+        out[row, 0], out[row, 2] = 1 / (1 + math.exp(-out[row, 1])), expected * sizes[row]
+        for column in range(3, 5):
+            point, below = 0.0, (0.025 if column == 3 else 0.975) - share
+            if below > 0:
+                z = math.log(below / (1 - share - below)) / SLOPE
+                point = from_scale(settings, forecast.centre + sd * z)
+            point = min(point, expected) if column == 3 else max(point, expected)
+            out[row, column] = point * sizes[row]
+
+
+@kernel()
+def fill_features(
+    all_settings: Records, parameters: Floats, forecasts: Records, log_odds: Floats, out: Floats
+) -> None:
+    """(rows, features): what the verdict layer learns from. Long tails are drawn in by asinh."""
+    settings = all_settings[0]
+    for row in range(len(forecasts)):
+        forecast = forecasts[row]
+        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+        value = forecast.centre if math.isnan(forecast.value) else forecast.value
+        error, unit = value - forecast.centre, forecast.magnitude + 1e-3 * settings.magnitude
+        for memory in range(3):
+            out[row, memory] = math.asinh(log_odds[row, memory] / 4)
+        out[row, 3] = math.asinh(error / sd)
+        out[row, 4] = abs(out[row, 3])
+        recent = math.asinh(forecast.recent / sd)
+        out[row, 5] = recent if settings.side else abs(recent)
+        if settings.scale == LOG:
+            out[row, 6], out[row, 7], out[row, 8], unit = error, value, forecast.centre, 1.0
+        else:
+            out[row, 6] = math.asinh(10 * value / unit) - math.asinh(10 * forecast.centre / unit)
+            out[row, 7] = math.asinh(5 * value / settings.magnitude)
+            out[row, 8] = math.asinh(5 * forecast.magnitude / settings.magnitude)
+        out[row, 9] = math.log(sd / unit)
+        out[row, 10] = math.log(min(forecast.wait / settings.wait, 100.0) + 0.001)

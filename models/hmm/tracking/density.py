@@ -1,0 +1,102 @@
+"""The posterior density of the chain's parameters, by hand. `declaration` has the same in PyMC."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rarecast.models.arrays import Floats
+from rarecast.models.hmm.tracking.baseline import SPREAD_WEIGHT
+from rarecast.models.hmm.tracking.chain import PARAMETERS, log_likelihoods
+from rarecast.models.hmm.tracking.records import Records, layout_of
+from rarecast.models.hmm.tracking.specification import TrackingSpecification
+
+_STEP = 0.01  # of the differences that give a slope and a curvature
+
+
+class Prior(NamedTuple):
+    """A normal prior on a parameter's log or, for a share, on its logit."""
+
+    centre: float
+    sd: float
+
+
+def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
+    """The prior of each learned parameter. `extra_steps` is an event's mean duration less 1."""
+    priors = {
+        "spread": Prior(np.log(spec.pooled.spread), 0.5),
+        "spread_weight": Prior(np.log(SPREAD_WEIGHT), 1.0),
+    }
+    if spec.duration is None:
+        priors["extra_steps"] = Prior(np.log(3), 0.75)
+    if spec.by_row:
+        priors["event_share"] = Prior(0.0, 0.75)
+    return priors
+
+
+def with_pinned(spec: TrackingSpecification, learned: dict[str, Floats]) -> dict[str, Floats]:
+    """The learned parameters, and the rest of `chain.PARAMETERS`."""
+    duration = spec.duration or 1 + learned["extra_steps"]
+    pinned = {"duration": duration, "event_share": 1.0, "prevalence": spec.prevalence}
+    return {name: np.asarray(value) for name, value in pinned.items()} | learned
+
+
+def constrained(spec: TrackingSpecification, points: Floats) -> dict[str, Floats]:
+    """The learned parameters by name, from (..., parameter) logs and logits."""
+    positive = zip(default_priors(spec), np.exp(np.moveaxis(points, -1, 0)), strict=True)
+    return {name: x / (1 + x) if name == "event_share" else x for name, x in positive}
+
+
+def prior_centre(spec: TrackingSpecification) -> dict[str, Floats]:
+    """The parameters at their priors' medians."""
+    return with_pinned(spec, constrained(spec, np.array(list(default_priors(spec).values()))[:, 0]))
+
+
+class ChainDensity:
+    """The log posterior density, over the logs and logits, given forecasts that all have values."""
+
+    def __init__(self, spec: TrackingSpecification, forecasts: Records) -> None:
+        self.spec, self.forecasts = spec, forecasts
+        self.centre, self._sd = np.array(list(default_priors(spec).values())).T
+        self._settings = layout_of(spec).settings
+
+    def log_likelihood(self, points: Floats) -> Floats:
+        """One number for each row of `points`."""
+        named, out = with_pinned(self.spec, constrained(self.spec, points)), np.empty(len(points))
+        draws = np.column_stack(np.broadcast_arrays(*(named[name] for name in PARAMETERS)))
+        log_likelihoods(self._settings, self.forecasts, draws, out)
+        return np.where(np.isnan(out), -np.inf, out)
+
+    def __call__(self, points: Floats) -> Floats:
+        """The log-likelihood plus the log prior."""
+        prior = ((points - self.centre) / self._sd) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * self._sd)
+        return np.asarray(self.log_likelihood(points) - prior.sum(axis=1))
+
+    @cached_property
+    def laplace(self) -> tuple[Floats, Floats]:
+        """The mode, by Newton's method, and the inverse of the curvature there."""
+        point, lengths = self.centre, 2.0 ** -np.arange(8)
+        for _ in range(50):
+            slope, curvature = self._differences(point)
+            # Away from the mode the density may curve upwards, so the prior's curvature is a floor.
+            values, vectors = np.linalg.eigh(curvature)
+            covariance = vectors / np.maximum(np.abs(values), self._sd.max() ** -2) @ vectors.T
+            step = covariance @ slope
+            if slope @ step < 1e-3:
+                break
+            tried = point + np.outer(lengths, step / max(1, np.abs(step).max()))
+            heights = self(np.vstack([tried, point]))
+            if heights.argmax() == len(tried):
+                break
+            point = tried[heights.argmax()]
+        return point, covariance
+
+    def _differences(self, point: Floats) -> tuple[Floats, Floats]:
+        n = len(point)
+        moves = _STEP * np.eye(n)
+        pairs = (moves[:, None] + moves).reshape(-1, n)
+        up, down = (self(point + sign * pairs).reshape(n, n) for sign in (1, -1))
+        second = up + down - 2 * self(point[None])
+        own = np.diag(second) / 4
+        slope = np.diag(up - down) / (4 * _STEP)
+        return slope, (own[:, None] + own - second) / (2 * _STEP**2)
