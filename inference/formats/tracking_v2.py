@@ -19,7 +19,7 @@ _GROUPS = ("posterior", "sample_stats")
 _PLAIN = ("direction", "prevalence", "duration", "scale", "log_offset", "counts", "signed")
 _SEASON = ("name", "shape", "period", "slots", "strength")
 _TERM = ("column", "level", "centre", "spread")
-_POOLED = ("level", "level_spread", "magnitude", "spread", "power", "zero_share", "wait")
+_POOLED = ("level", "level_spread", "magnitude", "spread", "power", "zero_share", "zero_weight", "wait")
 _LAYER = ("centres", "spreads", "starts", "earlier")
 _PINNED = (
     "memory",

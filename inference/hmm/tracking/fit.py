@@ -138,7 +138,7 @@ class TrackingFit(MonitorFit):
     def card(self) -> Card:
         posterior = self.to_xarray()
         drawn = f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']:,} by {self.method}"
-        shown = [n for n in ("spread", "spread_weight", "duration", "event_share") if n in posterior]
+        shown = [n for n in ("spread_weight", "duration", "event_share") if n in posterior]
         table = posterior[shown].to_dataframe()[shown].quantile([0.5, 0.025, 0.975]).T
         table.columns = pd.Index(["median", "2.5%", "97.5%"])
         return Card("Tracking fit", {**self.spec.facts(), "draws": drawn}, table)
@@ -159,7 +159,7 @@ def _trackers(fit: TrackingFit, count: int | None, prevalence: float | None) -> 
     if count is None or at_least(1, "draws", count) == 1:
         points = [{name: np.median(values, axis=0) for name, values in draws.items()}]
     else:
-        chosen = np.linspace(0, len(draws["spread"]) - 1, count).astype(int)
+        chosen = np.linspace(0, len(draws["pooling"]) - 1, count).astype(int)
         points = [{name: values[i] for name, values in draws.items()} for i in chosen]
     return [Tracker(spec, with_pinned(spec, point)) for point in points]
 

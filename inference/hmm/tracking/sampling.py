@@ -13,7 +13,7 @@ from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
 from rarecast.inference.samplers.chains import Sampler, as_tree, in_threads
 from rarecast.models.arrays import Floats
-from rarecast.models.hmm.tracking.density import ChainDensity, constrained
+from rarecast.models.hmm.tracking.density import ChainDensity, constrained, derived
 from rarecast.models.hmm.tracking.model import TrackingHMM
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
 
@@ -28,8 +28,7 @@ def metropolis(
     rng = np.random.default_rng(random_seed)
     points, logp = _block(model.density, draws, tune, chains, rng)
     posterior = constrained(model.spec, points)
-    if "extra_steps" in posterior:
-        posterior["duration"] = 1 + posterior["extra_steps"]
+    posterior |= derived(model.spec, posterior)
     if model.verdicts is not None:
         posterior["weight"], of_weights = _block(model.verdicts, draws, tune, chains, rng)
         logp = logp + of_weights

@@ -32,7 +32,7 @@ from rarecast.models.hmm.tracking.records import (
 )
 from rarecast.models.hmm.tracking.smoother import WORK_ROWS, Record, predict, update
 
-SPREAD_WEIGHT = 6.0  # the pooled spread counts as this many of an entity's rows, until it is learned
+SPREAD_WEIGHT = 6.0  # rows that the pooled spread counts as, in the limits on an error
 _SHORTER, _LONGER = 5.0, 10.0  # the verdict layer's memories, against the level's
 
 
@@ -59,10 +59,10 @@ def from_scale(settings: Record, value: float) -> float:
 
 
 @kernel()
-def variance_of(forecast: Record, spread: float, spread_weight: float) -> float:
+def variance_of(forecast: Record, spread_weight: float) -> float:
     """The variance of a forecast's error: the entity's own, shrunk towards the pooled one."""
     own = forecast.own_weight * forecast.own_variance
-    pooled = spread_weight * spread * spread * forecast.pooled_factor
+    pooled = spread_weight * forecast.pooled_variance
     shrunk = max((own + pooled) / (forecast.own_weight + spread_weight), forecast.least_variance)
     return float(shrunk * forecast.inflation + forecast.added_variance)
 
@@ -119,11 +119,11 @@ def forecast_rows(
 
 @kernel()
 def _zero_share(settings: Record, state: Floats, smoothed: float) -> float:
-    """The chance of a zero. It falls quickly for an entity that has never had one."""
+    """The chance of a zero: the entity's own share, shrunk towards the pooled one."""
     at = settings.zeros_at
     count, margin = min(state[at + COUNT], settings.spread_memory), state[at + VARIANCE] / 4
-    pooled = settings.zero_share if state[at + LEVEL] else settings.zero_share / (1 + count) ** 2
-    return float((count * min(max(smoothed, margin), 1 - margin) + pooled) / (count + 1))
+    own, weight = min(max(smoothed, margin), 1 - margin), settings.zero_weight
+    return float((count * own + weight * settings.zero_share) / (count + weight))
 
 
 @kernel()
@@ -138,10 +138,10 @@ def _describe(
     forecast.recent, forecast.drift = state[RECENT], state[DRIFT]
     forecast.own_variance = state[at + VARIANCE]
     forecast.own_weight = state[at + WEIGHT]
-    forecast.pooled_factor = (magnitude / settings.magnitude + 1e-3) ** (2 * settings.power)
+    factor = (magnitude / settings.magnitude + 1e-3) ** (2 * settings.power)
+    pooled = forecast.pooled_variance = settings.spread**2 * factor
 
     # A tiny change is no event just because its entity has been steadier than the others.
-    pooled = settings.spread**2 * forecast.pooled_factor
     slight = settings.relative_floor * (2.0 if settings.scale == LOG else magnitude)
     forecast.least_variance = pooled / 2 if settings.by_row else min(slight**2, pooled)
     forecast.least_variance = max(forecast.least_variance, 1e-6 * pooled)
@@ -163,7 +163,7 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     if count == 1:
         state[at + LEVEL], state[MAGNITUDE] = value, abs(value)
         return 0.0
-    error, variance = value - forecast.centre, variance_of(forecast, settings.spread, SPREAD_WEIGHT)
+    error, variance = value - forecast.centre, variance_of(forecast, SPREAD_WEIGHT)
     limit = settings.limit * math.sqrt(variance)
     held = min(max(error, -limit), limit)
 
@@ -180,7 +180,7 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     state[at + VARIANCE] += weight / state[at + WEIGHT] * (square - state[at + VARIANCE])
 
     state[MAGNITUDE] += gain * (abs(forecast.centre + held) - state[MAGNITUDE])
-    state[RECENT] += min(_SHORTER / settings.memory, 1.0) * (held - state[RECENT])
+    state[RECENT] += min(_SHORTER / settings.memory, 0.5) * (held - state[RECENT])
     state[DRIFT] += (held - state[DRIFT]) / min(count, _LONGER * settings.memory) - gain * held
     return float(held if forecast.inflation < 2 or count <= 2 else 2 * held / forecast.inflation)
 
@@ -207,7 +207,7 @@ def _start_level(
             distance += abs(values[i] - values[k])
         if distance < least:
             median, least = values[i], distance
-    near = 2 * settings.limit * settings.spread * math.sqrt(forecast.pooled_factor)
+    near = 2 * settings.limit * math.sqrt(forecast.pooled_variance)
     # In logs the entities' levels are near normal, so the pooled level is a prior.
     weight = (settings.spread / settings.level_spread) ** 2 if settings.scale == LOG else 0.0
     total = weight * settings.level

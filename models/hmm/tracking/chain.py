@@ -22,8 +22,8 @@ from rarecast.models.hmm.tracking.records import CHAINS, EVENT_SIZES, EVENTS, LO
 from rarecast.models.hmm.tracking.smoother import Record
 
 # The order of a vector of parameters.
-PARAMETERS = ("spread", "spread_weight", "duration", "event_share", "prevalence")
-_SPREAD, _SPREAD_WEIGHT, _DURATION, _EVENT_SHARE, _PREVALENCE = range(len(PARAMETERS))
+PARAMETERS = ("spread_weight", "duration", "event_share", "prevalence")
+_SPREAD_WEIGHT, _DURATION, _EVENT_SHARE, _PREVALENCE = range(len(PARAMETERS))
 
 SLOPE = math.pi / math.sqrt(3)  # of the logistic distribution with variance 1
 CERTAIN = 1000.0  # the log-odds of a row whose own verdict is known
@@ -90,7 +90,7 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
         total, product = 0.0, 1.0
         for row in range(len(forecasts)):
             forecast = forecasts[row]
-            sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+            sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
             usual, _, derivative = _emit(forecast, (forecast.value - forecast.centre) / sd, events)
             kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
             density, calm = 0.0, 1.0
@@ -187,7 +187,7 @@ def filter_rows(
                     if len(later):
                         _join(chain, later[row], long_run, belief)
                     shift = (0.0, forecast.recent, forecast.drift)[memory]
-                    variance = variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT])
+                    variance = variance_of(forecast, parameters[_SPREAD_WEIGHT])
                     z = (forecast.value - forecast.centre - shift) / math.sqrt(variance)
                     verdict = verdicts[0, row] if verdicts[1, row] <= now else -1
                     odds = _observe(settings, event_share, forecast, z, verdict, chain, events)
@@ -220,7 +220,7 @@ def fill_outputs(
     settings = all_settings[0]
     for row in range(len(forecasts)):
         forecast = forecasts[row]
-        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
         share = forecast.zero_share
         expected = (1 - share) * from_scale(settings, forecast.centre)
         out[row, 0], out[row, 2] = 1 / (1 + math.exp(-out[row, 1])), expected * sizes[row]
@@ -241,7 +241,7 @@ def fill_features(
     settings = all_settings[0]
     for row in range(len(forecasts)):
         forecast = forecasts[row]
-        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD], parameters[_SPREAD_WEIGHT]))
+        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
         value = forecast.centre if math.isnan(forecast.value) else forecast.value
         error, unit = value - forecast.centre, forecast.magnitude + 1e-3 * settings.magnitude
         for memory in range(3):

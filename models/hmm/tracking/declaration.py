@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from rarecast.models.errors import InputError, choose
 from rarecast.models.hmm.graph.distribution import HiddenMarkov
 from rarecast.models.hmm.maths import Tensor
-from rarecast.models.hmm.tracking.chain import FAR, SLOPE
-from rarecast.models.hmm.tracking.density import default_priors
+from rarecast.models.hmm.tracking.chain import FAR, PARAMETERS, SLOPE
+from rarecast.models.hmm.tracking.density import default_priors, derived, with_pinned
 from rarecast.models.hmm.tracking.records import EVENT_SIZES, EVENTS, Records
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
@@ -28,7 +28,7 @@ def resolve_priors(
 ) -> dict[str, Tensor]:
     """The default priors, `width` times as wide, with the user's checked and put in their place."""
     priors = {
-        name: (pm.LogitNormal if name == "event_share" else pm.LogNormal).dist(centre, width * sd)
+        name: pm.LogitNormal.dist(centre, width * sd)
         for name, (centre, sd) in default_priors(spec).items()
     }
     if verdicts is not None:
@@ -60,16 +60,19 @@ def declare(
             fresh = pm.distributions.shape_utils.change_dist_size(priors[name], shape)
             return model.register_rv(fresh, name, dims=dims)
 
+        learned = {name: parameter(name) for name in default_priors(spec)}
+        for name, value in derived(spec, learned).items():
+            pm.Deterministic(name, value)
+        named = with_pinned(spec, learned)
+        weight, duration, event_share = (named[name] for name in PARAMETERS[:3])
+
         # Each entity's own variance is shrunk towards the pooled one.
-        spread, weight = parameter("spread"), parameter("spread_weight")
-        own, pooled = row["own_variance"], spread**2 * row["pooled_factor"]
+        own, pooled = row["own_variance"], row["pooled_variance"]
         shrunk = (row["own_weight"] * own + weight * pooled) / (row["own_weight"] + weight)
         floored = pt.maximum(shrunk, row["least_variance"])
         sd = pt.sqrt(floored * row["inflation"] + row["added_variance"])
 
         # The state is kept, or else drawn afresh from the long-run shares.
-        duration = spec.duration or pm.Deterministic("duration", 1 + parameter("extra_steps"))
-        event_share = parameter("event_share") if spec.by_row else 1.0
         odds = spec.prevalence / event_share / (2 if spec.direction == "both" else 1)
         long_run = pt.where(_SIGN == 0, 1.0, 2 * odds / EVENTS) / (1 + 2 * odds)
         begins = np.isinf(row["elapsed"])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rarecast.models.arrays import Bools, Floats
+from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.hmm.data.clock import parse_every
 from rarecast.models.hmm.tracking.density import ChainDensity, prior_centre
@@ -56,13 +56,13 @@ def settle(
         raise InputError(f"Column {spec.columns.value[0]!r} has no values. Name another.")
     values = rows.value[present]
     rates = np.abs(values / rows.size[present])
-    signed, zero_share = bool((values < 0).any()), float((values == 0).mean())
+    signed = bool((values < 0).any())
     spec = replace(
         spec,
         signed=signed,
         counts=not signed and bool((values % 1 == 0).all()),
         log_offset=float(np.quantile(rates[rates > 0], 0.01)) / 10 if rates.any() else 1.0,
-        pooled=Pooled(zero_share=0 if signed or zero_share < _ZEROS_APART else min(zero_share, 0.95)),
+        pooled=Pooled() if signed else _pool_zeros(values == 0, rows.entity_index[present]),
     )
     trend = () if spec.by_row else (Season("trend", "trend"),)
     automatic = isinstance(season, str) and season == "auto"
@@ -112,6 +112,17 @@ def _informative(forecasts: Records) -> Bools:
     return np.asarray((forecasts["history"] > 0) & ~np.isnan(forecasts["value"]) & ~is_zero)
 
 
+def _pool_zeros(is_zero: Bools, entity_index: Ints) -> Pooled:
+    """The beta distribution of the entities' shares of zeros, by its moments."""
+    share, counts = min(float(is_zero.mean()), 0.99), np.bincount(entity_index)
+    if share < _ZEROS_APART:
+        return Pooled()
+    excess = np.bincount(entity_index, is_zero - share) ** 2 - np.bincount(entity_index, (is_zero - share) ** 2)
+    correlation = excess.sum() / (share * (1 - share) * max(counts @ (counts - 1), 1))
+    most = 20.0 if len(counts) >= 10 else 1.0
+    return Pooled(zero_share=share, zero_weight=float(np.clip(1 / max(correlation, 1e-9) - 1, 0.1, most)))
+
+
 def _first_guess(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
     """`Pooled` from the changes between rows, which need no spread to keep outliers in check."""
     unlimited = replace(spec.pooled, spread=1e100, level_spread=1e150)
@@ -134,18 +145,20 @@ def _pool(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
         if spec.scale != "log":  # Taylor's law, with a slope that is held near 0 in a narrow range
             covariance = np.cov(relative, logs, ddof=0)
             power = float(np.clip(covariance[0, 1] / (covariance[0, 0] + 0.01), 0, 1))
-        spread = float(1.5 * np.exp(np.median(logs - power * relative)))
+        scaled = np.exp(logs - power * relative)
+        limit = spec.pinned.limit * 1.5 * np.median(scaled)
+        spread = float(np.sqrt(np.mean(np.minimum(scaled, limit) ** 2)))
 
     entity = rows.entity_index[_informative(forecasts)]
     levels = pd.Series(used["value"]).groupby(entity).mean() if len(used) else pd.Series([0.0])
     waits = forecasts["wait"][(forecasts["wait"] > 0) & np.isfinite(forecasts["wait"])]
-    pooled = Pooled(
+    pooled = replace(
+        spec.pooled,
         level=float(levels.median()),
         level_spread=float(max(levels.std(ddof=0), spread if len(levels) >= 10 else 3 * spread)),
         magnitude=magnitude,
         spread=spread,
         power=power,
-        zero_share=spec.pooled.zero_share,
         wait=float(np.median(waits)) if len(waits) else 1.0,
     )
     return replace(spec, pooled=pooled)

@@ -1,50 +1,59 @@
 """The posterior density of the chain's parameters, by hand. `declaration` has the same in PyMC."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rarecast.models.arrays import Floats
-from rarecast.models.hmm.tracking.baseline import SPREAD_WEIGHT
+from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.tracking.chain import PARAMETERS, log_likelihoods
 from rarecast.models.hmm.tracking.records import Records, layout_of
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 
+# The likelihood would gladly give every entity one spread and call the more variable ones a
+# lasting event. So the rows that the pooled spread counts as, and the duration, are bounded.
+MOST_WEIGHT, LONGEST, LONGEST_BY_ROW = 40.0, 6.0, 20.0
 _STEP = 0.01  # of the differences that give a slope and a curvature
 
 
 class Prior(NamedTuple):
-    """A normal prior on a parameter's log or, for a share, on its logit."""
+    """A normal prior on the logit of a share."""
 
     centre: float
     sd: float
 
 
 def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
-    """The prior of each learned parameter. `extra_steps` is an event's mean duration less 1."""
-    priors = {
-        "spread": Prior(np.log(spec.pooled.spread), 0.5),
-        "spread_weight": Prior(np.log(SPREAD_WEIGHT), 1.0),
-    }
+    """The prior of each learned parameter. All are shares, which `derived` puts to use."""
+    priors = {"pooling": Prior(-1.0, 1.0)}
     if spec.duration is None:
-        priors["extra_steps"] = Prior(np.log(3), 0.75)
+        priors["persistence"] = Prior(-1.5 if spec.by_row else 0.5, 1.0)
     if spec.by_row:
         priors["event_share"] = Prior(0.0, 0.75)
     return priors
 
 
-def with_pinned(spec: TrackingSpecification, learned: dict[str, Floats]) -> dict[str, Floats]:
+def derived(spec: TrackingSpecification, learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What the shares stand for, as arrays or as PyTensor variables."""
+    found = {"spread_weight": MOST_WEIGHT * learned["pooling"]}
+    if spec.duration is None:
+        longest = LONGEST_BY_ROW if spec.by_row else LONGEST
+        found["duration"] = 1 + (longest - 1) * learned["persistence"]
+    return found
+
+
+def with_pinned(spec: TrackingSpecification, learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The learned parameters, and the rest of `chain.PARAMETERS`."""
-    duration = spec.duration or 1 + learned["extra_steps"]
-    pinned = {"duration": duration, "event_share": 1.0, "prevalence": spec.prevalence}
-    return {name: np.asarray(value) for name, value in pinned.items()} | learned
+    pinned = {"duration": spec.duration, "event_share": 1.0, "prevalence": spec.prevalence}
+    return {**pinned, **learned, **derived(spec, learned)}
 
 
 def constrained(spec: TrackingSpecification, points: Floats) -> dict[str, Floats]:
-    """The learned parameters by name, from (..., parameter) logs and logits."""
-    positive = zip(default_priors(spec), np.exp(np.moveaxis(points, -1, 0)), strict=True)
-    return {name: x / (1 + x) if name == "event_share" else x for name, x in positive}
+    """The learned parameters by name, from (..., parameter) logits."""
+    shares = (1 + np.tanh(np.moveaxis(points, -1, 0) / 2)) / 2
+    return dict(zip(default_priors(spec), shares, strict=True))
 
 
 def prior_centre(spec: TrackingSpecification) -> dict[str, Floats]:
@@ -53,7 +62,7 @@ def prior_centre(spec: TrackingSpecification) -> dict[str, Floats]:
 
 
 class ChainDensity:
-    """The log posterior density, over the logs and logits, given forecasts that all have values."""
+    """The log posterior density, over the logits, given forecasts that all have values."""
 
     def __init__(self, spec: TrackingSpecification, forecasts: Records) -> None:
         self.spec, self.forecasts = spec, forecasts

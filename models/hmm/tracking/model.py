@@ -25,7 +25,7 @@ from rarecast.models.hmm.tracking.verdicts import Verdicts, learn_layer
 if TYPE_CHECKING:
     import pymc as pm
 
-_LEARNED_ROWS, _RUN = 30_000, 250
+_LEARNED_ROWS, _RUN = 20_000, 250
 
 
 class TrackingHMM(Declared):

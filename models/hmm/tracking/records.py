@@ -14,7 +14,7 @@ ROOT, LOG, LINEAR, ARCSINE = range(len(SCALES))
 SLOTS, WAVES, TREND = range(3)
 _SHAPES = {"slots": SLOTS, "waves": WAVES, "trend": TREND}
 
-EVENT_SIZES = (2.0, 6.0, 18.0)  # the median error of an event, in standard deviations
+EVENT_SIZES = (3.0, 8.0, 20.0)  # the median error of an event, in standard deviations
 EVENTS = 2 * len(EVENT_SIZES)  # rises, then falls
 MEMORIES = 3  # the model's own, and for the verdict layer a shorter and a longer one
 EARLY = 4  # how many of an entity's first values are kept, to start its level robustly
@@ -38,7 +38,7 @@ FORECAST = np.dtype(
             "zero_share",  # the chance of a zero, where zeros are tracked apart
             "own_variance",
             "own_weight",  # how many rows that rests on
-            "pooled_factor",  # the variance expected of such an entity, over the pooled variance
+            "pooled_variance",  # that expected of an entity of this magnitude
             "least_variance",
             "inflation",  # for a level that is still unsure, and for few trials or little exposure
             "added_variance",  # for counting noise, and for seasons not yet seen

@@ -8,7 +8,7 @@ import numpy as np
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers, refuse
-from rarecast.models.hmm.data.observations import verdict_codes
+from rarecast.models.hmm.data.observations import _verdicts as verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.terms.covariates import design_matrix
 from rarecast.models.hmm.tracking.specification import TrackingSpecification

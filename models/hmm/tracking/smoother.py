@@ -65,8 +65,9 @@ def predict(
         trust = min(max(state[at + season.at + AGREEMENT] / power, 0.0), 1.0) if power > 0 else 0.0
         work[_FORETOLD, j], work[_TRUST, j] = foretold, trust
         centre += trust * foretold
-        if visits < 2:
-            unknown += season.strength / (1 + 5 * visits)
+        # Slots are allowed more, since a weekend is far from the week's mean.
+        if visits < 3:
+            unknown += season.strength * (4 if season.shape == SLOTS else 1.5) / 4**visits
     return centre, unknown
 
 

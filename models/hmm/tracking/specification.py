@@ -19,8 +19,8 @@ class Pinned:
     """
 
     memory: float = 75.0  # of the level
-    season_memory: float = 13.0  # in cycles
-    spread_memory: float = 1000.0
+    season_memory: float = 10.0  # in cycles
+    spread_memory: float = 2000.0
     limit: float = 3.0  # how far one row can pull the level and the seasons
     spike_limit: float = 20.0  # how far a lone spike can widen the spread
     caution: float = 0.5  # how large a yearly season or a trend must be to be half believed
@@ -66,6 +66,7 @@ class Pooled:
     spread: float = 1.0
     power: float = 0.0
     zero_share: float = 0.0  # 0 where a zero is a value like any other
+    zero_weight: float = 1.0  # how many of an entity's rows that share counts as
     wait: float = 1.0  # the median time between an entity's rows
 
 
