@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.inference.formats import sequences_v1
+from rarecast.inference.formats import sequences_v2
 from rarecast.inference.formats.storage import Contents
 from rarecast.inference.hmm.tracking.checkpoint import TrackingCheckpoint
 from rarecast.models.hmm.tracking.rows import Rows
@@ -34,7 +34,7 @@ def write(checkpoint: TrackingCheckpoint) -> Contents:
     pending["design"] = (("row", "term"), rows.design)
     description = {
         "fit": checkpoint.fingerprint,
-        "clock": sequences_v1.write_clock(checkpoint.clock),
+        "clock": sequences_v2.write_clock(checkpoint.clock),
         "entity": list(entities.columns),
     }
     groups = xr.DataTree.from_dict({"beliefs": beliefs, "pending": pending})
@@ -52,7 +52,7 @@ def read(contents: Contents) -> TrackingCheckpoint:
     return TrackingCheckpoint(
         entities=pd.DataFrame(dict(names), index=range(len(beliefs["last_step"]))),
         fingerprint=description["fit"],
-        clock=sequences_v1.read_clock(description["clock"]),
+        clock=sequences_v2.read_clock(description["clock"]),
         last_step=beliefs["last_step"],
         last_time=beliefs.get("last_time"),
         states=beliefs["states"],

@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from rarecast.inference.formats import fit_v1, sequences_v1
+from rarecast.inference.formats import fit_v1, sequences_v1, sequences_v2
 from rarecast.inference.formats.storage import Contents, Json
 from rarecast.inference.hmm.tracking.fit import TrackingFit
 from rarecast.models.hmm.terms.covariates import Term
@@ -19,7 +19,16 @@ _GROUPS = ("posterior", "sample_stats")
 _PLAIN = ("direction", "prevalence", "duration", "scale", "log_offset", "counts", "signed")
 _SEASON = ("name", "shape", "period", "slots", "strength")
 _TERM = ("column", "level", "centre", "spread")
-_POOLED = ("level", "level_spread", "magnitude", "spread", "power", "zero_share", "zero_weight", "wait")
+_POOLED = (
+    "level",
+    "level_spread",
+    "magnitude",
+    "spread",
+    "power",
+    "zero_share",
+    "zero_weight",
+    "wait",
+)
 _LAYER = ("centres", "spreads", "starts", "earlier")
 _PINNED = (
     "memory",
@@ -41,7 +50,7 @@ def write(fit: TrackingFit) -> Contents:
         **_written(spec, _PLAIN),
         "states": spec.states,
         "columns": sequences_v1.write_columns(spec.columns),
-        "clock": sequences_v1.write_clock(spec.clock),
+        "clock": sequences_v2.write_clock(spec.clock),
         "seasons": [_written(season, _SEASON) for season in spec.seasons],
         "pooled": _written(spec.pooled, _POOLED),
         "pinned": _written(spec.pinned, _PINNED),
@@ -65,7 +74,7 @@ def read(contents: Contents) -> TrackingFit:
         **{key: saved[key] for key in _PLAIN},
         states=tuple(saved["states"]),
         columns=sequences_v1.read_columns(saved["columns"]),
-        clock=sequences_v1.read_clock(saved["clock"]),
+        clock=sequences_v2.read_clock(saved["clock"]),
         seasons=tuple(Season(**season) for season in saved["seasons"]),
         pooled=Pooled(**saved["pooled"]),
         pinned=Pinned(**saved["pinned"]),

@@ -17,7 +17,9 @@ def tracking_checks(fit: TrackingFit, model: TrackingHMM) -> tuple[Check, ...]:
     rows, tracker = model.sample, fit.tracker
     bounds = rows.bounds()
     columns = rows.time, rows.value, rows.size, None, rows.design
-    probability, _, _, low, high = tracker.advance_all(tracker.starts(len(bounds) - 1), bounds, *columns).T
+    probability, _, _, low, high = tracker.advance_all(
+        tracker.starts(len(bounds) - 1), bounds, *columns
+    ).T
     usual = ~np.isnan(rows.value) & (probability < 0.5)
     covered = (low[usual] <= rows.value[usual]) & (rows.value[usual] <= high[usual])
     return _rare(fit, model, probability), _covering(covered.astype(float)), *_taught(model)

@@ -169,7 +169,9 @@ def _pending(saved: TrackingCheckpoint, places: Ints) -> Rows:
     renumbered = np.full(len(saved.entities), -1)
     renumbered[places[places >= 0]] = np.flatnonzero(places >= 0)
     entity_index = renumbered[saved.pending.entity_index]
-    rows = replace(saved.pending, entity_index=entity_index, position=np.full(len(entity_index), -1))
+    rows = replace(
+        saved.pending, entity_index=entity_index, position=np.full(len(entity_index), -1)
+    )
     return rows.take(entity_index >= 0)
 
 

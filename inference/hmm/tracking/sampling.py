@@ -33,14 +33,22 @@ def metropolis(
         posterior["weight"], of_weights = _block(model.verdicts, draws, tune, chains, rng)
         logp = logp + of_weights
     coords = {"feature": weight_names(model.spec)}
-    return as_tree(posterior, dims={"weight": ["feature"]}, coords=coords, sample_stats={"logp": logp})
+    return as_tree(
+        posterior, dims={"weight": ["feature"]}, coords=coords, sample_stats={"logp": logp}
+    )
 
 
 def _block(
-    density: ChainDensity | Verdicts, draws: int, tune: int | None, chains: int, rng: np.random.Generator
+    density: ChainDensity | Verdicts,
+    draws: int,
+    tune: int | None,
+    chains: int,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     def weigh(points: Floats) -> Floats:
-        return np.concatenate(in_threads(density, np.array_split(points, len(points) // _BATCH + 2)))
+        return np.concatenate(
+            in_threads(density, np.array_split(points, len(points) // _BATCH + 2))
+        )
 
     centre, covariance = density.laplace
     proposal = Proposal(np.ones(1), centre[None], covariance[None])

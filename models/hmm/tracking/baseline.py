@@ -100,7 +100,9 @@ def forecast_rows(
                 if present:
                     update(settings, cycles, state, zeros, time, is_zero - share, work)
                     gain = 1 / min(state[zeros + COUNT], settings.spread_memory)
-                    state[zeros + VARIANCE] += gain * ((is_zero - share) ** 2 - state[zeros + VARIANCE])
+                    state[zeros + VARIANCE] += gain * (
+                        (is_zero - share) ** 2 - state[zeros + VARIANCE]
+                    )
 
             centre, unknown = predict(settings, seasons, state, at, time, work)
             _describe(settings, state, centre, unknown, size, forecast)

@@ -128,7 +128,9 @@ def _observe(
     rare, ordinary, calm = 0.0, 0.0, 1.0
     for k in range(EVENTS):
         calm -= belief[k]
-        event = belief[k] * event_share * ((1 - settings.quiet) * events[k] + settings.quiet * usual)
+        event = (
+            belief[k] * event_share * ((1 - settings.quiet) * events[k] + settings.quiet * usual)
+        )
         other = belief[k] * (1 - event_share) * usual
         if settings.side == (-1 if k < _SIZES else 1):  # the direction that is not reported
             event, other = 0.0, event + other
@@ -170,7 +172,9 @@ def filter_rows(
     longest = 0
     for row in range(len(forecasts)):
         longest = max(longest, row - verdicts[2, row])
-    before = np.empty((longest + 1, EVENTS))  # a ring of the beliefs that the latest rows began with
+    before = np.empty(
+        (longest + 1, EVENTS)
+    )  # a ring of the beliefs that the latest rows began with
     for entity in range(len(states)):
         for memory in range(log_odds.shape[1]):
             chain = states[entity, CHAINS + memory * EVENTS :]

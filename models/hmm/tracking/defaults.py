@@ -76,7 +76,11 @@ def settle(
     spec = max(candidates, key=lambda one: _score(one, rows)) if candidates[1:] else candidates[0]
     if seasons:
         strength, found = _strengths(spec, forecasts_of(spec, rows)[1])
-        kept = (replace(s, strength=x) for s, x, f in zip(seasons, strength, found, strict=True) if f or not automatic)
+        kept = (
+            replace(s, strength=x)
+            for s, x, f in zip(seasons, strength, found, strict=True)
+            if f or not automatic
+        )
         spec = _pool(replace(spec, seasons=(*kept, *trend)), rows)
     return spec
 
@@ -99,14 +103,14 @@ def _scales(spec: TrackingSpecification, scale: str, values: Floats) -> list[str
 def _score(spec: TrackingSpecification, rows: Rows) -> float:
     """The log-likelihood of the values in their own units, but for each entity's first."""
     forecasts = forecasts_of(spec, rows)[0]
-    used = _informative(forecasts)
+    used = informative(forecasts)
     rate = np.abs(rows.value[used] / rows.size[used]) + spec.log_offset
     stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": 1.0}[spec.scale]
     density = ChainDensity(spec, forecasts[used])
     return float(density.log_likelihood(density.centre[None])[0] + np.log(stretch).sum())
 
 
-def _informative(forecasts: Records) -> Bools:
+def informative(forecasts: Records) -> Bools:
     """The rows whose errors say something about the spread."""
     is_zero = (forecasts["zero_share"] > 0) & (forecasts["value"] == 0)
     return np.asarray((forecasts["history"] > 0) & ~np.isnan(forecasts["value"]) & ~is_zero)
@@ -117,10 +121,14 @@ def _pool_zeros(is_zero: Bools, entity_index: Ints) -> Pooled:
     share, counts = min(float(is_zero.mean()), 0.99), np.bincount(entity_index)
     if share < _ZEROS_APART:
         return Pooled()
-    excess = np.bincount(entity_index, is_zero - share) ** 2 - np.bincount(entity_index, (is_zero - share) ** 2)
+    excess = np.bincount(entity_index, is_zero - share) ** 2 - np.bincount(
+        entity_index, (is_zero - share) ** 2
+    )
     correlation = excess.sum() / (share * (1 - share) * max(counts @ (counts - 1), 1))
     most = 20.0 if len(counts) >= 10 else 1.0
-    return Pooled(zero_share=share, zero_weight=float(np.clip(1 / max(correlation, 1e-9) - 1, 0.1, most)))
+    return Pooled(
+        zero_share=share, zero_weight=float(np.clip(1 / max(correlation, 1e-9) - 1, 0.1, most))
+    )
 
 
 def _first_guess(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
@@ -133,7 +141,7 @@ def _first_guess(spec: TrackingSpecification, rows: Rows) -> TrackingSpecificati
 def _pool(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
     """Estimate `Pooled` afresh, from the errors that `spec` makes."""
     forecasts = forecasts_of(spec, rows)[0]
-    used = forecasts[_informative(forecasts)]
+    used = forecasts[informative(forecasts)]
     errors = np.abs(used["value"] - used["centre"]) / np.sqrt(used["inflation"])
     magnitude = float(np.median(used["magnitude"])) if used["magnitude"].any() else 1.0
     magnitude = magnitude or float(used["magnitude"].mean())
@@ -149,7 +157,7 @@ def _pool(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
         limit = spec.pinned.limit * 1.5 * np.median(scaled)
         spread = float(np.sqrt(np.mean(np.minimum(scaled, limit) ** 2)))
 
-    entity = rows.entity_index[_informative(forecasts)]
+    entity = rows.entity_index[informative(forecasts)]
     levels = pd.Series(used["value"]).groupby(entity).mean() if len(used) else pd.Series([0.0])
     waits = forecasts["wait"][(forecasts["wait"] > 0) & np.isfinite(forecasts["wait"])]
     pooled = replace(
@@ -178,10 +186,14 @@ def _strengths(spec: TrackingSpecification, states: Floats) -> tuple[list[float]
             count, variance = states[:, at + COUNT], states[:, at + VARIANCE]
             explained = np.clip(agreement / (power + 1e-300), 0, 1) * agreement.clip(0)
             share = explained / (explained + variance + 1e-300)
-            helps |= share @ count > 0.03 * count.sum() + 5 or (share * count.clip(max=200)).max() > 30
+            helps |= (
+                share @ count > 0.03 * count.sum() + 5 or (share * count.clip(max=200)).max() > 30
+            )
         # Nothing is explained during the first cycle, so it is left out of the mean.
         cycles = np.maximum(count / (season["slots"] or season["period"]), 1.5)
-        typical = np.quantile(explained / (1 - 1 / cycles) / pooled, 0.5, weights=count + 1e-9, method="inverted_cdf")
+        typical = np.quantile(
+            explained / (1 - 1 / cycles) / pooled, 0.5, weights=count + 1e-9, method="inverted_cdf"
+        )
         strengths.append(float(typical))
         found.append(bool(helps))
     return strengths, found

@@ -106,7 +106,9 @@ class TrackingHMM(Declared):
         rows = Rows.of(sequences, spec)
         self.sequences, self.sample = sequences, defaults.sample_of(rows)
         spec = defaults.settle(spec, rows, self.sample, scale, season)
-        self.density = ChainDensity(spec, _learned_from(defaults.forecasts_of(spec, self.sample)[0]))
+        self.density = ChainDensity(
+            spec, _learned_from(defaults.forecasts_of(spec, self.sample)[0])
+        )
 
         self.verdict_counts = np.bincount(rows.known + 1, minlength=3)[1:]
         self.verdicts: Verdicts | None = None

@@ -70,9 +70,10 @@ def layout_of(spec: TrackingSpecification) -> Layout:
     seasons, end, cyclic_end = [], SMOOTHER, SMOOTHER
     for season in spec.seasons:
         seasons.append((_SHAPES[season.shape], season.period, season.slots, season.strength, end))
-        end += SEASON + {"slots": 2 * season.slots, "waves": 1 + BASIS + BASIS**2, "trend": 5}[
-            season.shape
-        ]
+        end += (
+            SEASON
+            + {"slots": 2 * season.slots, "waves": 1 + BASIS + BASIS**2, "trend": 5}[season.shape]
+        )
         cyclic_end = cyclic_end if season.shape == "trend" else end
     memories = 1 if spec.layer is None else MEMORIES
     values_at = CHAINS + EVENTS * memories

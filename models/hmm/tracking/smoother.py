@@ -112,8 +112,12 @@ def update(
             # A straight line by least squares, with old rows discounted.
             share = 1 / min(count, _TREND_MEMORY * settings.memory)
             age, rise = state[own + _AGE] + elapsed, adjusted - state[own + _MEAN]
-            state[own + _AGE_VARIANCE] += share * ((1 - share) * age**2 - state[own + _AGE_VARIANCE])
-            state[own + _COVARIANCE] += share * ((1 - share) * age * rise - state[own + _COVARIANCE])
+            state[own + _AGE_VARIANCE] += share * (
+                (1 - share) * age**2 - state[own + _AGE_VARIANCE]
+            )
+            state[own + _COVARIANCE] += share * (
+                (1 - share) * age * rise - state[own + _COVARIANCE]
+            )
             state[own + _MEAN] += share * rise
             state[own + _AGE] = (1 - share) * age
             state[own + _LEVEL_AGE] = (1 - gain) * (state[own + _LEVEL_AGE] + elapsed)

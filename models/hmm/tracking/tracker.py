@@ -100,7 +100,9 @@ class Tracker:
         time = _floats(time)
         size = np.ones(len(time)) if size is None else _floats(size)
         forecasts = self.forecast(states, bounds, time, _floats(value), size)
-        each_memory = self.log_odds(states, bounds, forecasts, _verdicts(len(time), known, arrivals))
+        each_memory = self.log_odds(
+            states, bounds, forecasts, _verdicts(len(time), known, arrivals)
+        )
         return self._outputs(forecasts, each_memory, time, size, design)
 
     def smooth(
