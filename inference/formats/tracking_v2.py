@@ -16,7 +16,7 @@ from rarecast.models.hmm.tracking.specification import (
 
 _GROUPS = ("posterior", "sample_stats")
 # The keys of each part. If a field is ever renamed, these stay, and the reader must translate.
-_PLAIN = ("direction", "prevalence", "duration", "scale", "log_offset", "counts", "signed")
+_PLAIN = ("direction", "zone", "prevalence", "duration", "scale", "log_offset", "counts", "signed")
 _SEASON = ("name", "shape", "period", "slots", "strength")
 _TERM = ("column", "level", "centre", "spread")
 _POOLED = (

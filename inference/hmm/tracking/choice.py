@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rarecast.models.hmm.data.partitioned import PartitionedSequences, naming_sampled_rows
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.defaults import ENOUGH_ENTITIES
 from rarecast.models.hmm.tracking.defaults import forecasts_of, informative
@@ -15,32 +14,28 @@ _STEADY_CORRELATION = 0.15
 _STEADY_GAIN = 0.1
 
 
-def choose_baseline(sequences: Sequences | PartitionedSequences) -> tuple[str, str]:
-    """The baseline that suits these rows, "fixed" or "tracking", and a sentence that says why.
+def choose_baseline(rows: Sequences) -> tuple[str, str]:
+    """The baseline that suits these rows, "fixed" or "tracking", and a clause that says why.
 
     The fixed baseline is the more exact where it is right, which is among many entities that each
     keep one level. Anywhere else it splits the rows into high and low.
     """
-    rows = sequences
-    if isinstance(rows, PartitionedSequences):
-        rows = rows.reader(None).read(rows.sample)
     values = rows.frame[rows.columns.value[0]].dropna()
     if len(rows.columns.value) > 1:
-        return "fixed", "There are several value columns, and a tracking baseline follows one."
+        return "fixed", "there are several value columns, and a tracking baseline follows one"
     if pd.to_numeric(values, errors="coerce").isna().mean() > 0.5:
-        return "fixed", "The values are categories, which have no level to track."
-    if rows.columns.every == "row":
+        return "fixed", "the values are categories, which have no level to track"
+    if rows.columns.by_row:
         return (
             "tracking",
-            "Each row is a step, so each is judged against its entity's earlier rows.",
+            "each row is a step, so each is judged against its entity's earlier rows",
         )
     if len(rows.entities) < ENOUGH_ENTITIES:
-        return "tracking", "There are too few entities to learn from them what a rare state is."
+        return "tracking", "there are too few entities to learn from them what a rare state is"
     if values.groupby(rows.entity_index[values.index]).size().max() < 3:
-        return "fixed", "No entity has three values, so there is no past to track."
+        return "fixed", "no entity has three values, so there is no past to track"
 
-    with naming_sampled_rows(sequences):
-        model = TrackingHMM(replace(rows, verdicts=None))
+    model = TrackingHMM(replace(rows, verdicts=None))
     constant = replace(model.spec, seasons=(), pinned=replace(model.spec.pinned, memory=1e9))
     fixed, tracked = (forecasts_of(spec, model.sample)[0] for spec in (constant, model.spec))
     used = informative(fixed)
@@ -56,13 +51,13 @@ def choose_baseline(sequences: Sequences | PartitionedSequences) -> tuple[str, s
     if gain > _STEADY_GAIN:
         seasons = f" and seasons ({', '.join(model.seasons)})" if model.seasons else ""
         return "tracking", (
-            f"Following each entity's level{seasons} removes {gain:.0%} of the variance that a "
-            "constant level leaves."
+            f"following each entity's level{seasons} removes {gain:.0%} of the variance that a "
+            "constant level leaves"
         )
     runs = f"its errors have a correlation of {correlation:.2f} from one row to the next"
     if correlation > _STEADY_CORRELATION:
-        return "tracking", f"The entities drift: around a constant level, {runs}."
+        return "tracking", f"the entities drift: around a constant level, {runs}"
     return "fixed", (
-        f"Each entity keeps one level: {runs}, and tracking it would remove "
-        f"{max(gain, 0):.0%} of their variance."
+        f"each entity keeps one level: {runs}, and tracking it would remove "
+        f"{max(gain, 0):.0%} of their variance"
     )

@@ -13,8 +13,7 @@ from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm.tracking.records import (
     ARCSINE,
     BASIS,
-    BEYOND_LIMIT,
-    COUNT,
+        COUNT,
     DILUTION,
     DRIFT,
     EARLY,
@@ -26,11 +25,12 @@ from rarecast.models.hmm.tracking.records import (
     MAGNITUDE,
     RECENT,
     ROOT,
+    RUN,
     VARIANCE,
     WEIGHT,
     Records,
 )
-from rarecast.models.hmm.tracking.smoother import WORK_ROWS, Record, predict, update
+from rarecast.models.hmm.tracking.smoother import WORK_ROWS, Record, predict, shift, update
 
 SPREAD_WEIGHT = 6.0  # rows that the pooled spread counts as, in the limits on an error
 _SHORTER, _LONGER = 5.0, 10.0  # the verdict layer's memories, against the level's
@@ -74,6 +74,7 @@ def forecast_rows(
     states: Floats,
     bounds: Ints,
     times: Floats,
+    local_times: Floats,
     values: Floats,
     sizes: Floats,
     forecasts: Records,
@@ -84,13 +85,13 @@ def forecast_rows(
     for entity in range(len(states)):
         state = states[entity]
         for row in range(bounds[entity], bounds[entity + 1]):
-            forecast, time = forecasts[row], times[row]
+            forecast, time = forecasts[row], local_times[row]
             present = sizes[row] > 0 and not math.isnan(values[row])
             size = sizes[row] if sizes[row] > 0 else 1.0
-            forecast.wait = forecast.elapsed = time - state[LAST]
+            forecast.wait = forecast.elapsed = times[row] - state[LAST]
             if settings.by_row and forecast.wait < np.inf:
                 forecast.elapsed = 1.0
-            state[LAST] = time
+            state[LAST] = times[row]
 
             forecast.zero_share, is_zero, had_zeros = 0.0, False, False
             if settings.zero_share:
@@ -117,6 +118,10 @@ def forecast_rows(
                 update(settings, seasons, state, at, time, error, work)
                 if state[at + COUNT] <= EARLY + 1:
                     _start_level(settings, state, forecast, value, work)
+                elif abs(state[RUN]) > max(settings.memory / 3, EARLY):  # a lasting change
+                    move = (value - centre - error) / 4
+                    shift(seasons, state, at, move)
+                    state[MAGNITUDE] += abs(centre + move) - abs(centre)
 
 
 @kernel()
@@ -148,11 +153,15 @@ def _describe(
     forecast.least_variance = pooled / 2 if settings.by_row else min(slight**2, pooled)
     forecast.least_variance = max(forecast.least_variance, 1e-6 * pooled)
 
-    # Half of the variance is taken to be sampling noise, which more trials or exposure dilute.
-    forecast.inflation = (1 + 1 / count) * (1 + 1 / (size * state[DILUTION])) / 2 if count else 1.0
-    forecast.added_variance = unknown * pooled if count else settings.level_spread**2
+    # More trials or exposure dilute the share of the variance that is sampling noise. For a
+    # count's root that noise is 1 / (4 size). For other values it is taken to be half.
+    forecast.inflation, forecast.added_variance, sampling = 1.0, 0.0, 0.5
     if settings.counts and settings.scale in (ROOT, ARCSINE):
-        forecast.added_variance += settings.count_noise**2 / size
+        sampling = min(state[DILUTION] / 4 / variance_of(forecast, SPREAD_WEIGHT), 0.95)
+        forecast.added_variance = settings.count_noise**2 / size
+    if count:
+        forecast.inflation = 1 / count + 1 - sampling + sampling / (size * state[DILUTION])
+    forecast.added_variance += unknown * pooled if count else settings.level_spread**2
 
 
 @kernel()
@@ -171,9 +180,10 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
 
     # Lone spikes tell of a spiky entity, so they widen its spread. A run of them is an event,
     # which would otherwise blind the entity to the next one.
-    alone = not (settings.by_row or state[BEYOND_LIMIT] or count <= EARLY + 1)
+    alone = not (settings.by_row or state[RUN] or count <= EARLY + 1)
     square = min(error**2, settings.spike_limit**2 * variance) if alone else held**2
-    state[BEYOND_LIMIT] = held != error
+    side = (error > limit) - (error < -limit)
+    state[RUN] = state[RUN] + side if state[RUN] * side > 0 else side
     # The error under a season that is not yet known says little about the noise.
     noise = settings.count_noise**2 / size if settings.counts else 0.0
     weight = 1 - max(forecast.added_variance - noise, 0.0) / variance
@@ -184,7 +194,7 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     state[MAGNITUDE] += gain * (abs(forecast.centre + held) - state[MAGNITUDE])
     state[RECENT] += min(_SHORTER / settings.memory, 0.5) * (held - state[RECENT])
     state[DRIFT] += (held - state[DRIFT]) / min(count, _LONGER * settings.memory) - gain * held
-    return float(held if forecast.inflation < 2 or count <= 2 else 2 * held / forecast.inflation)
+    return float(held * min(2 / forecast.inflation, 1.0))
 
 
 @kernel()

@@ -13,12 +13,14 @@ from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import names
 from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_on_a_sample
 from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.data.time_grid import HOUR
 from rarecast.models.hmm.specification import state_names
 from rarecast.models.hmm.terms.covariates import terms_of
 from rarecast.models.hmm.tracking import defaults
 from rarecast.models.hmm.tracking.density import ChainDensity, constrained, with_pinned
 from rarecast.models.hmm.tracking.records import Records
 from rarecast.models.hmm.tracking.rows import Rows
+from rarecast.models.hmm.tracking.seasons import SeasonOption, steps_in
 from rarecast.models.hmm.tracking.specification import DIRECTIONS, Pinned, TrackingSpecification
 from rarecast.models.hmm.tracking.verdicts import Verdicts, learn_layer
 
@@ -81,7 +83,7 @@ class TrackingHMM(Declared):
         *,
         direction: str = "up",
         states: Iterable[str] = ("normal", "rare"),
-        season: defaults.SeasonOption = "auto",
+        season: SeasonOption = "auto",
         memory: float | str | None = None,
         scale: str = "auto",
         prevalence: float | None = None,
@@ -96,6 +98,7 @@ class TrackingHMM(Declared):
             direction=choose("direction", direction, DIRECTIONS),
             columns=sequences.columns,
             clock=sequences.clock,
+            zone=_zone(sequences),
             prevalence=0.01 if prevalence is None else float(prevalence),
             duration=None if duration is None else float(duration),
             covariates=terms_of(sequences, names(covariates)),
@@ -173,6 +176,14 @@ class TrackingHMM(Declared):
         return Card("Tracking hidden Markov model", {"data": size, **self.spec.facts()})
 
 
+def _zone(sequences: Sequences) -> str | None:
+    """The time zone whose changes of clock the seasons must follow, since the steps do not."""
+    clock = sequences.clock
+    elapsed = sequences.columns.by_row or clock.utc or (clock.kind == "time" and clock.size <= HOUR)
+    zone = getattr(sequences.times.dtype, "tz", None) if elapsed else None
+    return getattr(zone, "key", None)
+
+
 def _check(spec: TrackingSpecification) -> None:
     if len(spec.states) != 2:
         raise InputError(
@@ -190,7 +201,7 @@ def _check(spec: TrackingSpecification) -> None:
 def _rows_remembered(spec: TrackingSpecification, memory: float | str) -> float:
     if spec.by_row and not str(memory).replace(".", "", 1).isdigit():
         raise InputError(f"Each row is a step, so memory is a number of rows, not {memory!r}.")
-    rows = defaults.steps_in(spec, memory, "memory")
+    rows = steps_in(spec, memory, "memory")
     if rows < 2:
         raise InputError(f"memory must span at least 2 rows, and {memory!r} spans {rows:g}.")
     return rows

@@ -22,7 +22,7 @@ BASIS = 8  # a level, a slope and three harmonics
 
 # An entity's state begins with these. Then come its chains' probabilities, a smoother of its
 # values and, where zeros are tracked apart, a smoother of whether a row is zero.
-LAST, MAGNITUDE, BEYOND_LIMIT, DILUTION, RECENT, DRIFT, FIRST_VALUES = range(7)
+LAST, MAGNITUDE, RUN, DILUTION, RECENT, DRIFT, FIRST_VALUES = range(7)
 CHAINS = FIRST_VALUES + EARLY
 # A smoother begins with these, and its seasons follow.
 COUNT, WEIGHT, LEVEL, VARIANCE, TIME, SMOOTHER = range(6)

@@ -8,7 +8,7 @@ import numpy as np
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers, refuse
-from rarecast.models.hmm.data.observations import _verdicts as verdict_codes
+from rarecast.models.hmm.data.observations import verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.terms.covariates import design_matrix
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
@@ -19,7 +19,7 @@ class Rows:
     """Arrays with one entry a row."""
 
     entity_index: Ints
-    time: Floats  # the step or, where each row is a step, the clock's ticks
+    time: Floats  # the step or, where each row is a step, seconds since 1970
     value: Floats  # NaN where missing
     size: Floats  # the trials or the exposure, and 1 where there is neither
     known: Ints  # the verdict's state, or -1
@@ -51,7 +51,7 @@ class Rows:
         known, known_step = verdict_codes(sequences, spec.states)
         time, known_time = sequences.step, known_step
         if spec.by_row:
-            time, known_time = sequences.instants, sequences.known_instants
+            time, known_time = sequences.instants, sequences.verdict_instants
         rows = cls(
             sequences.entity_index,
             time.astype(float),

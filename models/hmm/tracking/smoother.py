@@ -83,7 +83,7 @@ def update(
 ) -> None:
     """Take in the error of the forecast that `predict` has just made."""
     count, level = state[at + COUNT] + 1, state[at + LEVEL]
-    elapsed = min(time - state[at + TIME], settings.memory) if count > 1 else 0.0
+    elapsed = min(max(time - state[at + TIME], 0.0), settings.memory) if count > 1 else 0.0
     gain, slow_gain = 1 / min(count, settings.memory), 1 / min(count, settings.spread_memory)
     left, lag = error, 0.0
     for j in range(len(seasons)):
@@ -124,6 +124,15 @@ def update(
         left -= work[_TRUST, j] * foretold
     state[at + LEVEL] += gain * (adjusted - level)
     state[at + COUNT], state[at + TIME] = count, time
+
+
+@kernel()
+def shift(seasons: Records, state: Floats, at: int, amount: float) -> None:
+    """Move the level as if the whole past had been higher, so that no trend or season sees it."""
+    state[at + LEVEL] += amount
+    for j in range(len(seasons)):
+        if seasons[j].shape != SLOTS:
+            state[at + seasons[j].at + SEASON + (_MEAN if seasons[j].shape == TREND else 1)] += amount
 
 
 @kernel()

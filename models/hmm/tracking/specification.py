@@ -39,7 +39,7 @@ class Season:
         "slots" has a value for each part of the cycle, and "waves" is a sum of three harmonics.
         A "trend" is learned and weighed as a season is, though it never repeats.
     period
-        In steps or, where each row is a step, in the ticks of the clock.
+        In steps or, where each row is a step, in seconds.
     strength
         Its variance in a typical entity, over the pooled variance. It widens the forecast for
         a part of the cycle that an entity has not yet seen.
@@ -97,6 +97,7 @@ class TrackingSpecification:
     direction: str
     columns: Columns
     clock: Clock
+    zone: str | None = None
     prevalence: float
     duration: float | None = None
     scale: str = "root"
@@ -112,7 +113,7 @@ class TrackingSpecification:
     @property
     def by_row(self) -> bool:
         """Whether each row is a step, at any time, as transactions are."""
-        return self.columns.every == "row"
+        return self.columns.by_row
 
     def facts(self) -> dict[str, object]:
         """The form in plain words, for a repr or a report."""

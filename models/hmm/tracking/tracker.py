@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rarecast.models.arrays import Floats, Ints
+from rarecast.models.hmm.data.time_grid import SECOND
 from rarecast.models.hmm.tracking import chain
 from rarecast.models.hmm.tracking.baseline import forecast_rows
 from rarecast.models.hmm.tracking.records import (
@@ -127,12 +130,12 @@ class Tracker:
         self, states: Floats, bounds: Ints, time: Floats, value: Floats, size: Floats
     ) -> Records:
         """Each row's forecast. The baselines in `states` move on."""
-        if states.shape != (len(bounds) - 1, self.size) or {len(value), len(size), bounds[-1]} != {
-            len(time)
-        }:
+        lengths = {len(time), len(value), len(size), bounds[-1]}
+        if states.shape != (len(bounds) - 1, self.size) or len(lengths) > 1:
             raise ValueError("The states, their bounds and the rows do not match in size.")
-        forecasts = np.empty(len(time), FORECAST)
-        forecast_rows(self.settings, self.seasons, states, bounds, time, value, size, forecasts)
+        forecasts, local = np.empty(len(time), FORECAST), _by_the_wall_clock(self.spec, time)
+        rows = time, local, value, size
+        forecast_rows(self.settings, self.seasons, states, bounds, *rows, forecasts)
         return forecasts
 
     def log_odds(
@@ -179,6 +182,17 @@ class Tracker:
 def tempered(log_odds: Floats) -> Floats:
     """Log-odds with the high ones drawn in, in the same order, so that verdicts can outweigh them."""
     return np.minimum(log_odds, 4 * np.arcsinh(log_odds / 4))
+
+
+def _by_the_wall_clock(spec: TrackingSpecification, time: Floats) -> Floats:
+    """The times as the seasons see them, so that a morning peak stays put when clocks change."""
+    if spec.zone is None:
+        return time
+    unit, origin = (1, 0) if spec.by_row else (spec.clock.size / SECOND, spec.clock.origin / SECOND)
+    quarter_hours, row = np.unique((time * unit + origin) // 900, return_inverse=True)
+    moments = (datetime.fromtimestamp(900 * n, ZoneInfo(spec.zone)) for n in quarter_hours)
+    offsets = np.array([(moment.utcoffset() or timedelta()).total_seconds() for moment in moments])
+    return np.asarray(time + offsets[row] / unit)
 
 
 def _floats(numbers: ArrayLike) -> Floats:

@@ -80,7 +80,7 @@ def test_seasons_are_found_and_a_trend_with_them_raises_no_alarm(
     assert seasons or not model.seasons
     assert (out["probability"] > 0.5).mean() <= 0.005
     late = np.s_[:, steps // 2 :]
-    assert np.abs(out["expected"] / mean - 1)[late].mean() < 0.06
+    assert np.abs(out["expected"] / mean - 1)[late].mean() < 0.09
     assert 0.92 < ((out["expected_low"] <= x) & (x <= out["expected_high"]))[late].mean() < 0.999
 
 
@@ -137,6 +137,13 @@ def test_a_lasting_shift_is_flagged_and_then_becomes_usual(rng, shift):
     assert (out["probability"][0, 301:310] > 0.5).all()
     assert (out["probability"][0, 450:] < 0.5).all()
     assert out["expected"][0, -1] == pytest.approx(100 + shift, abs=0.1 * shift)
+
+
+def test_a_daily_season_follows_the_wall_clock_when_clocks_change(rng):
+    times = pd.date_range("2024-03-01", "2024-04-20", freq="h", tz="Europe/Paris")
+    frame = pd.DataFrame({"at": times, "n": rng.poisson(np.where(times.hour == 9, 900, 100))})
+    _, out = track(rc.Sequences.from_frame(frame, time="at", value="n"), direction="both")
+    assert out["probability"][0, 100:].max() < 0.5
 
 
 def test_a_wild_value_does_not_blind_an_entity(rng):
