@@ -74,7 +74,7 @@ def declare(
 
         # The state is kept, or else drawn afresh from the long-run shares.
         odds = spec.prevalence / event_share / (2 if spec.direction == "both" else 1)
-        long_run = pt.where(_SIGN == 0, 1.0, 2 * odds / EVENTS) / (1 + 2 * odds)
+        long_run = ((_SIGN == 0) + (_SIGN != 0) * 2 * odds / EVENTS) / (1 + 2 * odds)
         begins = np.isinf(row["elapsed"])
         keep = (~begins * (1 - 1 / duration) ** pt.where(begins, 1, row["elapsed"]))[:, None, None]
         transition = keep * np.eye(1 + EVENTS) + (1 - keep) * long_run
@@ -88,7 +88,8 @@ def declare(
             logp=_log_density,
             dist=_draw,
         )
-        HiddenMarkov("value", long_run, transition, emission, observed=row["value"], dims="row")
+        initial = pt.specify_shape(long_run, 1 + EVENTS)
+        HiddenMarkov("value", initial, transition, emission, observed=row["value"], dims="row")
 
         if verdicts is not None:
             model.add_coords({"feature": weight_names(spec), "judged": range(len(verdicts.offset))})
@@ -102,7 +103,7 @@ def _log_density(
 ) -> Tensor:
     """(row, state). A share `striking` of a state's rows are log-logistic, and the rest usual."""
     apart = zero_share > 0
-    logit = pt.logit(pt.where(apart, zero_share, 0.5))
+    logit = pt.special.logit(pt.where(apart, zero_share, 0.5))
 
     # Values other than zero are mapped to the z's above the zeros' threshold.
     z = (value - centre) / sd

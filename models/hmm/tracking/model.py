@@ -68,7 +68,7 @@ class TrackingHMM(Declared):
     --------
     >>> import pandas as pd
     >>> days = pd.date_range("2024-01-01", periods=70)
-    >>> sales = pd.DataFrame({"day": days, "sold": 90 + days.day % 9 + 60 * (days.weekday > 4)})
+    >>> sales = pd.DataFrame({"day": days, "sold": 90 + days.day % 9 + 60 * (days.day_of_week > 4)})
     >>> TrackingHMM(Sequences.from_frame(sales, time="day", value="sold")).seasons
     ('week',)
     """

@@ -12,7 +12,7 @@ def shops():
     rng, days = np.random.default_rng(1), pd.date_range("2024-01-01", periods=90)
     frame = pd.DataFrame({"shop": np.repeat(list("abcdef"), 90), "day": np.tile(days, 6)})
     event = np.convolve(rng.random(540) < 0.015, np.ones(3))[:540] > 0
-    mean = np.repeat([1, 3, 8, 20, 40, 80], 90) * np.where(frame["day"].dt.weekday > 4, 2, 1)
+    mean = np.repeat([1, 3, 8, 20, 40, 80], 90) * np.where(frame["day"].dt.day_of_week > 4, 2, 1)
     frame = frame.assign(
         sold=np.where(rng.random(540) < 0.03, np.nan, rng.poisson(mean * (1 + 3 * event))),
         verdict=np.where(rng.random(540) < 0.3, np.where(event, "rare", "normal"), None),
