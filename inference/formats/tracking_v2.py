@@ -5,7 +5,7 @@ import xarray as xr
 from rarecast.inference.formats import fit_v1, sequences_v1, sequences_v2
 from rarecast.inference.formats.storage import Contents, Json
 from rarecast.inference.hmm.tracking.fit import TrackingFit
-from rarecast.models.hmm.terms.covariates import Term
+from rarecast.models.hmm.terms.covariates import Covariate, Factor
 from rarecast.models.hmm.tracking.specification import (
     Layer,
     Pinned,
@@ -18,7 +18,6 @@ _GROUPS = ("posterior", "sample_stats")
 # The keys of each part. If a field is ever renamed, these stay, and the reader must translate.
 _PLAIN = ("direction", "zone", "prevalence", "duration", "scale", "log_offset", "counts", "signed")
 _SEASON = ("name", "shape", "period", "slots", "strength")
-_TERM = ("column", "level", "centre", "spread")
 _POOLED = (
     "level",
     "level_spread",
@@ -54,7 +53,7 @@ def write(fit: TrackingFit) -> Contents:
         "seasons": [_written(season, _SEASON) for season in spec.seasons],
         "pooled": _written(spec.pooled, _POOLED),
         "pinned": _written(spec.pinned, _PINNED),
-        "covariates": [_written(term, _TERM) for term in spec.covariates],
+        "covariates": [_write_covariate(covariate) for covariate in spec.covariates],
         "layer": spec.layer and _written(spec.layer, _LAYER),
     }
     groups = {name: fit.idata[name].to_dataset() for name in _GROUPS if name in fit.idata}
@@ -78,10 +77,22 @@ def read(contents: Contents) -> TrackingFit:
         seasons=tuple(Season(**season) for season in saved["seasons"]),
         pooled=Pooled(**saved["pooled"]),
         pinned=Pinned(**saved["pinned"]),
-        covariates=tuple(Term(**term) for term in saved["covariates"]),
+        covariates=tuple(map(_read_covariate, saved["covariates"])),
         layer=layer,
     )
     return TrackingFit(idata=contents.arrays, spec=spec, **fit_v1.fields(contents.description))
+
+
+def _write_covariate(covariate: Covariate) -> Json:
+    ((factor, position),) = covariate.parts
+    named = _written(factor, ("column", "labels", "levels", "reference"))
+    return {**named, "position": position, **_written(covariate, ("centre", "spread"))}
+
+
+def _read_covariate(saved: Json) -> Covariate:
+    labels, levels = tuple(saved["labels"]), tuple(saved["levels"])
+    factor = Factor(saved["column"], labels, levels, saved["reference"])
+    return Covariate(((factor, saved["position"]),), saved["centre"], saved["spread"])
 
 
 def _written(part: object, keys: tuple[str, ...]) -> Json:

@@ -40,7 +40,7 @@ class TrackingFit(MonitorFit):
     @property
     @override
     def covariates(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(term.column for term in self.spec.covariates))
+        return self.spec.covariate_columns
 
     @property
     @override

@@ -52,8 +52,8 @@ def _block(
 
     centre, covariance = density.laplace
     proposal = Proposal(np.ones(1), centre[None], covariance[None])
-    proposal = proposal.tuned(weigh, 1200 if tune is None else tune * chains, rng)
-    thin = int(np.clip(np.ceil(0.55 / np.fmax(proposal.efficiency, 0.01)), 1, 10))
+    proposal = proposal.tuned(weigh, 200 * len(centre) if tune is None else tune * chains, rng)
+    thin = int(np.clip(np.round(0.5 / np.fmax(proposal.efficiency, 0.01) ** 2), 1, 10))
     points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
     logp = weigh(points)
     log_weights = (logp - proposal.log_density(points)).reshape(chains, -1)

@@ -13,7 +13,7 @@ from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm.tracking.records import (
     ARCSINE,
     BASIS,
-        COUNT,
+    COUNT,
     DILUTION,
     DRIFT,
     EARLY,

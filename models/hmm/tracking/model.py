@@ -15,7 +15,7 @@ from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_o
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.data.time_grid import HOUR
 from rarecast.models.hmm.specification import state_names
-from rarecast.models.hmm.terms.covariates import terms_of
+from rarecast.models.hmm.terms.covariates import Factor, interaction
 from rarecast.models.hmm.tracking import defaults
 from rarecast.models.hmm.tracking.density import ChainDensity, constrained, with_pinned
 from rarecast.models.hmm.tracking.records import Records
@@ -93,6 +93,7 @@ class TrackingHMM(Declared):
     ) -> None:
         if not isinstance(sequences, Sequences):
             raise InputError("TrackingHMM takes Sequences. Build them with Sequences.from_frame.")
+        factors = [Factor.of(sequences, name) for name in dict.fromkeys(names(covariates))]
         spec = TrackingSpecification(
             states=state_names(states),
             direction=choose("direction", direction, DIRECTIONS),
@@ -101,7 +102,7 @@ class TrackingHMM(Declared):
             zone=_zone(sequences),
             prevalence=0.01 if prevalence is None else float(prevalence),
             duration=None if duration is None else float(duration),
-            covariates=terms_of(sequences, names(covariates)),
+            covariates=tuple(one for f in factors for one in interaction(sequences, [f])),
         )
         _check(spec)
         if memory is not None:

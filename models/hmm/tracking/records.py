@@ -1,4 +1,7 @@
-"""The plain records that the kernels read and write, and where things lie in an entity's state."""
+"""The plain records that the kernels read and write, and where things lie in an entity's state.
+
+`numba` compiles these constants into the kernels, so this file is part of their cache's key.
+"""
 
 from dataclasses import asdict
 from typing import NamedTuple

@@ -10,7 +10,7 @@ from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers, refuse
 from rarecast.models.hmm.data.observations import verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.terms.covariates import design_matrix
+from rarecast.models.hmm.terms.covariates import Slopes
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 
 
@@ -52,6 +52,9 @@ class Rows:
         time, known_time = sequences.step, known_step
         if spec.by_row:
             time, known_time = sequences.instants, sequences.verdict_instants
+        design = np.empty((len(sequences), 0))
+        if spec.covariates:
+            design = Slopes(covariates=spec.covariates).columns(sequences)
         rows = cls(
             sequences.entity_index,
             time.astype(float),
@@ -59,7 +62,7 @@ class Rows:
             size,
             known,
             np.where(known >= 0, np.maximum(known_time, time), time).astype(float),
-            design_matrix(sequences, spec.covariates),
+            design,
             np.arange(len(sequences)),
         )
         return rows.take(np.lexsort((sequences.step, sequences.entity_index)))

@@ -95,8 +95,12 @@ def update(
         season, foretold = seasons[j], work[_FORETOLD, j]
         head = at + season.at
         own = head + SEASON
-        state[head + AGREEMENT] += slow_gain * (left * foretold - state[head + AGREEMENT])
-        state[head + POWER] += slow_gain * (foretold * foretold - state[head + POWER])
+        # A trend can end at any time, so it is judged on a shorter past.
+        share = (
+            1 / min(count, _TREND_MEMORY * settings.memory) if season.shape == TREND else slow_gain
+        )
+        state[head + AGREEMENT] += share * (left * foretold - state[head + AGREEMENT])
+        state[head + POWER] += share * (foretold * foretold - state[head + POWER])
         if season.shape == SLOTS:
             slot = own + 2 * _slot(season, time)
             state[slot + 1] += 1
@@ -110,7 +114,6 @@ def update(
             _update_waves(state, own + 1, adjusted + work[_TRUST, j] * foretold, wander, work)
         else:
             # A straight line by least squares, with old rows discounted.
-            share = 1 / min(count, _TREND_MEMORY * settings.memory)
             age, rise = state[own + _AGE] + elapsed, adjusted - state[own + _MEAN]
             state[own + _AGE_VARIANCE] += share * (
                 (1 - share) * age**2 - state[own + _AGE_VARIANCE]
@@ -132,7 +135,9 @@ def shift(seasons: Records, state: Floats, at: int, amount: float) -> None:
     state[at + LEVEL] += amount
     for j in range(len(seasons)):
         if seasons[j].shape != SLOTS:
-            state[at + seasons[j].at + SEASON + (_MEAN if seasons[j].shape == TREND else 1)] += amount
+            state[at + seasons[j].at + SEASON + (_MEAN if seasons[j].shape == TREND else 1)] += (
+                amount
+            )
 
 
 @kernel()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
-from rarecast.models.hmm.terms.covariates import Term
+from rarecast.models.hmm.terms.covariates import Covariate
 
 SCALES = ("root", "log", "linear", "arcsine")
 DIRECTIONS = {"up": 1, "down": -1, "both": 0}
@@ -107,13 +107,18 @@ class TrackingSpecification:
     seasons: tuple[Season, ...] = ()
     pooled: Pooled = field(default_factory=Pooled)
     pinned: Pinned = field(default_factory=Pinned)
-    covariates: tuple[Term, ...] = ()
+    covariates: tuple[Covariate, ...] = ()
     layer: Layer | None = None
 
     @property
     def by_row(self) -> bool:
         """Whether each row is a step, at any time, as transactions are."""
         return self.columns.by_row
+
+    @property
+    def covariate_columns(self) -> tuple[str, ...]:
+        """The columns that the verdict layer reads."""
+        return tuple(dict.fromkeys(one.parts[0][0].column for one in self.covariates))
 
     def facts(self) -> dict[str, object]:
         """The form in plain words, for a repr or a report."""
@@ -130,6 +135,5 @@ class TrackingSpecification:
             "duration": "learned" if self.duration is None else f"pinned at {self.duration:g}",
         }
         if self.layer is not None:
-            columns = dict.fromkeys(term.column for term in self.covariates)
-            facts["verdict layer"] = ", ".join(["learns from the tracker", *columns])
+            facts["verdict layer"] = ", ".join(["learns from the tracker", *self.covariate_columns])
         return facts

@@ -141,7 +141,7 @@ class Tracker:
     def log_odds(
         self, states: Floats, bounds: Ints, forecasts: Records, verdicts: Ints | None = None
     ) -> Floats:
-        """(rows, memories): the log-odds before the verdict layer. The chains in `states` move on."""
+        """(rows, memories): the log-odds before the layer. The chains in `states` move on."""
         verdicts = _verdicts(len(forecasts), None, None) if verdicts is None else verdicts
         out = np.empty((len(forecasts), 1 if self.spec.layer is None else MEMORIES))
         chain.filter_rows(
@@ -180,7 +180,7 @@ class Tracker:
 
 
 def tempered(log_odds: Floats) -> Floats:
-    """Log-odds with the high ones drawn in, in the same order, so that verdicts can outweigh them."""
+    """Log-odds in the same order, with high ones drawn in so that verdicts can outweigh them."""
     return np.minimum(log_odds, 4 * np.arcsinh(log_odds / 4))
 
 

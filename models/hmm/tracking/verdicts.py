@@ -69,7 +69,7 @@ def weight_names(spec: TrackingSpecification) -> list[str]:
 def learn_layer(
     spec: TrackingSpecification, parameters: dict[str, Floats], rows: Rows, sample: Rows
 ) -> tuple[Layer, Verdicts]:
-    """The layer, for `rows` that have verdicts of both states. `sample` sets its features' scale."""
+    """The layer, from rows with verdicts of both states. `sample` sets its features' scale."""
     tracker = Tracker(replace(spec, layer=Layer((), ())), parameters)
     typical = _features(tracker, sample)[1]
     centres, spreads = typical.mean(axis=0), np.maximum(typical.std(axis=0), 0.25)
