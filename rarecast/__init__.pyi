@@ -12,6 +12,7 @@ from .inference.hmm.filtering.belief import Belief as Belief
 from .inference.hmm.filtering.checkpoint import Checkpoint as Checkpoint
 from .inference.hmm.fit import HMMFit as HMMFit
 from .inference.hmm.own_model import state_probabilities as state_probabilities
+from .inference.hmm.tracking.fit import TrackingFit as TrackingFit
 from .inference.loading import load as load
 from .inference.sampling import fit as fit
 from .inference.tables.fit import TableFit as TableFit
@@ -20,6 +21,7 @@ from .models.errors import InputError as InputError
 from .models.hmm.data.sequences import Sequences as Sequences
 from .models.hmm.graph.distribution import HiddenMarkov as HiddenMarkov
 from .models.hmm.model import HMM as HMM
+from .models.hmm.tracking.model import TrackingHMM as TrackingHMM
 from .models.tables.data.table import Table as Table
 from .models.tables.dirichlet import Dirichlet as Dirichlet
 from .models.tables.loglinear.model import LogLinear as LogLinear
