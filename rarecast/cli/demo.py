@@ -1,10 +1,12 @@
-"""`demo`: both jobs on the shipped data, by the commands that a user would type."""
+"""`demo`: the jobs on the shipped data, by the commands that a user would type."""
 
 import shlex
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from rarecast.workflows.options import OUT
+from rarecast.workflows.options import OUT, Flag
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,45 +14,108 @@ if TYPE_CHECKING:
 _SAMPLE_SHARE = 0.05
 _KEYS = ["sex", "race", "marital", "workclass", "education", "age"]
 _SEED = 1
+_FLIGHTS = (
+    "--entity carrier,origin --time date --value cancelled --trials scheduled "
+    "--states normal,disrupted"
+)
+_COSTS = "--cost pass:disrupted=cancelled --cost flag:normal=3 --capacity 10"
+_FIRST_DAY = "2013-12-05"
+_CONFIRMED_FROM = 10  # cancellations at a case's peak
+_DATA_ONLY = Flag(
+    None, "Only write the data: a history, a file for each later day, and a census sample."
+)
 
 
-def command(out: Annotated[Path, OUT] = Path("rarecast-demo")) -> int:
-    """Run both jobs on real data: flight cancellations and a census sample."""
+def command(
+    out: Annotated[Path, OUT] = Path("rarecast-demo"),
+    data_only: Annotated[bool, _DATA_ONLY] = False,
+) -> int:
+    """Run the commands on real data: flight cancellations and a census sample."""
     from rarecast import datasets
     from rarecast.cli import main
     from rarecast.models.display import printable
     from rarecast.workflows.folder import Folder
 
-    population = datasets.adult()
+    population, flights = datasets.adult(), datasets.flight_days()
     sample = population.sample(frac=_SAMPLE_SHARE, random_state=_SEED)
-    files = {"flight_days.csv": datasets.flight_days(), "adult_sample.csv": sample}
-    with Folder(out, list(files)).writing() as staging:
-        for name, frame in files.items():
-            frame.to_csv(staging / name, index=False)
+    later = flights["date"] >= _FIRST_DAY
+    files = {"history.csv": flights[~later], "flight_days.csv": flights, "adult_sample.csv": sample}
+    days = {f"{day:%Y-%m-%d}.csv": rows for day, rows in flights[later].groupby("date")}
+    for folder, frames in (out, files), (out / "days", days):
+        with Folder(folder, list(frames)).writing() as staging:
+            for name, frame in frames.items():
+                frame.to_csv(staging / name, index=False)
+    if data_only:
+        print(f"Wrote {', '.join(files)} and {len(days)} daily files in days/ to {printable(out)}")
+        return 0
 
-    def show(title: str, name: str, file: str, folder: str, options: str) -> int:
-        words = [name, str(out / file), *options.split(), "--seed", str(_SEED)]
-        words += ["--out", str(out / folder)]
+    def show(title: str, *parts: str | Path) -> int:
+        words = [
+            word
+            for part in parts
+            for word in (part.split() if isinstance(part, str) else [str(part)])
+        ]
         print(f"\n{title}\n$ rarecast {printable(shlex.join(words))}\n", flush=True)
         return main(words)
 
+    status = _mornings(out, show)
     monitoring = show(
-        "1. On which days of 2013 were New York's airlines disrupted?",
-        "detect",
-        "flight_days.csv",
-        "flights",
-        "--entity carrier,origin --time date --value cancelled --trials scheduled "
-        "--states normal,disrupted --pooled",
+        "2. On which days of the whole year were the airlines disrupted?",
+        *(
+            "detect",
+            out / "flight_days.csv",
+            f"{_FLIGHTS} --pooled --seed {_SEED} --out",
+            out / "flights",
+        ),
     )
     rarity = show(
-        f"2. Who in a {_SAMPLE_SHARE:.0%} sample of census records could be singled out?",
-        "rare",
-        "adult_sample.csv",
-        "adult",
-        f"--keys {','.join(_KEYS)} --ordinal age --population-size {len(population)}",
+        f"3. Who in a {_SAMPLE_SHARE:.0%} sample of census records could be singled out?",
+        *("rare", out / "adult_sample.csv", f"--keys {','.join(_KEYS)} --ordinal age"),
+        *(f"--population-size {len(population)} --seed {_SEED} --out", out / "adult"),
     )
     print(f"\n{_truth(population, sample)}")
-    return max(monitoring, rarity)
+    print(f"\nThe last morning's report is {printable(out / 'demo-store/latest/report.html')}")
+    return max(status, monitoring, rarity)
+
+
+def _mornings(out: Path, show: Callable[..., int]) -> int:
+    """A week of `watch` in December 2013, with a missed file and an analyst's verdicts."""
+    import pandas as pd
+
+    store = out / "demo-store"
+    shutil.rmtree(store, ignore_errors=True)  # an earlier demo's
+    statuses = [
+        show(
+            "1. Which of New York's airlines are disrupted? The first run fits eleven months.",
+            *(
+                "watch",
+                out / "history.csv",
+                "--store",
+                store,
+                f"{_FLIGHTS} {_COSTS} --seed {_SEED}",
+            ),
+        )
+    ]
+    if not (store / "latest").exists():
+        return statuses[0]
+
+    def morning(title: str, day: int, *more: str | Path) -> None:
+        statuses.append(
+            show(title, "watch", out / f"days/2013-12-{day:02}.csv", "--store", store, *more)
+        )
+
+    morning("Each later run needs only the day's file and the store.", 5)
+    cases = pd.read_csv(store / "latest/cases.csv").query("status in ['new', 'open']")
+    cases["verdict"] = (cases["seen"] >= _CONFIRMED_FROM).map({True: "disrupted", False: "normal"})
+    cases.to_csv(out / "verdicts.csv", index=False)
+    morning(
+        "An analyst types verdicts into cases.csv. Here a rule stands in for one, and confirms "
+        f"each case with at least {_CONFIRMED_FROM} cancellations.",
+        *(6, "--verdicts", out / "verdicts.csv"),
+    )
+    morning("The file of 7 December is missed.", 8)
+    morning("It comes late, and the days after it are scored again.", 7)
+    return max(statuses)
 
 
 def _truth(population: "pd.DataFrame", sample: "pd.DataFrame") -> str:

@@ -1,0 +1,1 @@
+"""The store behind `Watch`: recent rows, each entity's state, verdicts and cases, in SQLite."""

@@ -1,0 +1,100 @@
+"""Whether the latest periods still look like those that the fit saw.
+
+Each period is summed up by its number of rows, its mean value and its share of rows that the model
+takes for events. The median of the latest few periods is set beside the range that such medians
+had in the fitted rows. The median lets a short event pass, and catches a change that lasts.
+"""
+
+import json
+
+import pandas as pd
+
+from rarecast.store.database import Database
+from rarecast.store.tables import cell_name
+
+_MARGIN = 0.25  # of the usual size, and half the usual range, beyond that range
+_LEAST_SHARE = 0.02
+_CROWD, _CROWDED_SHARE = 20, 0.25
+
+
+def remember(db: Database) -> None:
+    """Save what the rows that are kept look like, just after a fit."""
+    periods = _periods(db, db.oldest)
+    window = min(_window(db), len(periods))
+    medians = periods.rolling(window).median()
+    usual = {name: [medians[name].min(), medians[name].max()] for name in periods}
+    notes = {
+        "usual": usual,
+        "most_events": periods["events"].max(),
+        "fewest": periods["rows"].min(),
+    }
+    save_notes(db, **notes, fitted=db.newest)
+
+
+def notes_of(db: Database) -> dict:  # type: ignore[type-arg]
+    """What the store has noted for later runs."""
+    return dict(json.loads(db.execute("SELECT notes FROM status").fetchone()[0]))
+
+
+def save_notes(db: Database, **notes: object) -> None:
+    """Add to those notes."""
+    db.execute("UPDATE status SET notes = ?", (json.dumps(notes_of(db) | notes, default=float),))
+
+
+def drift(db: Database) -> list[str]:
+    """A sentence on each way in which the data has moved since the fit."""
+    notes, window, found = notes_of(db), _window(db), []
+    if db.newest <= notes["fitted"]:
+        return []
+    periods = _periods(db, db.newest - window + 1)
+    latest, recent = periods.iloc[-1], periods.median()
+    wording = {
+        "value": (f"The mean of {db.settings.values[0]!r} has lately been", "{:,.3g}"),
+        "events": ("The share of rows that look like events has lately been", "{:.1%}"),
+    }
+    for name, (subject, form) in wording.items():
+        low, high = notes["usual"][name]
+        margin = max((high - low) / 2, _MARGIN * abs(high + low) / 2)
+        if name == "events":  # fewer events than before is no fault
+            moved = recent[name] > high + max(margin, _LEAST_SHARE)
+        else:
+            moved = recent[name] > high + margin or recent[name] < low - margin
+        if moved:
+            now, low, high = (
+                form.format(x) if abs(x) < 100 else f"{x:,.0f}" for x in (recent[name], low, high)
+            )
+            found.append(
+                f"The data has drifted from the fit. {subject} {now}, where it was {low} to "
+                f"{high} in the fitted rows. If the change is real, run with --refit."
+            )
+    crowded = latest["events"] > max(_CROWDED_SHARE, 1.5 * notes["most_events"])
+    if latest["rows"] >= _CROWD and crowded and not found:
+        found.append(
+            f"In the latest period {latest['events']:.0%} of the rows look like events, far more "
+            "than in any fitted period. Either one event has hit many entities, or the data has "
+            "drifted from the fit, as it does when units change."
+        )
+    if not db.settings.every_row and latest["rows"] < notes["fewest"] / 2 >= _CROWD / 2:
+        found.append(
+            f"The latest period has only {latest['rows']:,.0f} rows, where every fitted period had "
+            f"at least {notes['fewest']:,.0f}. Part of its data may be missing."
+        )
+    return found
+
+
+def _window(db: Database) -> int:
+    return max(db.settings.case_gap, 3)
+
+
+def _periods(db: Database, first: int) -> pd.DataFrame:
+    settings = db.settings
+    value, per = settings.values[0], settings.trials or settings.exposure
+    cell = cell_name(settings, value) if settings.cells[value] == "number" else "NULL"
+    mean = f"total({cell}) / total({cell_name(settings, per)})" if per else f"avg({cell})"
+    events = " + ".join(f"o{int(state)}" for state in settings.events)
+    found = db.execute(
+        f"SELECT total(place >= 0), {mean}, avg({events}) FROM scored WHERE period >= ? "
+        "GROUP BY period ORDER BY period",
+        (first,),
+    )
+    return pd.DataFrame(found.fetchall(), columns=["rows", "value", "events"], dtype=float)

@@ -1,0 +1,88 @@
+"""What a store was told on its first run. The fields' names are keys of the saved format."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from rarecast.inference.formats.sequences_v2 import read_clock
+from rarecast.models.hmm.data.clock import Clock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How rows are read, told apart, kept and decided on. Lengths of time are in periods.
+
+    Attributes
+    ----------
+    cells
+        The columns that are stored beside the entity and the time, each "number" or "label".
+    identity
+        What makes two of an entity's rows the same row: their "step", their "time", their time
+        and "id" (the column `id_column`), or their time and whole "content".
+    period
+        The saved clock of the periods. It is the fit's, unless every row is a step.
+    zone
+        The name of the times' zone, or their offset from UTC in minutes, or None.
+    types
+        The label columns that held numbers or dates in the history, and are given back as such.
+    outputs
+        The names of what the filter gives for each row, the states' probabilities first.
+    events
+        The positions of the states that call for acting.
+    reading, options
+        How files are read, and the options of `detect` with which to fit again.
+    """
+
+    entity: list[str]
+    time: str
+    values: list[str]
+    trials: str | None
+    exposure: str | None
+    covariates: list[str]
+    known_state: str | None
+    truth: str | None
+    keep: list[str]
+    cells: dict[str, Literal["number", "label"]]
+    aggregate: str | None
+    absent: str
+    every_row: bool
+    identity: Literal["step", "time", "id", "content"]
+    id_column: str | None
+    period: dict[str, Any]
+    zone: str | int | None
+    types: dict[str, str]
+    horizon: int
+    max_gap: int
+    case_gap: int
+    retention: int
+    states: list[str]
+    outputs: list[str]
+    events: list[int]
+    costs: dict[str, dict[str, Any]] | None
+    capacity: int | None
+    reading: dict[str, Any]
+    options: dict[str, Any]
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """The inverse of `to_json`."""
+        return cls(**json.loads(text))
+
+    def to_json(self) -> str:
+        """The settings as the store holds them."""
+        return json.dumps(asdict(self), default=lambda number: number.item())
+
+    @cached_property
+    def clock(self) -> Clock:
+        """The clock of the periods."""
+        return read_clock(self.period)
+
+    @property
+    def dated(self) -> bool:
+        """Whether times are dates, and not numbers."""
+        return self.clock.kind != "number"
+
+    def key(self, name: str) -> str:
+        """What an entity is looked up by. Letter case counts only if the user asked to keep it."""
+        return name if self.reading["options"].get("letter_case") == "keep" else name.casefold()
