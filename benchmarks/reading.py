@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 import rarecast as rc
-from benchmarks.common import cpu_seconds, show
+from benchmarks.common import best_seconds, show
 
 ROWS = 5_000_000
 
@@ -37,9 +37,9 @@ def main() -> None:
         path = Path(folder, "data.csv")
         for name, columns in files.items():
             csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
-            peer = cpu_seconds(partial(pd.read_csv, path))
-            bare = cpu_seconds(partial(rc.read, path))
-            named = cpu_seconds(partial(rc.read, path, labels="who", times="at", numbers="amount"))
+            peer = best_seconds(partial(pd.read_csv, path), repeats=2)
+            bare = best_seconds(partial(rc.read, path), repeats=2)
+            named = best_seconds(partial(rc.read, path, labels="who", times="at", numbers="amount"), repeats=2)
             results.append([name, peer, bare, named, peer / max(bare, named)])
     columns = ["File", "`pandas.read_csv`", "`rc.read`", "with columns named", "times as fast"]
     show("CPU seconds to read 5 million rows of CSV", pd.DataFrame(results, columns=columns))
