@@ -81,7 +81,9 @@ class Distinct:
         """Encode a column, whose distinct values `spell` turns into text."""
         if pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType):
             column = pa.chunked_array([spell(column.combine_chunks())])
-        raw = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+        whole = column if len(column) else pa.nulls(0, column.type)  # it may have no chunk
+        raw = pc.dictionary_encode(whole, null_encoding="encode")
+        raw = raw.combine_chunks() if len(column) else raw
         clean = pc.dictionary_encode(trimmed(spell(raw.dictionary)))
         codes = clean.indices.to_numpy()[raw.indices.to_numpy()]
         return cls(name, clean.dictionary, codes, causes)

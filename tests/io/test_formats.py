@@ -18,6 +18,7 @@ import pytest
 from pyarrow import parquet
 
 import rarecast as rc
+from rarecast.io.columns import convert
 from rarecast.io.copies import copy_suffix, write_copy
 from rarecast.io.files import read_file, read_frame
 from rarecast.io.options import Options
@@ -192,3 +193,11 @@ def test_bad_rows_can_be_rejected_one_by_one(tmp_path):
     frame = pd.DataFrame({"card": [7, 8], "at": ["2024-01-01"] * 2, "amount": [1.5, "much"]})
     read = read_frame(frame, ROLES, Options(), rejecting=True)
     assert read.frame["card"].tolist() == ["7"] and read.rejects["amount"].tolist() == ["much"]
+
+
+@pytest.mark.parametrize("role", ["labels", "numbers", "times", "either", "ranked"])
+def test_a_piece_with_no_rows_has_columns_of_any_type(role):
+    kinds = [pa.date32(), pa.decimal128(9, 2), pa.string(), pa.int8(), pa.bool_(), pa.null()]
+    kinds.append(pa.dictionary(pa.int8(), pa.string(), ordered=True))
+    empty = pa.schema((str(kind), kind) for kind in kinds).empty_table()
+    assert convert(empty, dict.fromkeys(empty.column_names, role), Options()).frame.shape == (0, 7)
