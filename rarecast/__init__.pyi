@@ -6,7 +6,8 @@ from .decisions.actions.costs import Costs as Costs
 from .decisions.actions.decide import decide as decide
 from .decisions.actions.evaluation import evaluate as evaluate
 from .decisions.cells.rare import rare_cells as rare_cells
-from .decisions.cells.risk import disclosure_risk as disclosure_risk
+from .disclosure import disclosure_risk as disclosure_risk
+from .disclosure import protect as protect
 from .inference.diagnostics.model_comparison import compare_models as compare_models
 from .inference.hmm.filtering.belief import Belief as Belief
 from .inference.hmm.filtering.checkpoint import Checkpoint as Checkpoint

@@ -1,7 +1,7 @@
 """The test for rare cells: whether a cell's count in the population is below a threshold."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -12,18 +12,22 @@ import pandas as pd
 import xarray as xr
 
 from rarecast.decisions.cells import zeros
+from rarecast.decisions.cells.exposure import Exposure
+from rarecast.decisions.cells.reasons import Census
 from rarecast.decisions.cells.records import fitted_rows, portable, score_rows
 from rarecast.decisions.cells.surprise import surprise
 from rarecast.inference.sampling import whole_seed
 from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints, Seed
 from rarecast.models.display import Card, Displayed
-from rarecast.models.errors import InputError, bad_row
+from rarecast.models.errors import InputError, bad_row, choose
 from rarecast.models.frames import as_pandas
 from rarecast.models.partitions import Origins, dask_origins, dask_partitions, is_dask
 from rarecast.models.tables.data.cells import group, inside
-from rarecast.models.tables.data.keys import UNSEEN
+from rarecast.models.tables.data.keys import ANY, UNSEEN
+from rarecast.models.tables.data.matching import company
 from rarecast.models.tables.data.table import along, beside
 
 MAX_DRAWS = 10_000_000
@@ -39,6 +43,9 @@ def rare_cells(
     threshold: float = 5,
     fdr: float = 0.05,
     random_seed: Seed = None,
+    missing: str = "level",
+    household: str | None = None,
+    sensitive: str | Sequence[str] | None = None,
 ) -> "RareCells":
     """Test each occupied cell for a population count F below `threshold`.
 
@@ -55,23 +62,35 @@ def rare_cells(
         The largest share of the cells called rare that may be expected not to be.
     random_seed
         For what is simulated. By default the fit's seed.
+    missing
+        "level" if a missing key is a value like any other, or "wildcard" if it matches any value.
+    household
+        A column that names each record's household. `records` then has `household_risk`.
+    sensitive
+        Columns that the keys must not reveal. `records` then has `l_diversity_` and `p_reveal_`
+        for each.
     """
-    population, seed = settled(fit, population_size, random_seed)
+    population = population_of(fit, population_size, random_seed, missing)
     if not isinstance(threshold, Real) or not 0 < threshold < math.inf:
         raise InputError(f"The threshold must be a positive number, not {threshold!r}.")
     if not isinstance(fdr, Real) or not 0 <= fdr < 1:
         raise InputError(f"fdr must be a share from 0 to below 1, such as 0.05, not {fdr!r}.")
-    return RareCells(fit, population, threshold, fdr, seed)
+    exposure = Exposure.of(fit.table, household, sensitive)
+    return RareCells(
+        fit, population.size, threshold, fdr, population.random_seed, missing, exposure
+    )
 
 
-def settled(fit: TableFit, population_size: float | None, random_seed: Seed) -> tuple[float, int]:
-    """The population size and the seed that a decision about this fit uses."""
+def population_of(fit: TableFit, size: float | None, random_seed: Seed, missing: str) -> Population:
+    """The population that a decision about this fit is made in, from a user's options."""
     if not isinstance(fit, TableFit):
         raise InputError(
             f"Expected a table's fit, such as fit(Stack(table)), not {type(fit).__name__}."
         )
     seed = (fit.random_seed or 0) if random_seed is None else whole_seed(random_seed)
-    return fit.table.population(population_size), seed
+    wildcard = choose("meaning of missing", missing, ("level", "wildcard")) == "wildcard"
+    wildcard &= bool((fit.table.patterns(fit.table.codes) == ANY).any())
+    return Population(fit, fit.table.population(size), seed, wildcard)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,6 +102,8 @@ class RareCells(Displayed):
     threshold: float
     fdr: float
     random_seed: int
+    missing: str
+    exposure: Exposure
 
     def to_frame(self) -> pd.DataFrame:
         """One row an occupied cell: the keys, the posterior of F, the risks and `is_rare`."""
@@ -106,6 +127,10 @@ class RareCells(Displayed):
         rows = fitted_rows(self.fit.table) if frame is None else frame
         if not is_dask(rows):
             return score_rows(self, as_pandas(rows), origins=Origins(), fitted=frame is None)
+        if self.exposure.columns:
+            raise InputError(
+                "Households and sensitive values need the rows in memory, not in Dask."
+            )
         from dask.dataframe import from_delayed
 
         score = partial(
@@ -127,7 +152,7 @@ class RareCells(Displayed):
         codes = zeros.every_cell(table, cells) if isinstance(cells, Mapping) else self._named(cells)
         position, counts = table.find(codes), table.counts_at(codes)
         empty = (counts == 0) & ~table.impossible(codes)
-        of_empty = self._summaries(Cells.at(table, codes[empty], self.ratio))
+        of_empty = self._summaries(Cells.of(table, self.population_size, codes[empty]))
         columns = {"sample_count": counts}
         for name in _COLUMNS:
             in_structural_zero = int(name in ("p_rare", "p_low_rate"))
@@ -151,7 +176,7 @@ class RareCells(Displayed):
         empty = table.size - len(table.counts)
         share = max(1 - float(np.exp(occupied).sum()), 0.0) if empty else 0.0
         some = zeros.some_empty(table, table.region({}), self.fit.generator(self.random_seed))
-        p_rare = self._summaries(Cells.at(table, some, self.ratio))["p_rare"]
+        p_rare = self._summaries(Cells.of(table, self.population_size, some))["p_rare"]
         summary = {
             "cells": empty,
             "share": share,
@@ -198,9 +223,7 @@ class RareCells(Displayed):
             unlisted = len(codes) < zeros.count(table, region)
         if not len(codes):
             raise InputError("`where` selects no cell. Widen it, or pass sampling_zeros=True.")
-        position = table.find(codes)
-        ratio = np.where(position < 0, self.ratio, self._occupied.ratio[position])
-        cells = Cells(codes, table.counts_at(codes), ratio)
+        cells = Cells.of(table, self.population_size, codes)
         chunks = self.fit.joint(cells, draws, rng, expected=expected)
         least = np.min([chunk.min(axis=0) for chunk in chunks], axis=0)
         # Cells left unlisted cannot lower a minimum that is already nothing.
@@ -216,14 +239,33 @@ class RareCells(Displayed):
         return (self.population_size - self.fit.table.sample_size) / self.fit.table.sample_size
 
     @cached_property
-    def _occupied(self) -> Cells:
-        return Cells.occupied(self.fit.table, self.fit.table.unsampled_ratio(self.population_size))
+    def population(self) -> Population:
+        """The posterior of the whole population, which margins are read from."""
+        return population_of(self.fit, self.population_size, self.random_seed, self.missing)
 
     @cached_property
-    def statistics(self) -> dict[str, Floats | Ints]:
+    def exposed(self) -> dict[str, Any]:
+        """The figures for households and sensitive columns in the fitted rows, as JSON."""
+        if not self.exposure.columns or self.fit.table.frame is None:
+            return {}
+        return self.exposure.summary(fitted_rows(self.fit.table), self.records())
+
+    @cached_property
+    def census(self) -> Census:
+        """The counts that reasons are found in."""
+        return Census.of(self.population, self.threshold)
+
+    @cached_property
+    def _occupied(self) -> Cells:
+        return Cells.of(self.fit.table, self.population_size)
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
         """The columns of `to_frame` that describe each occupied cell."""
+        table, wildcard = self.fit.table, self.population.wildcard
+        alike = company(table.patterns(table.codes), table.counts) if wildcard else table.counts
         return {
-            "sample_count": self.fit.table.counts,
+            "sample_count": alike,
             **self._summaries(self._occupied),
             "surprise": surprise(self.fit, self._occupied, leave_one_out=True),
         }
@@ -234,8 +276,19 @@ class RareCells(Displayed):
         return rejection_cutoff(self.statistics["p_rare"], self.fdr)
 
     def _summaries(self, cells: Cells) -> dict[str, Any]:
-        found = self.fit.remainder(cells, self.threshold, self.fit.generator(self.random_seed))
-        return {n: getattr(found, n).astype(np.int64 if n in _WHOLE else float) for n in _COLUMNS}
+        rng = self.fit.generator(self.random_seed)
+        if self.population.wildcard and len(cells):
+            blocks = self.population.counts(self.fit.table.patterns(cells.codes))
+            parts = [
+                block.summary(self.threshold, self.ratio, self.population_size, rng)
+                for block in blocks
+            ]
+            found = {name: np.concatenate([part[name] for part in parts]) for name in _COLUMNS}
+        else:
+            found = self.fit.remainder(cells, self.threshold, rng)._asdict()
+        return {
+            name: found[name].astype(np.int64 if name in _WHOLE else float) for name in _COLUMNS
+        }
 
     def _named(self, cells: Any) -> Ints:
         """The codes of a frame of cells, all of whose levels must be known."""

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import reduce
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,9 @@ from numpy.typing import NDArray
 
 from rarecast.decisions.cells.subsets import Search, affordable_size, members
 from rarecast.decisions.cells.surprise import log_level_shares
+from rarecast.inference.tables.margins.population import Population
 from rarecast.models.arrays import Bools, Floats, Ints
-from rarecast.models.tables.data.keys import Level, as_level
+from rarecast.models.tables.data.keys import ANY, Level, as_level
 from rarecast.models.tables.data.table import Table
 
 type Texts = NDArray[np.object_]
@@ -22,6 +25,36 @@ type Merit = Callable[[tuple[int, ...], Ints, Ints], Floats]
 SURPRISING_BITS = 1.0
 _AMPLE_BITS = 3.0
 _MOST_KEYS_THAT_SURPRISE = 4
+_DRAWS, _CAUTION, _UNIT = 12, 3, 1000
+
+
+class Census(NamedTuple):
+    """The counts in which a reason must be rare. A margin is rare if it holds at most `few`.
+
+    One record counts for `unit`.
+    """
+
+    table: Table
+    few: int
+    unit: int
+
+    @classmethod
+    def of(cls, population: Population, threshold: float) -> Self:
+        """The file itself if it is the population, and else the people whom the posterior expects.
+
+        An unsampled person counts three times. By Markov's inequality, a margin that stays below
+        the threshold even so has at most one chance in three of reaching it, and usually far less.
+        """
+        table, limit = population.fit.table, math.ceil(threshold)
+        if not population.is_sampled:
+            return cls(replace(table, frame=None), limit - 1, 1)
+        if not population.wildcard:
+            population = replace(population, most_draws=_DRAWS)
+        codes, sampled, unsampled = population.expected()
+        counts = np.ceil(_UNIT * (sampled + _CAUTION * unsampled).clip(max=limit)).astype(np.int64)
+        # A margin in which nobody was simulated may yet be worth one simulated person.
+        few = _UNIT * (limit - _CAUTION / (population.draws * population.share))
+        return cls(Table(table.key_list, codes, counts).merged(), int(few), _UNIT)
 
 
 def reasons(
@@ -31,20 +64,18 @@ def reasons(
     left_out: Ints,
     rare: Bools,
     surprise: Floats,
-    threshold: float,
-    population: float,
+    census: Census | None,
+    wildcard: bool,
 ) -> Texts:
     """The reason for a record in each cell, or "" if it is neither rare nor surprising.
 
-    A set of keys makes a record rare if, on those keys alone, it has no more company than on all of
-    them, or too little to reach the threshold once scaled to the population. It makes a record
-    surprising if its levels meet far less often than independence predicts.
+    A set of keys makes a record rare if, on those keys alone, it is rare in the `census`, which is
+    needed if any is. It makes a record surprising if its levels meet far less often than
+    independence predicts. Under `wildcard`, a missing key is no part of a reason.
     """
     others = table.sample_size - left_out
     shares = log_level_shares(table, codes, left_out)
-    few = np.maximum(
-        table.counts_at(codes), math.ceil(threshold * table.sample_size / population) - 1
-    )
+    has = (table.patterns(codes) if wildcard else codes) != ANY
     surprising = surprise >= SURPRISING_BITS
     enough = np.where(surprising, np.clip(surprise / 2, SURPRISING_BITS, _AMPLE_BITS), _AMPLE_BITS)
 
@@ -52,19 +83,25 @@ def reasons(
         return sum((shares[:, key][cells] for key in keys), np.zeros(len(cells)))
 
     def rarity(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
-        return -log_share(keys, cells)
+        return np.where(has[np.ix_(cells, keys)].all(axis=1), -log_share(keys, cells), -np.inf)
 
     def shortfall(keys: tuple[int, ...], cells: Ints, records: Ints) -> Floats:
         expected = others[cells] * np.exp(log_share(keys, cells))
         bits = np.log2((expected + 0.5) / (records - left_out[cells] + 0.5))
-        return np.where(bits >= enough[cells], bits, -np.inf)
+        is_reason = (bits >= enough[cells]) & has[np.ix_(cells, keys)].all(axis=1)
+        return np.where(is_reason, bits, -np.inf)
 
     # Surprise is what ranks when the file is the population, so there it explains first.
-    asked = surprising | rare if population == table.sample_size else surprising & ~rare
-    by_surprise = _smallest(table, codes, asked, shortfall, _MOST_KEYS_THAT_SURPRISE)
-    is_rare = rare & (by_surprise == 0)
-    masks = by_surprise | _smallest(table, codes, is_rare, rarity, len(table.keys), few)
-    masks[(masks == 0) & (rare | surprising)] = 2 ** len(table.keys) - 1
+    is_known = census is not None and census.unit == 1
+    asked = surprising | rare if is_known else surprising & ~rare
+    masks = _smallest(table, codes, asked, shortfall, _MOST_KEYS_THAT_SURPRISE)
+    is_rare = rare & (masks == 0)
+    if census is not None:
+        own = table.counts_at(codes)
+        few = np.maximum(own, census.few) if is_known else census.few - census.unit * (own == 0)
+        masks |= _smallest(census.table, codes, is_rare, rarity, len(table.keys), few)
+    every_key = has @ (1 << np.arange(len(table.keys)))
+    masks = np.where((masks == 0) & (rare | surprising), every_key, masks)
     return _worded(table, codes, masks, is_rare)
 
 

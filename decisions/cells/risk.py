@@ -1,26 +1,27 @@
 """The disclosure risk of a whole file."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, override
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol, Self, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.decisions.cells.rare import settled
 from rarecast.decisions.cells.records import fitted_rows
-from rarecast.decisions.cells.subsets import company_without
 from rarecast.decisions.cells.suda import suda
-from rarecast.inference import sampling
 from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.margins.counts import Counts
+from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells, affordable_draws
-from rarecast.models.arrays import Floats, Seed
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, names
 from rarecast.models.tables.data.keys import per_key
-from rarecast.models.tables.data.recoding import recoded
+from rarecast.models.tables.data.matching import Matcher, company
+from rarecast.models.tables.data.recoding import changed_keys, recoded, recoding_to
 from rarecast.models.tables.data.table import Table, beside
 
 _ANONYMITY_LEVELS = (2, 3, 5, 10)
@@ -34,40 +35,76 @@ class Estimate(NamedTuple):
     lower: float
     upper: float
 
+    @classmethod
+    def of(cls, mean: float, draws: Floats) -> Self:
+        """From a mean and draws. For a count that is nearly always 0, the interval is widened."""
+        lower, upper = np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
+        return cls(float(mean), float(min(lower, mean)), float(max(upper, mean)))
+
     def __str__(self) -> str:
         return f"{self.mean:,.1f} (95% interval {self.lower:,.1f} to {self.upper:,.1f})"
 
 
-def disclosure_risk(
-    fit: TableFit, *, population_size: float | None = None, random_seed: Seed = None
-) -> "DisclosureRisk":
-    """Estimate how many of a sample's records an intruder could identify in the population.
+class Refit(Protocol):
+    """Fits a model to a changed table. The front door supplies it, since it runs a sampler."""
 
-    Parameters
-    ----------
-    fit
-        A fit of any table model.
-    population_size
-        The size of the population that was sampled. By default it is the sum of the survey
-        weights. With neither, the file is the population.
-    random_seed
-        For the intervals. By default the fit's seed.
+    def __call__(self, table: Table, **options: Any) -> TableFit:
+        """The options are `model`, and those of `rarecast.fit`."""
+
+
+class Totals(NamedTuple):
+    """A file's population uniques, expected matches, and records whose F is below a threshold.
+
+    `means` has shape (3,) and `draws` (3, draws). `p_unique` has a value for each pattern,
+    and `p_rare` and `records` for each that could be rare.
     """
-    population, seed = settled(fit, population_size, random_seed)
-    table, rng = fit.table, fit.generator(seed)
-    uniques = Cells.occupied(table, table.unsampled_ratio(population))[table.counts == 1]
-    each_cell = fit.remainder(uniques, 2, rng)
+
+    means: Floats
+    draws: Floats
+    p_unique: Floats
+    p_rare: Floats = np.empty(0)
+    records: Ints = np.empty(0, np.int64)
+
+    @classmethod
+    def of(cls, population: Population, patterns: Ints, records: Ints, threshold: float) -> Self:
+        """Of a file that has so many `records` with each pattern."""
+        rng, parts, start = population.generator(), [], 0
+        for block in population.counts(patterns):
+            few = np.flatnonzero(block.sampled < max(threshold, 2))
+            some, own = Counts(*(part[few] for part in block)), records[start + few]
+            sizes, alone = some.simulate(rng), some.sampled == 1
+            p_unique, p_rare = block.p_below(2), some.p_below(threshold)
+            matches = Counts(*(part[alone] for part in some)).match_risk()
+            means = [p_unique.sum(), matches.sum(), own @ p_rare]
+            draws = [(sizes == 1).sum(0), (1 / sizes[alone]).sum(0), own @ (sizes < threshold)]
+            parts.append((means, draws, p_unique, p_rare, own))
+            start += len(block.sampled)
+        columns = list(zip(*parts, strict=True))
+        return cls(*(np.sum(c, axis=0) for c in columns[:2]), *map(np.concatenate, columns[2:]))
+
+    def estimate(self, which: int) -> Estimate:
+        """One of the three, with its interval."""
+        return Estimate.of(self.means[which], self.draws[which])
+
+
+def assess(population: Population, refit: Refit) -> "DisclosureRisk":
+    """The risk of the file that was fitted."""
+    fit, table = population.fit, population.fit.table
+    if population.wildcard:
+        totals = Totals.of(population, table.patterns(table.codes), table.counts, 2)
+        return DisclosureRisk(table, population, population.wildcard, totals, refit)
+    rng, p_unique = fit.generator(population.random_seed), np.zeros(len(table.counts))
+    uniques = Cells.of(table, population.size)[table.counts == 1]
+    each = fit.remainder(uniques, 2, rng)
     draws = np.zeros((2, 2 * affordable_draws(len(table.counts))))
     if uniques.ratio.any():
         for counts in fit.joint(uniques, draws.shape[1], rng):
             draws += (counts == 1).sum(axis=0), (1 / counts).sum(axis=0)
     else:
         draws += len(uniques)
-    tau1, tau2 = (
-        _estimate(float(each.sum()), simulated)
-        for each, simulated in zip((each_cell.p_unique, each_cell.match_risk), draws, strict=True)
-    )
-    return DisclosureRisk(fit, population, seed, tau1, tau2, draws, each_cell.p_unique)
+    p_unique[table.counts == 1] = each.p_unique
+    totals = Totals(np.array([each.p_unique.sum(), each.match_risk.sum()]), draws, p_unique)
+    return DisclosureRisk(table, population, False, totals, refit)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,31 +113,60 @@ class DisclosureRisk(Displayed):
 
     Attributes
     ----------
-    population_uniques
-        tau1: the sample uniques that are unique in the population too. It has `mean`, and the
-        `lower` and `upper` ends of a 95% interval.
-    expected_matches
-        tau2: the correct matches if each sample unique is matched to a random member of its cell.
+    table
+        The file's cells, after any change to its keys.
+    population
+        The posterior of the population behind it.
+    wildcard
+        Whether a missing key matches any value.
     """
 
-    fit: TableFit
-    population_size: float
-    random_seed: int
-    population_uniques: Estimate
-    expected_matches: Estimate
-    _draws: Floats
-    _p_unique: Floats
+    table: Table
+    population: Population
+    wildcard: bool
+    _totals: Totals
+    _refit: Refit
+
+    @cached_property
+    def fit(self) -> TableFit:
+        """The fit of `table`. For a changed file, it is made when it is first asked for."""
+        fit = self.population.fit
+        return fit if fit.table is self.table else self._refit(self.table)
+
+    @property
+    def population_size(self) -> float:
+        """The number of people in the population."""
+        return self.population.size
+
+    @property
+    def random_seed(self) -> int:
+        """The seed of what was simulated."""
+        return self.population.random_seed
+
+    @property
+    def population_uniques(self) -> Estimate:
+        """tau1: the records that are unique in the population, as `mean`, `lower` and `upper`."""
+        return self._totals.estimate(0)
+
+    @property
+    def expected_matches(self) -> Estimate:
+        """tau2: the correct matches if each sample unique is matched to a random look-alike."""
+        return self._totals.estimate(1)
 
     @property
     def sample_uniques(self) -> int:
-        """The records that are alone in their cell."""
-        return len(self._p_unique)
+        """The records that have no look-alike in the file."""
+        return self.k_anonymity[2]
+
+    @cached_property
+    def k_anonymity(self) -> dict[int, int]:
+        """For k of 2, 3, 5 and 10, the records that fewer than k records of the file match."""
+        alike = company(self._patterns, self.table.counts)
+        return {k: int(self.table.counts[alike < k].sum()) for k in _ANONYMITY_LEVELS}
 
     @property
-    def k_anonymity(self) -> dict[int, int]:
-        """For k of 2, 3, 5 and 10, the records in cells of fewer than k records."""
-        counts = self.fit.table.counts
-        return {k: int(counts[counts < k].sum()) for k in _ANONYMITY_LEVELS}
+    def _patterns(self) -> Ints:
+        return self.table.patterns(self.table.codes) if self.wildcard else self.table.codes
 
     def to_frame(self) -> pd.DataFrame:
         """One row a measure, with `mean`, `lower` and `upper`."""
@@ -109,12 +175,13 @@ class DisclosureRisk(Displayed):
 
     def to_xarray(self) -> xr.Dataset:
         """Draws of both measures."""
-        return xr.Dataset({n: ("draw", x) for n, x in zip(_MEASURES, self._draws, strict=True)})
+        draws = self._totals.draws
+        return xr.Dataset({name: ("draw", draws[i]) for i, name in enumerate(_MEASURES)})
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain JSON."""
         return {
-            "records": self.fit.table.sample_size,
+            "records": self.table.sample_size,
             "population_size": self.population_size,
             "sample_uniques": self.sample_uniques,
             "population_uniques": self.population_uniques._asdict(),
@@ -132,11 +199,10 @@ class DisclosureRisk(Displayed):
             `share_of_risk`, the share of the expected population uniques that would then have
             company in the sample. Dropping the key removes at least that share.
         """
-        table, rows = self.fit.table, []
+        table, p_unique, rows = self.table, self._totals.p_unique, []
         for k, levels in enumerate(table.shape):
-            alone = company_without(table.codes, table.counts, k)[table.counts == 1] == 1
-            share = self._p_unique[~alone].sum() / (self._p_unique.sum() or 1)
-            rows.append((levels, alone.sum(), share))
+            alone = company(np.delete(self._patterns, k, axis=1), table.counts) == 1
+            rows.append((levels, alone.sum(), p_unique[~alone].sum() / (p_unique.sum() or 1)))
         columns = ["levels", "sample_uniques_without", "share_of_risk"]
         frame = pd.DataFrame(rows, pd.Index(table.keys, name="key"), columns)
         return frame.sort_values("share_of_risk", ascending=False, kind="stable")
@@ -156,13 +222,17 @@ class DisclosureRisk(Displayed):
         pandas.DataFrame
             The rows, then `sample_count`; `weighted_count`, under survey weights; `suda_score`,
             the sum of (keys - size)! over the subsets; and `minimal_uniques`, tuples of keys.
+            As in sdcMicro, a key that the record lacks is in none of its subsets.
         """
-        table = self.fit.table
+        table, patterns = self.table, self._patterns
         rows = as_pandas(fitted_rows(table) if frame is None else frame)
+        rows = rows if frame is None else table.relabel(rows)
         by_cell = suda(table, max_size)
-        by_cell.insert(0, "sample_count", table.counts)
-        if table.weights is not None:
-            by_cell.insert(1, "weighted_count", table.weights)
+        by_cell.insert(0, "sample_count", company(patterns, table.counts))
+        if (weights := table.weights) is not None:
+            if self.wildcard:
+                weights = Matcher.of(patterns, weights[:, None]).totals(patterns)[:, 0]
+            by_cell.insert(1, "weighted_count", weights)
         # Position -1, a row in no occupied cell, takes this last line.
         by_cell.loc[len(by_cell)] = dict.fromkeys(by_cell, 0) | {"minimal_uniques": ()}
         position = table.find(table.encode(rows))
@@ -177,7 +247,7 @@ class DisclosureRisk(Displayed):
         model: Callable[[Table], Any] | None = None,
         **fit_options: Any,
     ) -> "WhatIf":
-        """Drop or coarsen keys, fit again, and set the risk before beside the risk after.
+        """Drop or coarsen keys, and set the risk before beside the risk after.
 
         Parameters
         ----------
@@ -188,20 +258,30 @@ class DisclosureRisk(Displayed):
         recode
             For any keys, a dict from old levels to new ones. Levels left out stay as they are.
         model
-            Makes the model from the changed table, such as `Stack`. By default it is the fit's own
-            model, which a loaded fit does not have.
+            Makes a model of the changed table, such as `Stack`, to fit anew. Without it nothing is
+            fitted, since a coarser key is a margin of the fit that there is.
         **fit_options
-            Passed to `rarecast.fit`.
+            Passed to `rarecast.fit`, with `model` or when `after.fit` is asked for.
         """
-        bins, recode = per_key("bins", bins), per_key("recode", recode)
-        table = recoded(self.fit.table, drop=names(drop), bins=bins, recode=recode)
         if model is not None and not callable(model):
             raise InputError(f"model must make a model of a table, as Stack does, not {model!r}.")
-        if model is None and self.fit.model is None:
-            raise InputError("This fit has no model to fit again. Pass one, such as model=Stack.")
-        options: dict[str, Any] = {"random_seed": self.random_seed} | fit_options
-        refit = sampling.fit((model or self.fit.model.on_table)(table), **options)
-        return WhatIf(self, disclosure_risk(refit, population_size=self.population_size))
+        changes = names(drop), per_key("bins", bins), per_key("recode", recode)
+        keys = changed_keys(self.table, *changes)
+        table = recoded(self.table, keys)
+        options = fit_options | ({} if model is None else {"model": model})
+        refit: Refit = partial(self._refit, **options)
+        if model is not None:
+            return WhatIf(
+                self, assess(replace(self.population, fit=refit(table), source=None), refit)
+            )
+        population = self.population.recoded(recoding_to(keys, self.table))
+        patterns = table.patterns(table.codes) if self.wildcard else table.codes
+        totals = Totals.of(population, patterns, table.counts, 2)
+        return WhatIf(self, DisclosureRisk(table, population, self.wildcard, totals, refit))
+
+    def changed(self, table: Table, population: Population, totals: Totals) -> Self:
+        """The risk of the same file once it has blanks, which match any value."""
+        return type(self)(table, population, True, totals, self._refit)
 
     @override
     def card(self) -> Card:
@@ -212,7 +292,7 @@ class DisclosureRisk(Displayed):
             "expected correct matches": self.expected_matches,
             **{f"records in cells under {k}": f"{n:,}" for k, n in self.k_anonymity.items()},
         }
-        return Card(f"Disclosure risk of {self.fit.table.sample_size:,} records", facts)
+        return Card(f"Disclosure risk of {self.table.sample_size:,} records", facts)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -234,16 +314,10 @@ class WhatIf(Displayed):
     @override
     def card(self) -> Card:
         facts = {
-            "keys before": self.before.fit.table.card().facts["keys"],
-            "keys after": self.after.fit.table.card().facts["keys"],
+            "keys before": self.before.table.card().facts["keys"],
+            "keys after": self.after.table.card().facts["keys"],
         }
         return Card("Disclosure risk before and after", facts, self.to_frame())
-
-
-def _estimate(mean: float, draws: Floats) -> Estimate:
-    lower, upper = np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
-    # A count that is nearly always 0 has a mean above both quantiles, so the interval is widened.
-    return Estimate(mean, min(float(lower), mean), max(float(upper), mean))
 
 
 def _figures(risk: DisclosureRisk) -> dict[str, float]:

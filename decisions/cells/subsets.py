@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import entr
 
 from rarecast.models.arrays import Ints, kernel
-from rarecast.models.tables.data.cells import group, total
+from rarecast.models.tables.data.matching import company
 from rarecast.models.tables.data.table import Table
 
 MAX_SUBSETS = 100_000
@@ -38,12 +38,6 @@ def affordable_size(keys: int, cells: int) -> int:
 def members(mask: int) -> tuple[int, ...]:
     """The keys of a subset that is held one bit a key."""
     return tuple(key for key in range(mask.bit_length()) if mask >> key & 1)
-
-
-def company_without(codes: Ints, counts: Ints, key: int) -> Ints:
-    """The records that agree with each cell on every key but one."""
-    position = group(np.delete(codes, key, axis=1))[1]
-    return total(position, counts)[position]
 
 
 class Search:
@@ -80,8 +74,8 @@ class Search:
         self._required = np.zeros(len(codes), dtype=np.int64)
         if few is not None and len(codes):
             for key in self._keys:
-                company = company_without(every, self._counts, key)[: len(codes)]
-                self._required[company > few] |= 1 << key
+                alike = company(np.delete(every, key, axis=1), self._counts)[: len(codes)]
+                self._required[alike > few] |= 1 << key
 
     def __iter__(self) -> Iterator[Margin]:
         """Each subset after all of its own. A cell that stands alone is not followed further."""
@@ -133,7 +127,7 @@ def _split(
     finer, bounds = np.empty_like(order), np.zeros(len(order) // 2 + 1, np.uint32)
     cells, records = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
     level_of = np.empty_like(order)
-    size, company = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
+    size, people = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
     most_room, place = np.zeros(levels, np.int8), np.full(levels, -1)
     groups = found = 0
     for g in range(len(starts) - 1):
@@ -147,12 +141,12 @@ def _split(
         for i in span:
             level_of[i] = key[order[i]]
             size[level_of[i]] += 1
-            company[level_of[i]] += counts[order[i]]
+            people[level_of[i]] += counts[order[i]]
             most_room[level_of[i]] = max(most_room[level_of[i]], room[i])
         for i in span:
             level = level_of[i]
-            if room[i] >= 0 and company[level] <= few[order[i]]:
-                cells[found], records[found] = order[i], company[level]
+            if room[i] >= 0 and people[level] <= few[order[i]]:
+                cells[found], records[found] = order[i], people[level]
                 found += 1
             if most_room[level] > 0 and size[level] > 1:
                 if place[level] < 0:
@@ -163,5 +157,5 @@ def _split(
                 place[level] += 1
         for i in span:
             level = level_of[i]
-            size[level], company[level], most_room[level], place[level] = 0, 0, 0, -1
+            size[level], people[level], most_room[level], place[level] = 0, 0, 0, -1
     return finer[: bounds[groups]], bounds[: groups + 1], cells[:found], records[:found]

@@ -9,6 +9,7 @@ import pandas as pd
 from rarecast.decisions.cells.subsets import Search, affordable_size, members
 from rarecast.models.arrays import Ints, kernel
 from rarecast.models.errors import InputError
+from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
 
 MAX_MINIMAL_UNIQUES = 50_000_000
@@ -26,6 +27,9 @@ def suda(table: Table, max_size: int | None) -> pd.DataFrame:
             f"Pass max_size={affordable} or less."
         )
     owner, masks = _minimal_uniques(table, largest)
+    lacking = (table.patterns(table.codes) == ANY) @ (1 << np.arange(keys))
+    is_known = masks & lacking[owner] == 0
+    owner, masks = owner[is_known], masks[is_known]
     kind, distinct = pd.factorize(masks, sort=True)
     subsets = [tuple(table.keys[key] for key in members(int(mask))) for mask in distinct]
     sizes = np.array([len(subset) for subset in subsets], dtype=np.int64)[kind]

@@ -7,7 +7,6 @@ from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.data.cells import group, total
-from rarecast.models.tables.data.keys import UNSEEN
 from rarecast.models.tables.data.table import Table
 
 _JEFFREYS = 0.5
@@ -26,13 +25,11 @@ def log_level_shares(table: Table, codes: Ints, left_out: int | Ints) -> Floats:
 
 def surprise(fit: TableFit, cells: Cells, *, leave_one_out: bool) -> Floats:
     """The surprise of a record in each cell. One that was fitted must be left out."""
-    if not len(cells):
-        return np.empty(0)
+    if not len(cells) or fit.table.size == 1:  # with one possible cell, nothing can surprise
+        return np.zeros(len(cells))
     independent = log_level_shares(fit.table, cells.codes, int(leave_one_out)).sum(1)
-    bits: Floats = (independent - fit.log_predictive(cells, leave_one_out=leave_one_out)) / np.log(
-        2
-    )
-    return bits
+    modelled = fit.log_predictive(cells, leave_one_out=leave_one_out)
+    return np.asarray((independent - modelled) / np.log(2))
 
 
 def on_known_keys(fit: TableFit, codes: Ints) -> tuple[Floats, Floats]:
@@ -42,7 +39,7 @@ def on_known_keys(fit: TableFit, codes: Ints) -> tuple[Floats, Floats]:
     """
     table = fit.table
     independent, modelled = np.empty((2, len(codes)))
-    patterns, pattern = group((codes == UNSEEN).astype(np.int64))
+    patterns, pattern = group((codes < 0).astype(np.int64))
     for p, unseen in enumerate(patterns.astype(bool)):
         seen, position = group(table.codes[:, unseen])
         fillings = seen[np.argsort(-total(position, table.counts), kind="stable")[:_COMPLETIONS]]

@@ -8,7 +8,7 @@ from rarecast.plots.checks import predictive
 from rarecast.plots.draws import posterior, samplers
 from rarecast.plots.evaluation import calibration, roc, savings
 from rarecast.plots.monitoring import boundary, flags, timelines
-from rarecast.plots.tables import cells, keys, risk
+from rarecast.plots.tables import cells, keys, protection, risk
 
 __all__ = [
     "boundary",
@@ -18,6 +18,7 @@ __all__ = [
     "keys",
     "posterior",
     "predictive",
+    "protection",
     "risk",
     "roc",
     "samplers",

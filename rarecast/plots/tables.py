@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rarecast.decisions.cells.protection.result import Protection
 from rarecast.decisions.cells.rare import RareCells
 from rarecast.decisions.cells.risk import DisclosureRisk
 from rarecast.plots.canvas import (
@@ -65,7 +66,7 @@ def risk(result: DisclosureRisk, *, width: float = NARROW) -> Figure:
         for k, records in sorted(result.k_anonymity.items(), reverse=True)
     }
     estimated = {}
-    if result.population_size > result.fit.table.sample_size:
+    if result.population_size > result.table.sample_size:
         estimated["expected matches"] = result.expected_matches
         estimated["population uniques"] = result.population_uniques
     means = [*counted.values(), *(estimate.mean for estimate in estimated.values())]
@@ -93,4 +94,41 @@ def keys(result: DisclosureRisk, *, width: float = NARROW) -> Figure:
     labelled_bars(panel, names, shares, (f"{share:.0%}" for share in shares))
     panel.set(xlabel="risk removed with the key", xlim=(0, 1.18), xticks=[0, 0.5, 1])
     percent(panel.xaxis)
+    return figure
+
+
+@styled
+def protection(result: Protection, *, width: float = NARROW) -> Figure:
+    """The records left at risk against the values blanked, with the point that was chosen."""
+    curve, left = expect(result, Protection, "protect").curve, result.at_risk[1]
+    figure, (panel,) = canvas(width, 2.9)
+    panel.plot(
+        curve["blanks"], curve["at_risk"], "o-", color=BLUE, markersize=3, label="other limits"
+    )
+    reach = [[left.mean - left.lower], [left.upper - left.mean]]
+    panel.errorbar(
+        result.blanks,
+        left.mean,
+        reach,
+        fmt="D",
+        color=RED,
+        markersize=5,
+        label="this file",
+        zorder=3,
+    )
+    widest, tallest = (
+        max(curve["blanks"].max(), result.blanks, 1),
+        max(curve["at_risk"].max(), left.upper, 1),
+    )
+    last = -widest
+    for limit, blanks, records in curve.itertuples():
+        if limit < 1 and blanks - last > 0.11 * widest and blanks:
+            panel.annotate(
+                f"{limit:.0%}", (blanks, records), (3, 6), textcoords="offset points", size=7.5
+            )
+            last = blanks
+    panel.set(xlabel="values blanked", ylabel="rare records left")
+    panel.set(xlim=(-0.03 * widest, 1.15 * widest), ylim=(-0.03 * tallest, 1.1 * tallest))
+    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    legend(figure, [panel])
     return figure

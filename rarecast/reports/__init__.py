@@ -6,17 +6,16 @@ from typing import Any
 from rarecast.comparisons.samplers import SamplerComparison
 from rarecast.decisions.actions.decision import Decisions, decide
 from rarecast.decisions.actions.evaluation import Evaluation
-from rarecast.decisions.cells.rare import RareCells, rare_cells
-from rarecast.decisions.cells.risk import DisclosureRisk, disclosure_risk
+from rarecast.decisions.cells.rare import RareCells
+from rarecast.decisions.cells.risk import DisclosureRisk
 from rarecast.inference.fit import Fit
 from rarecast.inference.formats.atomic import PathLike, replacing
 from rarecast.inference.hmm.filtering.belief import Belief
-from rarecast.inference.tables.fit import TableFit
 from rarecast.models.errors import InputError
 from rarecast.plots.canvas import expect
 from rarecast.reports.monitoring import monitoring_page
 from rarecast.reports.samplers import samplers_page
-from rarecast.reports.tables import tables_page
+from rarecast.reports.tables import TABLE_SUBJECTS, tables_page
 
 __all__ = ["report"]
 
@@ -34,8 +33,8 @@ def report(
     Parameters
     ----------
     subject
-        A fit, a belief, or the result of `decide`, `evaluate`, `rare_cells`, `disclosure_risk` or
-        `compare_samplers`. A result brings its fit along.
+        A fit, a belief, or the result of `decide`, `evaluate`, `rare_cells`, `disclosure_risk`,
+        `what_if`, `protect` or `compare_samplers`. A result brings its fit along.
     path
         Where to write. The file is replaced whole or not at all.
     result
@@ -58,41 +57,20 @@ def report(
     if isinstance(subject, SamplerComparison):
         _unused("a comparison of samplers", result=result, evaluation=evaluation, risk=risk)
         page = samplers_page(subject)
-    elif isinstance(subject, TableFit | RareCells | DisclosureRisk):
+    elif isinstance(subject, TABLE_SUBJECTS):
         _unused("a table", evaluation=evaluation)
-        page = _of_table(subject, result, risk)
+        page = tables_page(subject, result, risk)
     elif isinstance(subject, Fit | Belief | Decisions | Evaluation):
         _unused("sequences", risk=risk)
         page = _of_sequences(subject, result, evaluation)
     else:
         raise InputError(
             f"Cannot report on {type(subject).__name__}. Give a fit, or the result of decide, "
-            "evaluate, rare_cells, disclosure_risk or compare_samplers."
+            "evaluate, rare_cells, disclosure_risk, protect or compare_samplers."
         )
     with replacing(target) as scratch:
         scratch.write_bytes(page.encode())
     return target
-
-
-def _of_table(subject: Any, cells: Any, risk: Any) -> str:
-    fit = subject if isinstance(subject, TableFit) else subject.fit
-    cells, risk = _either(subject, cells, RareCells), _either(subject, risk, DisclosureRisk)
-    if risk is not None:
-        _same_fit(fit, expect(risk, DisclosureRisk, "disclosure_risk").fit, "risk")
-    if cells is None:
-        size = {} if risk is None else {"population_size": risk.population_size}
-        cells = rare_cells(fit, **fit.settings.get("test", {}) | size)
-    _same_fit(fit, expect(cells, RareCells, "rare_cells").fit, "result")
-    if risk is None:
-        risk = disclosure_risk(
-            fit, population_size=cells.population_size, random_seed=cells.random_seed
-        )
-    if risk.population_size != cells.population_size:
-        raise InputError(
-            f"The result is for a population of {cells.population_size:,.0f}, and the risk for "
-            f"one of {risk.population_size:,.0f}. Give both the same population_size."
-        )
-    return tables_page(cells, risk)
 
 
 def _of_sequences(subject: Any, decisions: Any, evaluation: Any) -> str:

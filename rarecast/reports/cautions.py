@@ -8,8 +8,6 @@ from scipy.special import ndtri, pdtrc
 
 from rarecast.decisions.actions.evaluation import Evaluation
 from rarecast.inference.hmm.residuals import Residuals
-from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.predictive import PredictiveCheck
 from rarecast.reports.page import number, share
 
 _SIGNIFICANT_Z, _SIGNIFICANT_P = 4.0, 1e-5
@@ -17,7 +15,6 @@ _LARGE_DEPARTURE = {"mean": 0.2, "sd": 0.15, "autocorrelation": 0.1}
 _EXTREME, _LARGE_EXCESS = 0.001, 4.0
 _LARGE_RATIO = 1.5
 _LARGE_SAVINGS = 0.02
-_LARGE_SHARE_OF_UNIQUES = 0.1
 
 
 def of_residuals(residuals: Residuals) -> list[str]:
@@ -69,29 +66,5 @@ def of_evaluation(evaluation: Evaluation) -> list[str]:
         cautions.append(
             f"The probabilities add up to {number(expected)} events, and there were "
             f"{number(events)}, so the expected gain is unreliable."
-        )
-    return cautions
-
-
-def of_table(fit: TableFit, check: PredictiveCheck, *, is_sample: bool) -> list[str]:
-    """A model that cannot tell one unique record from another, or cannot reproduce their number."""
-    cautions = []
-    if fit.family == "dirichlet" and (fit.table.counts == 1).any():
-        harm = (
-            "Its risk figures hang on its flattening constant, and can be far off."
-            if is_sample
-            else "Its surprise says little about which levels go together."
-        )
-        cautions.append(
-            "The Dirichlet model treats all combinations of equal count alike, however common "
-            f"their levels. {harm} The default model, Stack, learns from the levels."
-        )
-    uniques = check.to_frame().query("statistic == 'frequency' and level == '1'").iloc[0]
-    lower, seen, upper = uniques[["lower", "observed", "upper"]]
-    is_far = abs(seen - uniques["mean"]) > _LARGE_SHARE_OF_UNIQUES * seen
-    if is_sample and is_far and not lower <= seen <= upper:
-        cautions.append(
-            f"Files simulated from the model have {lower:,} to {upper:,} unique records, and this "
-            f"one has {seen:,}. The model does not describe the rare combinations well."
         )
     return cautions

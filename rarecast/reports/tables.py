@@ -1,66 +1,185 @@
 """The report on a table: its risk as a whole, the records that stand out, and why."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.cells.rare import RareCells
-from rarecast.decisions.cells.reasons import reasons
-from rarecast.decisions.cells.risk import DisclosureRisk
+from rarecast.decisions.cells.protection.result import Protection
+from rarecast.decisions.cells.rare import RareCells, rare_cells
+from rarecast.decisions.cells.records import explained
+from rarecast.decisions.cells.risk import DisclosureRisk, WhatIf
 from rarecast.decisions.cells.surprise import log_level_shares
+from rarecast.disclosure import risk_in
+from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.margins.population import Population
+from rarecast.inference.tables.predictive import PredictiveCheck
 from rarecast.models.arrays import Ints
+from rarecast.models.errors import InputError
+from rarecast.models.tables.data.doubts import key_doubts, weight_doubts
+from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
-from rarecast.reports import cautions
+from rarecast.plots.canvas import expect
 from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render
 
-_LISTED = 15
+TABLE_SUBJECTS = TableFit, RareCells, DisclosureRisk, WhatIf, Protection
+
+_LISTED, _PAIRS_LISTED = 15, 8
+_LARGE_SHARE_OF_UNIQUES = 0.1
+_CHECKS: WeakKeyDictionary[TableFit, PredictiveCheck] = WeakKeyDictionary()
 
 
-def tables_page(cells: RareCells, risk: DisclosureRisk) -> str:
-    """The page for one fit, in one population."""
-    fit, columns = cells.fit, cells.statistics
-    table = fit.table
-    is_sample = cells.population_size > table.sample_size
+def tables_page(subject: object, result: object, risk: object) -> str:
+    """The page on one of the `TABLE_SUBJECTS`. The results that were not given are worked out."""
+    if isinstance(subject, Protection):
+        if result is not None or risk is not None:
+            raise InputError("A report on a protection takes no other result. Leave it out.")
+        return _memo(subject)
+    change = next((one for one in (subject, result, risk) if isinstance(one, WhatIf)), None)
+    if change is not None:
+        result = None if result is change else result
+        subject, risk = (change.before if one is change else one for one in (subject, risk))
+        risk = _only(DisclosureRisk, "disclosure_risk", change.before, risk)
+    cells = _only(RareCells, "rare_cells", subject, result)
+    risk = _only(DisclosureRisk, "disclosure_risk", subject, risk)
+    fits = [one.fit for one in (cells, risk) if one is not None]
+    fit = subject if isinstance(subject, TableFit) else fits[0]
+    if any(one is not fit and not one.to_xarray().equals(fit.to_xarray()) for one in fits):
+        raise InputError("A result comes from another fit. Report on each by itself.")
+    if cells is None:
+        test = dict(fit.settings.get("test", {}))
+        if risk is not None:
+            missing = "wildcard" if risk.wildcard else "level"
+            test |= {"population_size": risk.population_size, "missing": missing}
+        cells = rare_cells(fit, **test)
+    risk = risk or risk_in(cells.population)
+    if risk.population_size != cells.population_size:
+        raise InputError(
+            f"The result is for a population of {cells.population_size:,.0f}, and the risk for "
+            f"one of {risk.population_size:,.0f}. Give both the same population_size."
+        )
+    return _page(cells, risk, change)
+
+
+def cautions(population: Population) -> list[str]:
+    """Reasons for care that no check of the sampler can show. The terminal gives the same list."""
+    fit, table = population.fit, population.fit.table
+    found = [*weight_doubts(table, population.size), *key_doubts(table)]
+    if fit.family == "dirichlet" and (table.counts == 1).any():
+        harm = (
+            "Its risk figures depend on its flattening constant, and can be far off."
+            if population.is_sampled
+            else "Its surprise says little about which levels go together."
+        )
+        found.append(
+            "The Dirichlet model treats all combinations of equal count alike, however common "
+            f"their levels. {harm} The default model, Stack, learns from the levels."
+        )
+    if not population.is_sampled:
+        return found
+    uniques = _check(fit).to_frame().query("statistic == 'frequency' and level == '1'").iloc[0]
+    lower, seen, upper = uniques[["lower", "observed", "upper"]]
+    if abs(seen - uniques["mean"]) > _LARGE_SHARE_OF_UNIQUES * seen and not lower <= seen <= upper:
+        found.append(
+            f"Files simulated from the model have {lower:,} to {upper:,} unique records, and this "
+            f"one has {seen:,}. The model does not describe the rare combinations well."
+        )
+    return found
+
+
+def _only[T](kind: type[T], maker: str, subject: object, option: object) -> T | None:
+    """The result of one kind, whether it came as the subject or as an option."""
+    if not isinstance(subject, kind):
+        return None if option is None else expect(option, kind, maker)
+    if option is not None and option is not subject:
+        raise InputError(f"A report shows one {kind.__name__}, and two were given. Keep one.")
+    return subject
+
+
+def _check(fit: TableFit) -> PredictiveCheck:
+    if fit not in _CHECKS:
+        _CHECKS[fit] = fit.predictive_check()
+    return _CHECKS[fit]
+
+
+def _shared(population: Population, test: dict[str, object]) -> dict[str, object]:
+    """What the report and the memo both say of the file and its fit."""
+    fit, table = population.fit, population.fit.table
+    bins = {f"bins of {key.name}": key.edges for key in table.key_list}
+    keys: dict[str, object] = {"keys": table.keys, "ordinal": table.ordinal, **bins}
+    keys["survey weights"] = table.weights is not None and "yes"
+    keys["structural zeros"] = table.structural and f"{len(table.structural)} patterns"
+    keys |= {f"missing in {k}": v for k, v in fit.settings.get("missing_codes", {}).items()}
+    size = {"population size": f"{population.size:,.15g}"}
+    run = {
+        "Table": stated(keys) | {"records": f"{table.sample_size:,}"},
+        "Model": {"model": fit.family, **fit.facts()},
+        "Sampling": sampling_facts(fit),
+        "Decision": size | stated(test) | {"random seed": population.random_seed},
+    }
+    return {
+        "fit": fit,
+        "table": table,
+        "population": population,
+        "is_sample": population.is_sampled,
+        "incomplete": table.counts[(table.patterns(table.codes) == ANY).any(axis=1)].sum(),
+        "diagnosis": fit.diagnose(),
+        "cautions": cautions(population),
+        "run": run,
+    }
+
+
+def _memo(safe: Protection) -> str:
+    rule, margins = safe.rule, safe.margins
+    importance = {
+        f"importance of {key}": weight != 1 and f"{weight:g}"
+        for key, weight in zip(safe.by_key.index, rule.importance, strict=True)
+    }
+    test = {"threshold": rule.threshold, "max risk": rule.max_risk, "harm": rule.harm, "k": rule.k}
+    is_pair = margins["with"].notna()
+    return render(
+        "protect.html",
+        safe=safe,
+        rule=rule,
+        keys=safe.by_key.assign(moved=margins["moved"][~is_pair].to_numpy()),
+        pairs=margins[is_pair].rename(columns={"with": "other"}).nlargest(_PAIRS_LISTED, "moved"),
+        changed_rows=safe.changes["row"].nunique(),
+        **_shared(safe.before.population, test | importance),
+    )
+
+
+def _page(cells: RareCells, risk: DisclosureRisk, change: WhatIf | None) -> str:
+    fit, table, columns = cells.fit, cells.fit.table, cells.statistics
     is_rare = columns["p_rare"] >= cells.cutoff
     # Among equals, the cell of the rarest levels comes first.
     commonness = log_level_shares(table, table.codes, 0).sum(axis=1)
-    order = np.lexsort([commonness, -columns["match_risk" if is_sample else "surprise"]])
-    check = fit.predictive_check()
-    is_closed_form = fit.method == "exact"
+    rank = columns["match_risk" if cells.population.is_sampled else "surprise"]
+    test: dict[str, object] = {
+        "threshold": cells.threshold,
+        "false discovery rate": f"{cells.fdr:g}",
+    }
     return render(
         "tables.html",
-        fit=fit,
-        table=table,
         cells=cells,
         risk=risk,
-        is_sample=is_sample,
+        change=change,
         rare_cells=int(is_rare.sum()),
         rare_records=int(table.counts[is_rare].sum()),
-        leading=_described(cells, order[:_LISTED]),
+        leading=_described(cells, np.lexsort([commonness, -rank])[:_LISTED]),
         keys=risk.by_key(),
-        diagnosis=fit.diagnose(),
-        cautions=cautions.of_table(fit, check, is_sample=is_sample),
-        parameters=None if is_closed_form else parameters(fit),
-        is_closed_form=is_closed_form,
-        check=check,
-        run=_run(cells),
+        parameters=None if fit.method == "exact" else parameters(fit),
+        check=_check(fit),
+        **_shared(cells.population, test),
     )
 
 
 def _described(cells: RareCells, chosen: Ints) -> pd.DataFrame:
     """Some occupied cells: their scores, `reason`, `others` keys, and first `row` if known."""
-    table = cells.fit.table
+    table, codes = cells.fit.table, cells.fit.table.codes[chosen]
     frame = pd.DataFrame({name: values[chosen] for name, values in cells.statistics.items()})
-    codes = table.codes[chosen]
-    frame["reason"] = reasons(
-        table,
-        codes,
-        left_out=np.ones(len(codes), np.int64),
-        rare=frame["p_rare"].to_numpy() >= min(cells.cutoff, 0.5),
-        surprise=frame["surprise"].to_numpy(),
-        threshold=cells.threshold,
-        population=cells.population_size,
-    )
+    scores = frame["p_rare"].to_numpy(), frame["surprise"].to_numpy()
+    frame["reason"] = explained(cells, codes, np.ones(len(codes), np.int64), *scores)
     frame["others"] = [_others(table, *pair) for pair in zip(codes, frame["reason"], strict=True)]
     if isinstance(table.frame, pd.DataFrame):
         cell_of_row = table.find(table.encode(table.frame))
@@ -73,25 +192,3 @@ def _others(table: Table, cell: Ints, reason: str) -> dict[str, object]:
     levels = {key: own[code] for (key, own), code in zip(table.levels.items(), cell, strict=True)}
     shown = {key: "(missing)" if level is None else level for key, level in levels.items()}
     return {key: level for key, level in shown.items() if f" {key}={level}," not in f"{reason},"}
-
-
-def _run(cells: RareCells) -> dict[str, dict[str, object]]:
-    fit = cells.fit
-    table = fit.table
-    bins = {f"bins of {key.name}": key.edges for key in table.key_list}
-    keys = {"keys": table.keys, "ordinal": table.ordinal, **bins}
-    extras = {
-        "survey weights": table.weights is not None and "yes",
-        "structural zeros": table.structural and f"{len(table.structural)} patterns",
-    }
-    return {
-        "Table": stated(keys | extras) | {"records": f"{table.sample_size:,}"},
-        "Model": {"model": fit.family, **fit.facts()},
-        "Sampling": sampling_facts(fit),
-        "Test": {
-            "population size": f"{cells.population_size:,.15g}",
-            "threshold": f"{cells.threshold:g}",
-            "false discovery rate": f"{cells.fdr:g}",
-            "random seed": cells.random_seed,
-        },
-    }

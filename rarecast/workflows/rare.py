@@ -2,22 +2,22 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import rarecast as rc
+from rarecast.decisions.cells.rare import RareCells
+from rarecast.decisions.cells.risk import Estimate
 from rarecast.inference.progress import log
+from rarecast.inference.tables.fit import TableFit
 from rarecast.models.errors import InputError, choose
+from rarecast.models.tables.data.table import Table
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import write_summary, write_table
 from rarecast.workflows.folder import Folder
-from rarecast.workflows.inputs import in_role
 from rarecast.workflows.options import Files
 from rarecast.workflows.outcome import Outcome, counted, diagnose, figure
 from rarecast.workflows.rare_options import RareOptions
 from rarecast.workflows.records import Records, Scored
-
-if TYPE_CHECKING:
-    from rarecast.inference.tables.fit import TableFit
 
 _MODELS = {
     "auto": "Stack",
@@ -25,153 +25,157 @@ _MODELS = {
     "loglinear": "LogLinear",
     "network": "Network",
 }
+_MEANINGS = {
+    "level": "is taken as a value of its own. To let it match any value, give --missing wildcard",
+    "wildcard": "matches any value. To take it as a value of its own, give --missing level",
+}
 
 
 def rare(files: Files, options: RareOptions) -> Outcome:
     """Fit a model to the counts of a file, and test each of its cells and records."""
+    from rarecast.disclosure import risk_in
+    from rarecast.reports.tables import cautions
+
     with cluster(files.scheduler):
-        return _rare(files, options)
+        records = Records.to_fit(files, options)
+        names = [records.name, f"cells.{files.format or 'csv'}", "fit.nc", "report.html"]
+        folder = Folder(files.out, [*names, "summary.json"], [files.file])
+        table = records.count(options)
+        missing = meaning_of_missing(table, options, "level")
+        model, fit = fitted(table, options)
+        test = {name: getattr(options, name) for name in ("population_size", "threshold", "fdr")}
+        test |= {} if missing == "level" else {"missing": missing}
+        fit.settings.update(records.settings(), test=test)
+        diagnostics = diagnose(fit)
+
+        log.info("Testing the cells")
+        cells = rc.rare_cells(fit, household=options.household, sensitive=options.sensitive, **test)
+        risk, occupied = risk_in(cells.population), cells.to_frame()
+        log.info("Writing to %s", folder.path)
+        with folder.writing() as staging:
+            scored = records.write(cells, staging, fitted=True)
+            summary = {
+                "command": "rare",
+                "model": model,
+                **_summary(cells, scored, folder),
+                "cells": len(occupied),
+                "rare_cells": occupied["is_rare"].sum(),
+                **risk.to_dict(),
+                **cells.exposed,
+                "diagnostics": diagnostics,
+            }
+            write_table(staging / names[1], occupied)
+            write_summary(staging / "summary.json", summary)
+            fit.save(staging / "fit.nc")
+            rc.report(fit, staging / "report.html", result=cells, risk=risk)
+
+    facts = {
+        "Cells": f"{len(occupied):,} occupied, {summary['rare_cells']:,} rare",
+        "Unique in the file": f"{risk.sample_uniques:,}",
+    }
+    if cells.population.is_sampled:
+        facts["Unique in the population"] = interval(risk.population_uniques)
+        facts["Expected matches"] = interval(risk.expected_matches)
+    facts |= exposure_facts(cells.exposed)
+    return _outcome(cells, scored, folder, facts, diagnostics, cautions(cells.population))
 
 
-def _rare(files: Files, options: RareOptions) -> Outcome:
-    model, prior = _model(options)
-    if not 0 <= options.fdr < 1:
-        raise InputError(f"--fdr must be a share from 0 to below 1, not {options.fdr:g}.")
-    keys, ordinal = list(options.keys), list(options.ordinal or ())
-    levels, bins = options.levels or {}, options.bin or {}
-    for name in (*ordinal, *levels, *bins):
-        choose("key", name, keys)
-    roles = (
-        in_role("labels", *keys)
-        | in_role("ranked", *(key for key in ordinal if key not in levels))
-        | in_role("numbers", *bins, options.count, options.weight)
-    )
-    records = Records(files, roles, {})
-    names = [
-        records.name,
-        f"cells.{files.format or 'csv'}",
-        "fit.nc",
-        "report.html",
-        "summary.json",
-    ]
-    folder = Folder(files.out, names, [files.file])
-    table = records.count(
-        keys,
-        ordinal=ordinal,
-        count=options.count,
-        weight=options.weight,
-        levels=levels,
-        bins={name: _edges(name, edges) for name, edges in bins.items()},
-    )
-    table.population(options.population_size)
-
-    fit = rc.fit(
-        getattr(rc, _MODELS[model])(table, **prior),
-        draws=options.draws,
-        chains=options.chains,
-        random_seed=options.random_seed,
-        progressbar=False,
-    )
-    test = {name: getattr(options, name) for name in ("population_size", "threshold", "fdr")}
-    fit.settings.update(records.reader.settings(), test=test)
-    diagnostics = diagnose(fit)
-    log.info("Testing the cells")
-    cells = rc.rare_cells(fit, **test)
-    risk = rc.disclosure_risk(fit, population_size=options.population_size)
-    occupied = cells.to_frame()
-    log.info("Writing to %s", folder.path)
-    with folder.writing() as staging:
-        scored = records.write(cells, staging, fitted=True)
-        summary = {
-            "command": "rare",
-            "model": model,
-            **_summary(fit, cells, scored, folder),
-            "cells": len(occupied),
-            "rare_cells": occupied["is_rare"].sum(),
-            **risk.to_dict(),
-            "diagnostics": diagnostics,
-        }
-        write_table(staging / names[1], occupied)
-        write_summary(staging / "summary.json", summary)
-        fit.save(staging / "fit.nc")
-        rc.report(fit, staging / "report.html", result=cells, risk=risk)
-    return _outcome(fit, summary, scored, folder)
-
-
-def score_records(fit: "TableFit", path: Path, files: Files) -> Outcome:
+def score_records(fit: TableFit, path: Path, files: Files) -> Outcome:
     """Test new records against the table whose fit was saved at `path`."""
-    table = fit.table
-    binned = [key.name for key in table.key_list if key.edges]
-    roles = (
-        in_role("labels", *table.keys)
-        | in_role("ranked", *table.ordinal)
-        | in_role("numbers", *binned)
-    )
-    records = Records(files, roles, fit.settings)
+    records = Records.to_score(files, fit)
     folder = Folder(files.out, [records.name, "summary.json"], [files.file, path])
     cells = rc.rare_cells(fit, **fit.settings.get("test", {}))
     with cluster(files.scheduler), folder.writing() as staging:
         scored = records.write(cells, staging, fitted=False)
-        summary = {"command": "score", **_summary(fit, cells, scored, folder), "diagnostics": None}
+        summary = {"command": "score", **_summary(cells, scored, folder), "diagnostics": None}
         write_summary(staging / "summary.json", summary)
-    return _outcome(fit, summary, scored, folder)
+    return _outcome(cells, scored, folder, {}, None, [])
 
 
-def _model(options: RareOptions) -> tuple[str, dict[str, str | float]]:
-    """The model's name and options. A flattening prior alone asks for the saturated model."""
-    name = choose("model", options.model, _MODELS)
-    if options.prior is None:
-        return name, {}
-    if name == "network":
-        raise InputError(
-            "A network learns its prior. --prior needs --model dirichlet or loglinear."
+def meaning_of_missing(table: Table, options: RareOptions, default: str) -> str:
+    """What a missing key means. Where it matters and the user did not say, they are told."""
+    lacking = [
+        repr(key.name)
+        for k, key in enumerate(table.key_list)
+        if key.levels[-1] is None and table.margin(k)[-1]
+    ]
+    if options.missing is None and lacking:
+        log.warning(
+            "Some records lack %s. A missing key %s.", ", ".join(lacking), _MEANINGS[default]
         )
-    if name == "auto":
-        name = "dirichlet"
-        log.warning("Since --prior is given, the model is dirichlet.")
-    with suppress(ValueError):
-        return name, {"prior": float(options.prior)}
-    return name, {"prior": options.prior}
+    return choose("meaning of --missing", options.missing or default, _MEANINGS)
 
 
-def _edges(name: str, edges: list[str]) -> list[float]:
-    try:
-        return [float(edge) for edge in edges]
-    except ValueError:
-        raise InputError(f"The bins of {name!r} must be numbers, such as 20,40,60.") from None
+def fitted(table: Table, options: RareOptions) -> tuple[str, TableFit]:
+    """The name of the model that the options ask for, and its fit."""
+    if not 0 <= options.fdr < 1:
+        raise InputError(f"--fdr must be a share from 0 to below 1, not {options.fdr:g}.")
+    table.population(options.population_size)
+    name, prior = choose("model", options.model, _MODELS), dict[str, str | float]()
+    if options.prior is not None:
+        if name == "network":
+            raise InputError("A network learns its prior. Give --model dirichlet or loglinear.")
+        if name == "auto":
+            name = "dirichlet"
+            log.warning("Since --prior is given, the model is dirichlet.")
+        prior["prior"] = options.prior
+        with suppress(ValueError):
+            prior["prior"] = float(options.prior)
+    model = getattr(rc, _MODELS[name])(table, **prior)
+    sampling = {one: getattr(options, one) for one in ("draws", "chains", "random_seed")}
+    return name, rc.fit(model, progressbar=False, **sampling)
 
 
-def _summary(fit: "TableFit", cells: Any, scored: Scored, folder: Folder) -> dict[str, Any]:
+def interval(estimate: Estimate) -> str:
+    """An estimate as the terminal shows it."""
+    mean, lower, upper = map(figure, estimate)
+    return mean if lower == upper else f"{mean} (95% interval {lower} to {upper})"
+
+
+def exposure_facts(exposed: dict[str, Any]) -> dict[str, str]:
+    """What the terminal says of households and sensitive columns."""
+    facts = {
+        f"Keys reveal {name}": f"in {counted(found['records_revealed'], 'record')} "
+        f"(l-diversity {found['l_diversity']})"
+        for name, found in exposed.get("sensitive", {}).items()
+    }
+    if found := exposed.get("households"):
+        facts["Households identified"] = (
+            f"{figure(found['expected_identified'])} of {found['count']:,}"
+        )
+    return facts
+
+
+def _summary(cells: RareCells, scored: Scored, folder: Folder) -> dict[str, object]:
     return {
         "outputs": folder.names,
         "rows": scored.rows,
-        "keys": fit.table.keys,
-        "method": fit.method,
-        "random_seed": fit.random_seed,
+        "keys": cells.fit.table.keys,
+        "method": cells.fit.method,
+        "random_seed": cells.fit.random_seed,
         "population_size": cells.population_size,
         "threshold": cells.threshold,
         "fdr": cells.fdr,
         "rare_rows": scored.rare_rows,
+        **(
+            {"missing": cells.missing}
+            if any(None in x for x in cells.fit.table.levels.values())
+            else {}
+        ),
     }
 
 
-def _outcome(fit: "TableFit", summary: dict[str, Any], scored: Scored, folder: Folder) -> Outcome:
+def _outcome(
+    cells: RareCells,
+    scored: Scored,
+    folder: Folder,
+    facts: dict[str, str],
+    diagnostics: dict[str, Any] | None,
+    cautions: list[str],
+) -> Outcome:
     headline = (
-        f"Rare: {summary['rare_rows']:,} of {counted(scored.rows, 'row')}, each shared by fewer "
-        f"than {summary['threshold']:g} in a population of {summary['population_size']:,.0f}"
+        f"Rare: {scored.rare_rows:,} of {counted(scored.rows, 'row')}, each shared by fewer "
+        f"than {cells.threshold:g} in a population of {cells.population_size:,.0f}"
     )
-    facts = {}
-    is_sample = summary["population_size"] > fit.table.sample_size
-    if "cells" in summary:
-        facts["Cells"] = f"{summary['cells']:,} occupied, {summary['rare_cells']:,} rare"
-        facts["Unique in the file"] = f"{summary['sample_uniques']:,}"
-    if "cells" in summary and is_sample:
-        facts["Unique in the population"] = _interval(summary["population_uniques"])
-        facts["Expected matches"] = _interval(summary["expected_matches"])
-    caption = "Most at risk" if is_sample else "Most surprising"
-    return Outcome(headline, facts, caption, scored.leading, folder, summary["diagnostics"])
-
-
-def _interval(estimate: dict[str, float]) -> str:
-    mean, lower, upper = (figure(estimate[part]) for part in ("mean", "lower", "upper"))
-    return f"{mean} (95% interval {lower} to {upper})"
+    caption = "Most at risk" if cells.population.is_sampled else "Most surprising"
+    return Outcome(headline, facts, caption, scored.leading, folder, diagnostics, cautions)

@@ -63,3 +63,28 @@ def test_a_loaded_fit_keeps_its_population(page, table_fit, full_pages, tmp_path
 def test_the_smallest_tables(page, levels, size, headline):
     fit = rc.fit(rc.Dirichlet(rc.Table.from_frame(pd.DataFrame({"k": levels}), "k")), draws=10)
     assert page(rc.disclosure_risk(fit, population_size=size)).text("h1") == headline
+
+
+def test_a_what_if_leads_with_the_change(page, table_fit):
+    change = rc.disclosure_risk(table_fit, population_size=800).what_if(drop="education")
+    made, (before, after) = page(change), change.to_frame().loc["population_uniques"]
+    assert made.text("h1").endswith(f"from about {before:.0f} to {after:.0f}")
+    assert "“education” is dropped" in made.text("#change")
+    shown = made.table("#change").set_index("Records").loc["Unique in the file"]
+    assert shown.astype(int).tolist() == change.to_frame().loc["sample_uniques"].tolist()
+
+
+def test_the_memo_gives_the_figures_and_holds_no_record(page, table_fit):
+    safe = rc.protect(table_fit, population_size=800, k=2, sensitive="income")
+    made = page(safe)
+    assert made.text("h1").startswith(
+        f"{safe.blanks} blanks leave"
+    )
+    assert made.text("h1").endswith(f"down from {safe.at_risk[0].mean:.0f}")
+    assert made.table("#changes")["Blanks"].astype(int).tolist() == safe.by_key["blanks"].tolist()
+    assert made.table("#sensitive")["File"].tolist() == ["Before", "After"]
+    assert "pattern of blanks can itself tell an intruder" in made.text("#assumptions")
+    levels = [
+        level for key in ("sex", "race", "education") for level in table_fit.table.levels[key]
+    ]
+    assert not [level for level in levels if f" {level} " in made.text()]

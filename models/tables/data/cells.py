@@ -48,7 +48,7 @@ def inside(region: Region, codes: Ints) -> Bools:
     within = np.ones(len(codes), dtype=bool)
     for mask, key in zip(region, codes.T, strict=True):
         if not mask.all():
-            within &= mask[key] & (key >= 0)
+            within &= mask[key.clip(0)] & (key >= 0)
     return within
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cached_property
 from itertools import chain, pairwise
@@ -17,7 +17,8 @@ from rarecast.models.frames import column, numbers, refuse
 
 type Level = str | int | float | bool | None
 
-UNSEEN = -1
+# The codes of a level that a key does not have, and of a blank that matches every level.
+UNSEEN, ANY = -1, -2
 
 # A hyphen after a digit or a unit marks a range, and not a sign.
 _NUMBER = re.compile(r"(?:(?<![\w%])-)?\d+(?:\.\d+)?")
@@ -27,12 +28,16 @@ _YEAR_OR_HOUR_FIRST = re.compile(r"\d{4}\D|\d\d?:\d\d")
 
 @dataclass(frozen=True)
 class Key:
-    """A categorical variable. A level's code is its position, and None is the level "missing"."""
+    """A categorical variable. A level's code is its position, and None is the level "missing".
+
+    A key that recodes another has that key as `finer`, with the new code of each of its levels.
+    """
 
     name: str
     levels: tuple[Level, ...]
     ordinal: bool = False
     edges: tuple[float, ...] | None = None
+    finer: "tuple[Key, Ints] | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_column(
@@ -72,6 +77,19 @@ class Key:
         """Each row's code, `UNSEEN` where its level is not one of this key's."""
         index, found = _distinct(frame, self.name, self.edges)
         return self._codes_of(found)[index]
+
+    def relabel(self, frame: pd.DataFrame, steps: int = -1) -> pd.Series:
+        """The key's column, taken through the recodings that led to this key, or the last few."""
+        if self.finer is None or not steps:
+            return column(frame, self.name)
+        finer, new_code = self.finer
+        values = finer.relabel(frame, steps - 1)
+        rows, codes = values.to_frame(self.name), np.full(len(values), UNSEEN)
+        is_old = ~values.isin(set(self.levels) - set(finer.levels)).to_numpy()
+        codes[is_old] = np.append(new_code, UNSEEN)[finer.encode(rows[is_old])]
+        codes[codes == UNSEEN] = self.encode(rows[codes == UNSEEN])
+        labels = self.labels(codes).set_axis(values.index)
+        return labels.astype(object).mask(codes == UNSEEN, values) if UNSEEN in codes else labels
 
     def code(self, level: object) -> int:
         """The code of a level that a user names."""

@@ -1,76 +1,83 @@
 """A table with keys dropped or coarsened. Its cells suffice, so a loaded fit's table serves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.tables.data.keys import Key, as_level, inside_bins
+from rarecast.models.tables.data.matching import Recoding, recode
 from rarecast.models.tables.data.table import Table
 
 
-def recoded(
+def changed_keys(
     table: Table,
-    *,
     drop: tuple[str, ...],
     bins: Mapping[str, Iterable[float]],
-    recode: Mapping[str, Mapping[object, object]],
-) -> Table:
-    """The table after the changes. Structural zeros that name a changed key are forgotten."""
-    changed = [choose("key", name, table.keys) for name in (*drop, *bins, *recode)]
+    groups: Mapping[str, Mapping[object, object]],
+) -> list[Key | None]:
+    """The table's keys after some changes, with None for each that is dropped."""
+    changed = [choose("key", name, table.keys) for name in (*drop, *bins, *groups)]
     if not changed or len(set(changed)) < len(changed):
         raise InputError("Name at least one key to drop, bin or recode, and each only once.")
     if len(drop) == len(table.keys):
         raise InputError("That drops every key. Keep at least one.")
-    kept, keys, columns = [], [], []
-    rows = table.frame.copy(deep=False) if isinstance(table.frame, pd.DataFrame) else None
-    for k, key in enumerate(table.key_list):
-        new_code = np.arange(len(key.levels))
-        if key.name in bins:
-            key, new_code = _binned(key, bins[key.name])
-        elif key.name in recode:
-            key, new_code = _renamed(key, recode[key.name])
-            if rows is not None:
-                rows[key.name] = key.labels(new_code[table.key_list[k].encode(rows)])
-        if key.name not in drop:
-            kept.append(k)
-            keys.append(key)
-            columns.append(new_code[table.codes[:, k]])
+    keys = dict(zip(table.keys, table.key_list, strict=True))
+    keys |= {name: binned(keys[name], edges) for name, edges in bins.items()}
+    keys |= {name: grouped(keys[name], mapping) for name, mapping in groups.items()}
+    return [None if name in drop else key for name, key in keys.items()]
+
+
+def recoding_to(keys: Sequence[Key | None], table: Table) -> Recoding:
+    """What becomes of each level of the table's keys, given those keys or coarser ones."""
+    return [
+        np.arange(len(old.levels)) if key is old else key.finer[1] if key and key.finer else None
+        for key, old in zip(keys, table.key_list, strict=True)
+    ]
+
+
+def recoded(table: Table, keys: Sequence[Key | None]) -> Table:
+    """The table under these keys. Structural zeros that name a changed key are forgotten."""
+    changed = [k for k, key in enumerate(keys) if key is not table.key_list[k]]
+    kept = {k: key for k, key in enumerate(keys) if key is not None}
     structural = tuple(
-        tuple(
-            np.ones(len(key.levels), dtype=bool) if key.name in changed else region[k]
-            for k, key in zip(kept, keys, strict=True)
-        )
+        tuple(np.ones(len(kept[k].levels), bool) if k in changed else region[k] for k in kept)
         for region in table.structural
-        if all(region[table.keys.index(name)].all() for name in changed)
+        if all(region[k].all() for k in changed)
     )
-    codes = np.column_stack(columns)
-    coarser = replace(table, key_list=tuple(keys), codes=codes, structural=structural, frame=rows)
-    return coarser.merged()
+    rows = None
+    if isinstance(table.frame, pd.DataFrame):
+        rows = table.frame.copy(deep=False)
+        for key in (kept[k] for k in changed if k in kept):
+            rows[key.name] = key.relabel(rows, steps=1)
+    codes = recode(table.codes, recoding_to(keys, table))
+    coarser = replace(table, key_list=tuple(kept.values()), structural=structural, frame=rows)
+    return replace(coarser, codes=codes).merged()
 
 
-def _binned(key: Key, edges: Iterable[float]) -> tuple[Key, Ints]:
+def binned(key: Key, edges: Iterable[float]) -> Key:
+    """A numeric key, cut at some edges."""
     values = key.labels(np.arange(len(key.levels)))
     if key.edges is not None:
         values = values.map(inside_bins(key.edges))
     try:
         frame = values.astype(float).to_frame(key.name)
-    except ValueError as error:
+    except ValueError:
         raise InputError(
             f"Key {key.name!r} is not numeric, so it has no bins. Recode it."
-        ) from error
+        ) from None
     coarser, codes = Key.from_column(frame, key.name, ordinal=True, stated=None, edges=edges)
     if key.edges is not None and not set(coarser.edges or ()) <= set(key.edges):
         raise InputError(
             f"Key {key.name!r} is already cut at {list(key.edges)}. Choose among those."
         )
-    return coarser, codes
+    return replace(coarser, finer=(key, codes))
 
 
-def _renamed(key: Key, mapping: Mapping[object, object]) -> tuple[Key, Ints]:
+def grouped(key: Key, mapping: Mapping[object, object]) -> Key:
+    """A key in which some levels have new names. Levels of the same name become one."""
     if not isinstance(mapping, Mapping):
         raise InputError(f"Recode {key.name!r} by a dict from old levels to new, not {mapping!r}.")
     names = list(key.levels)
@@ -78,4 +85,5 @@ def _renamed(key: Key, mapping: Mapping[object, object]) -> tuple[Key, Ints]:
         names[key.code(old)] = as_level(new)
     levels = sorted(dict.fromkeys(names), key=lambda level: level is None)
     position = {level: code for code, level in enumerate(levels)}
-    return replace(key, levels=tuple(levels), edges=None), np.array([position[n] for n in names])
+    codes = np.array([position[name] for name in names])
+    return replace(key, levels=tuple(levels), edges=None, finer=(key, codes))

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self, cast, override
@@ -27,13 +27,12 @@ from rarecast.models.partitions import (
 )
 from rarecast.models.tables.data import cells
 from rarecast.models.tables.data.cells import Region
-from rarecast.models.tables.data.keys import Key, Level, checked_edges, per_key
+from rarecast.models.tables.data.doubts import key_doubts, weight_doubts
+from rarecast.models.tables.data.keys import ANY, Key, Level, checked_edges, per_key
 from rarecast.models.tables.data.tally import COUNT, MAX_RECORDS, SQUARE, WEIGHT, Tally
 
 MAX_KEYS = 60
 MAX_CELLS = 10**250
-_IDENTIFIER_SHARE = 0.9
-_FEWEST_TO_TELL_AN_IDENTIFIER = 10
 
 type Pattern = Mapping[str, object]
 
@@ -106,8 +105,9 @@ class Table(Displayed):
         else:
             frame = as_pandas(frame)
             parts, origins = Streamed.of([frame]), Origins()
-        given = {"ordinal": ordinal, "levels": levels, "structural_zeros": structural_zeros}
-        table = tabulate(parts, origins, keys, count=count, weight=weight, bins=bins, **given)
+        given: dict[str, Any] = {"ordinal": ordinal, "levels": levels, "bins": bins}
+        given["structural_zeros"] = structural_zeros
+        table = tabulate(parts, origins, keys, count=count, weight=weight, **given)
         return cast("Self", replace(table, frame=frame))
 
     @property
@@ -152,6 +152,18 @@ class Table(Displayed):
         """The codes of any rows, shape (rows, keys): `keys.UNSEEN` for a level never seen."""
         return np.stack([key.encode(frame) for key in self.key_list]).T
 
+    def relabel(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Rows of the original file, with the levels that a recoding of this table gave them."""
+        changed = frame.copy(deep=False)
+        for key in (key for key in self.key_list if key.finer):
+            changed[key.name] = key.relabel(frame)
+        return changed
+
+    def patterns(self, codes: Ints) -> Ints:
+        """Cells with `keys.ANY` in place of each missing key."""
+        missing = [len(k.levels) - 1 if k.levels[-1] is None else ANY for k in self.key_list]
+        return np.where(codes == np.array(missing), ANY, codes)
+
     def label_frame(self, codes: Ints) -> pd.DataFrame:
         """The levels that some cells have, one column a key."""
         return pd.DataFrame(
@@ -185,8 +197,10 @@ class Table(Displayed):
             if size < records * (1 - 1e-9):
                 raise InputError(
                     f"The weights add up to {size:,.6g}, less than the {records:,} records. "
-                    "Give the population size, and they will be scaled to it."
+                    "Give --population-size (population_size= in Python) to scale them to it."
                 )
+            for doubt in weight_doubts(self, size):
+                warnings.warn(doubt, stacklevel=1)
             return max(size, records)
         if not isinstance(size, Real) or not size <= MAX_RECORDS:
             raise InputError(
@@ -198,14 +212,6 @@ class Table(Displayed):
                 "Give the size of the whole population, or none if the file is the population."
             )
         return int(size) if size % 1 == 0 else float(size)
-
-    def unsampled_ratio(self, population: float) -> Floats:
-        """For each occupied cell, the members of the population left out per record sampled."""
-        if self.weights is None:
-            return np.full(len(self.counts), (population - self.sample_size) / self.sample_size)
-        # Skinner and Shlomo (2008): a cell's sampling fraction is its count over its weight.
-        scaled = self.weights * (population / self.weights.sum())
-        return np.maximum(scaled / self.counts - 1, 0)
 
     def with_counts(self, counts: Ints) -> Self:
         """The same keys with other counts in the occupied cells, such as those of a half-sample."""
@@ -263,7 +269,10 @@ class Table(Displayed):
             arrays["weights"] = ("cell", self.weights)
         structural = [[np.flatnonzero(m).tolist() for m in region] for region in self.structural]
         return arrays, {
-            "keys": [asdict(key) for key in self.key_list],
+            "keys": [
+                {n: getattr(k, n) for n in ("name", "levels", "ordinal", "edges")}
+                for k in self.key_list
+            ],
             "structural_zeros": structural,
         }
 
@@ -345,14 +354,8 @@ def tabulate(
             raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
         table = _forbidding(table, options.get("structural_zeros"))
     table = _by_frequency(table.merged(), keep=levels)
-    for k, name in enumerate(keys):
-        distinct, records = np.count_nonzero(table.margin(k)), int(table.counts.sum())
-        if distinct >= max(_FEWEST_TO_TELL_AN_IDENTIFIER, _IDENTIFIER_SHARE * records):
-            warnings.warn(
-                f"Key {name!r} looks like an identifier: it has {distinct:,} values in "
-                f"{records:,} records, so it makes them unique. Drop it or bin it.",
-                stacklevel=3,
-            )
+    for doubt in key_doubts(table):
+        warnings.warn(doubt, stacklevel=3)
     return table
 
 

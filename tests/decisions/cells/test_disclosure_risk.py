@@ -41,12 +41,15 @@ def test_k_anonymity_and_the_keys_that_drive_the_risk():
         assert row["share_of_risk"] == pytest.approx(1 - left / risk.sample_uniques)
 
 
-def test_suda_scores_and_frequencies_match_sdcmicro(shared):
-    rows = pd.read_csv(shared / "reference" / "sdc_ten_records.csv")
-    found = risk_of(rows, list(rows)[:4], None, weight="w").suda()
-    assert found["sample_count"].tolist() == rows["fk"].tolist()
-    assert found["weighted_count"].tolist() == rows["Fk"].tolist()
-    assert found["suda_score"].tolist() == rows["suda_score"].tolist()
+def test_suda_scores_and_frequencies_match_sdcmicro():
+    """The right values are those of freqCalc and suda2 in sdcMicro 5.8.1."""
+    cells = "UFSE UFSE UFPN UMCE RFCU UMCE UFQN UMTU UFSN UFSN".split()  # noqa: SIM905
+    rows = pd.DataFrame(map(list, cells), columns=list("abcd"))
+    rows["w"] = [180, 180, 215, 76, 186, 76, 180, 215, 186, 76]
+    found = risk_of(rows, list("abcd"), None, weight="w").suda()
+    assert found["sample_count"].tolist() == [2, 2, 1, 2, 1, 2, 1, 1, 2, 2]
+    assert found["weighted_count"].tolist() == [360, 360, 215, 152, 186, 152, 180, 215, 262, 262]
+    assert found["suda_score"].tolist() == [0, 0, 6, 0, 12, 0, 6, 10, 0, 0]
 
 
 @pytest.mark.parametrize("max_size", [None, 2])
@@ -68,17 +71,28 @@ def test_too_many_subsets_are_refused_with_the_way_out():
         risk_of(rows, list(rows)).suda()
 
 
-def test_weights_set_each_cells_sampling_fraction():
-    rows = pd.DataFrame({"a": list("wxyyzz"), "w": [2, 50, 1, 1, 10, 20]})
-    fit = exact_fit(rc.Table.from_frame(rows, "a", weight="w"), 1.0)
+def test_weights_that_follow_a_key_set_each_cells_sampling_fraction():
+    rows = orders().assign(w=lambda rows: np.where(rows["region"] == "N", 2, 9))
+    fit = exact_fit(rc.Table.from_frame(rows, KEYS, weight="w"), 0.1)
     cells = rc.rare_cells(fit)
-    found = cells.to_frame().set_index("a")
-    assert cells.population_size == 84
-    assert found["p_unique"]["w"] == pytest.approx(stats.betabinom.pmf(0, 6 * 1, 2, 8))
-    assert found["p_unique"]["x"] == pytest.approx(stats.betabinom.pmf(0, 6 * 49, 2, 8))
-    assert found["population_mean"]["y"] == 2
-    simulated = rc.disclosure_risk(fit).to_xarray()["population_uniques"]
-    assert simulated.mean() == pytest.approx(found["p_unique"].sum(), abs=4 * 0.5 / np.sqrt(2000))
+    alone = cells.to_frame().query("sample_count == 1")
+    trials = 300 * np.where(alone["region"] == "N", 1, 8)
+    exact = stats.betabinom.pmf(0, trials, 1.1, 298.9 + 0.1 * fit.table.size)
+    assert cells.population_size == rows["w"].sum()
+    np.testing.assert_allclose(alone["p_unique"], exact, rtol=0.01)
+
+
+@pytest.mark.parametrize("mean", [1, 1.01, 1.4])
+def test_weights_that_look_normalised_draw_a_warning(mean):
+    rows = orders().assign(w=mean * np.resize([0.5, 1.5], 300))
+    with pytest.warns(UserWarning, match=f"mean of {mean}, .* give --population-size"):
+        risk_of(rows, KEYS, None, weight="w")
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_draw_no_warning_once_they_are_scaled_or_plainly_real():
+    assert risk_of(orders().assign(w=1), weight="w").population_size == 1500
+    assert risk_of(orders().assign(w=1.25), KEYS, None, weight="w").population_size == 375
 
 
 def test_equal_weights_are_a_population_size():
@@ -99,13 +113,43 @@ def test_equal_weights_are_a_population_size():
         ({"recode": {"region": {"C": "W", "S": "W"}}}, orders().replace(["C", "S"], "W")),
     ],
 )
-def test_a_what_if_is_the_risk_of_the_changed_file(change, by_hand):
-    result, expected = risk_of(orders()).what_if(**change), risk_of(by_hand, list(by_hand))
+def test_a_what_if_is_a_margin_of_the_fit(change, by_hand, monkeypatch):
+    fit = exact_fit(rc.Table.from_frame(orders(), KEYS), 0.1, draws=100)
+    risk, expected = (
+        rc.disclosure_risk(fit, population_size=900),
+        risk_of(by_hand, list(by_hand), 900),
+    )
+    refitted = risk.what_if(**change, model=lambda table: rc.Dirichlet(table, prior=0.1))
+    assert refitted.after.population_uniques.mean == pytest.approx(expected.population_uniques.mean)
+
+    monkeypatch.setattr("rarecast.inference.sampling.fit", lambda *_, **__: pytest.fail("Refit."))
+    result = risk.what_if(**change)
     assert result.after.k_anonymity == expected.k_anonymity
     assert result.after.suda()["sample_count"].equals(expected.suda()["sample_count"])
     assert result.before.fit.table.frame.equals(orders())
+    # A coarse cell has the prior counts of all the fine cells in it.
+    every = pd.DataFrame(itertools.product(*fit.table.levels.values()), columns=KEYS)
+    table = result.after.table
+    position = table.find(table.encode(table.relabel(every)))
+    a = 1 + 0.1 * np.bincount(position[position >= 0])[table.counts == 1]
+    exact = stats.betabinom.pmf(0, 600, a, 300 + 0.1 * len(every) - a).sum()
     before, after = result.to_frame().loc["population_uniques"]
-    assert before > after == pytest.approx(expected.population_uniques.mean)
+    assert before > after == pytest.approx(exact, abs=3 * np.sqrt(exact / 64))
+
+
+def test_the_records_of_a_what_if_show_the_recoded_keys():
+    swap = {"N": "E", "E": "far", "S": "far"}
+    after = (
+        risk_of(orders()).what_if(bins={"size": [3]}).after.what_if(recode={"region": swap}).after
+    )
+    expected = orders().replace({"region": swap})
+    expected["size"] = np.where(expected["size"] < 3, "< 3", ">= 3")
+    cells = rc.rare_cells(after.fit, population_size=1500)
+    for rows in (after.suda(), after.suda(orders()), cells.records(), cells.records(orders())):
+        assert rows[KEYS].to_numpy().tolist() == expected.to_numpy().tolist()
+    assert cells.records(orders())["p_rare"].equals(cells.records()["p_rare"])
+    new = cells.records(pd.DataFrame({"region": ["Mars"], "product": "p0", "size": 99})).iloc[0]
+    assert (new["size"], new["reason"]) == (">= 3", "new level: region=Mars")
 
 
 def test_bins_can_be_widened_but_not_moved():
@@ -128,7 +172,5 @@ def test_a_loaded_fit_gives_the_same_what_if(tmp_path):
     risk = risk_of(orders())
     risk.fit.save(tmp_path / "fit.nc")
     loaded = rc.disclosure_risk(rc.load(tmp_path / "fit.nc"), population_size=1500)
-    with pytest.raises(rc.InputError, match="model=Stack"):
-        loaded.what_if(drop="size")
-    change = loaded.what_if(drop="size", model=lambda table: rc.Dirichlet(table, prior=0.1))
+    change = loaded.what_if(drop="size")
     pd.testing.assert_frame_equal(change.to_frame(), risk.what_if(drop="size").to_frame())

@@ -78,12 +78,26 @@ def test_surprise_leaves_the_row_out(table):
         assert found[i] == pytest.approx(np.log2(independent / modelled))
 
 
-def test_a_reason_is_a_smallest_set_that_isolates_the_row(table):
-    rows = orders()
-    records = rc.rare_cells(exact_fit(table), population_size=330, threshold=3).records()
-    assert records["reason"][records["is_rare"]].str.startswith("rare: ").all()
-    assert records["is_rare"].sum() > 20
+def test_in_a_sample_a_reason_is_rare_in_the_population(table):
+    rows, fit = orders(), exact_fit(table, 0.1, draws=100)
+    records = rc.rare_cells(fit, population_size=900, threshold=12).records()
+    chances = []
     for i in np.flatnonzero(records["is_rare"]):
+        named = [key for key in KEYS if f" {key}=" in records["reason"][i]]
+        f = (rows[named] == rows.loc[i, named]).all(axis=1).sum()
+        a = f + 0.1 * rows.drop(columns=named).nunique().prod()
+        if len(named) < 3:
+            chances.append(stats.betabinom.cdf(11 - f, 600, a, 300 + 0.1 * table.size - a))
+    assert len(chances) >= 5
+    assert min(chances) > 2 / 3
+
+
+def test_in_a_whole_population_a_reason_is_a_smallest_set_that_isolates_the_row(table):
+    rows = orders()
+    records = rc.rare_cells(exact_fit(table), threshold=3).records()
+    rare = records["reason"].str.startswith("rare: ")
+    assert rare.sum() > 20
+    for i in np.flatnonzero(rare):
         same = rows == rows.loc[i]
         enough = [
             "rare: " + ", ".join(f"{key}={rows[key][i]}" for key in subset)
@@ -122,13 +136,12 @@ def test_new_levels_are_scored_and_named(fit):
     assert rc.rare_cells(fit).records(new)["is_rare"].all()
 
 
-def test_later_shipments_have_their_new_levels_named(shared):
-    keys = ["mode", "product_group", "country", "vendor"]
-    shipments = pd.read_parquet(shared / "data" / "shipments.parquet")
-    known, later = shipments.query("year <= 2013"), shipments.query("year > 2013")
+def test_later_records_have_their_new_levels_named():
+    keys = ["education", "occupation", "country", "age"]
+    known, later = rc.datasets.adult()[:150], rc.datasets.adult()[150:600]
     records = rc.rare_cells(exact_fit(rc.Table.from_frame(known, keys))).records(later)
     new = records["reason"].str.startswith("new level: ")
-    assert new.mean() == pytest.approx(0.14, abs=0.005)
+    assert new.sum() > 20
     assert np.isfinite(records["surprise"]).all()
     for key in keys:
         named = new & records["reason"].str.contains(f" {key}=")

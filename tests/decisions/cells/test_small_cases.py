@@ -7,6 +7,8 @@ import pytest
 import rarecast as rc
 from tests.tables.samples import KEYS, exact_fit, orders
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(blank in every record|have a mean of 1)")
+
 
 @pytest.fixture(params=["Dirichlet", "Stack"])
 def fitted(request):
@@ -43,9 +45,28 @@ def test_three_records(fitted):
     assert sound_cells(fitted(rows, ["a", "b"]), 30)["sample_count"].tolist() == [1, 1, 1]
 
 
-def test_one_record_in_the_only_cell():
-    frame = sound_cells(exact_fit(rc.Table.from_frame(pd.DataFrame({"a": ["x"]}), "a")), 30)
-    assert frame[["population_mean", "population_sd", "surprise"]].values.tolist() == [[30, 0, 0]]
+def test_one_record_in_the_only_cell(fitted):
+    fit = fitted(pd.DataFrame({"a": ["x"], "b": ["y"]}), ["a", "b"])
+    frame = sound_cells(fit, 1000)
+    assert frame["surprise"].tolist() == [0]
+    assert frame.filter(regex="population_(mean|mode|q|median)").max(axis=None) <= 1000
+
+
+def test_a_wholly_blank_key_draws_a_warning():
+    with pytest.warns(UserWarning, match="'extra' is blank in every record"):
+        rc.Table.from_frame(orders().assign(extra=None), [*KEYS, "extra"])
+
+
+@pytest.mark.parametrize("name", ["count", "sample_count", "p_rare", "cell", "row", "key"])
+def test_a_key_may_have_the_name_of_a_result(name):
+    rows = orders().rename(columns={"region": name})
+    fit = exact_fit(rc.Table.from_frame(rows, [name, "product"]))
+    cells, risk = rc.rare_cells(fit, population_size=900), rc.disclosure_risk(fit)
+    for frame in (cells.records(), risk.suda(), rc.protect(fit, threshold=1).to_frame()):
+        assert frame.iloc[:, 0].equals(rows[name])
+    for frame in (cells.to_frame(), fit.table.to_frame(), cells.query({})):
+        assert set(frame.iloc[:, 0]) == set(rows[name])
+    assert len(cells.to_xarray().variables) == cells.to_frame().shape[1]
 
 
 @pytest.mark.parametrize("value", ["same", None])

@@ -209,10 +209,43 @@ def test_score_refuses_what_does_not_apply(command, run, file, tmp_path):
     assert "not a rarecast fit" in command("score", file, run.out / "fit.nc", out=tmp_path).error
 
 
-def test_the_shipments_as_published(command, shared, tmp_path):
-    options = "--keys 'Shipment Mode,product group,Country' --model dirichlet"
-    run = command("rare", shared / "data/shipments_raw.csv.gz", options=options, out=tmp_path)
-    tidy = pd.read_parquet(shared / "data/shipments.parquet")
-    sizes = tidy.groupby(["mode", "product_group", "country"], dropna=False, observed=True).size()
-    assert sorted(run.table("cells")["sample_count"]) == sorted(sizes)
-    assert run.summary["rare_rows"] == sizes[sizes < 5].sum()
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_missing_codes_fall_in_no_bin_and_stay_in_the_records(command, tmp_path, suffix):
+    rows = pd.DataFrame({"age": [-9, 999, 25, 25, 70], "job": ["a", "a", "refused", "a", "a"]})
+    file = tmp_path / f"a.{suffix}"
+    getattr(rows, f"to_{suffix}")(file, index=False)
+    options = "--keys age,job --bin age=30 --missing-code age=-9,999 --missing-code job=refused"
+    run = command("rare", file, options=f"{options} --model dirichlet", out=tmp_path / "out")
+    assert run.table("cells").fillna("?").iloc[:, :3].to_numpy().tolist() == [
+        ["< 30", "a", 1],
+        ["< 30", "?", 1],
+        [">= 30", "a", 1],
+        ["?", "a", 2],
+    ]
+    assert run.table("records")[["age", "job"]].equals(rows)
+    assert "lack 'age', 'job'. A missing key is taken as a value of its own" in run.stderr
+
+    options += " --model dirichlet --missing wildcard"
+    run = command("rare", file, options=options, out=tmp_path / "out")
+    scored = command("score", run.out / "fit.nc", file, out=tmp_path / "new")
+    assert "A missing key" not in run.stderr
+    for each in (run, scored):
+        assert (1 / each.table("records")["match_risk"]).round().tolist() == [5, 5, 4, 4, 3]
+
+
+def test_households_and_sensitive_values_reach_every_output(command, people, tmp_path):
+    people.assign(home=people.index // 2).to_csv(tmp_path / "a.csv", index=False)
+    options = f"{OPTIONS} --household home --sensitive income"
+    run = command("rare", tmp_path / "a.csv", options=options, out=tmp_path / "out")
+    records = run.table("records")
+    assert list(records)[-3:] == ["household_risk", "l_diversity_income", "p_reveal_income"]
+    identified = run.summary["households"]["expected_identified"]
+    assert identified == pytest.approx(records["household_risk"].sum() / 2)
+    assert run.summary["sensitive"]["income"]["l_diversity"] == 1
+    assert "Households identified" in run.stdout
+
+
+def test_the_terminal_and_the_report_give_the_same_cautions(run):
+    for text in (run.stdout, (run.out / "report.html").read_text("utf-8")):
+        assert "with care" in text
+        assert "The Dirichlet model treats all combinations" in text

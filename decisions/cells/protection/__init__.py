@@ -1,0 +1,1 @@
+"""Making a file safe to release, by blanking and coarsening its keys."""

@@ -1,0 +1,1 @@
+"""The posterior of the population count of any margin of a table."""
