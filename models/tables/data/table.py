@@ -256,43 +256,6 @@ class Table(Displayed):
             weight_squares=added(self.weight_squares),
         )
 
-    def store(self) -> tuple[xr.Dataset, dict[str, Any]]:
-        """The arrays to save, and a JSON description. The rows are left out."""
-        arrays = xr.Dataset(
-            {
-                "codes": (("cell", "key"), self.codes.astype(np.min_scalar_type(max(self.shape)))),
-                "counts": ("cell", self.counts),
-            },
-            attrs={"notice": "Confidential: these are the counts of every cell of the sample."},
-        )
-        if self.weights is not None:
-            arrays["weights"] = ("cell", self.weights)
-        structural = [[np.flatnonzero(m).tolist() for m in region] for region in self.structural]
-        return arrays, {
-            "keys": [
-                {n: getattr(k, n) for n in ("name", "levels", "ordinal", "edges")}
-                for k in self.key_list
-            ],
-            "structural_zeros": structural,
-        }
-
-    @classmethod
-    def restore(cls, arrays: xr.Dataset, description: dict[str, Any]) -> Self:
-        keys = tuple(
-            Key(k["name"], tuple(k["levels"]), k["ordinal"], k["edges"] and tuple(k["edges"]))
-            for k in description["keys"]
-        )
-        structural = tuple(
-            tuple(np.isin(range(len(k.levels)), c) for k, c in zip(keys, region, strict=True))
-            for region in description["structural_zeros"]
-        )
-        codes, counts = (arrays[name].to_numpy().astype(np.int64) for name in ("codes", "counts"))
-        weights = arrays["weights"].to_numpy() if "weights" in arrays else None
-        table = cls(keys, codes, counts, weights, structural)
-        if (codes < 0).any() or (codes >= table.shape).any() or (counts < 1).any():
-            raise ValueError("The cells do not agree with the keys.")
-        return table
-
     @override
     def card(self) -> Card:
         facts = {
