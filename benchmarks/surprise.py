@@ -40,33 +40,35 @@ def one_split(shipments: pd.DataFrame, seed: int) -> dict[str, float]:
     new = with_planted_errors(shuffled[FITTED_ROWS:], rng)
     counts = new.astype(object).merge(table.to_frame().astype(object), how="left")["sample_count"]
     changed = new["changed"] != ""
-    figures = {"AP, raw counts": average_precision(-counts.astype(float).fillna(0), changed)}
+    figures = {
+        "Average precision of raw counts": average_precision(
+            -counts.astype(float).fillna(0), changed
+        )
+    }
     for model in (rc.Dirichlet, rc.Stack):
         cells = rc.rare_cells(rc.fit(model(table), random_seed=seed, progressbar=False))
         scored = cells.records(new)
-        figures[f"AP, {model.__name__}"] = average_precision(scored["surprise"], changed)
+        figures[f"Average precision of {model.__name__}"] = average_precision(
+            scored["surprise"], changed
+        )
     explained = scored[changed & scored["reason"].str.startswith("surprising")]
     return figures | {
-        "reason has the key": np.mean(
+        "Reasons that name the changed key": np.mean(
             [f"{r.changed}=" in r.reason for r in explained.itertuples()]
         ),
         # If leaving a row out works, fitted rows are as often surprising as sound new ones.
-        "surprising: new": (scored["surprise"][~changed] >= 1).mean(),
-        "fitted, left out": (cells.records()["surprise"] >= 1).mean(),
-        "fitted, left in": (cells.records(table.frame)["surprise"] >= 1).mean(),
+        "Sound new rows called surprising": (scored["surprise"][~changed] >= 1).mean(),
+        "Fitted rows called surprising": (cells.records()["surprise"] >= 1).mean(),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--splits", type=int, default=3)
     shipments = pd.read_parquet(SHARED / "data" / "shipments.parquet")[KEYS]
     results = pd.DataFrame(one_split(shipments, s) for s in range(parser.parse_args().splits))
-    results.loc["mean"] = results.mean()
-    show(
-        "Average precision (AP) for changed rows, and the share of surprising rows",
-        results.reset_index(names="split"),
-    )
+    means = results.mean().rename_axis("Measure").reset_index(name=f"Mean of {len(results)} splits")
+    show("Finding changed shipments", means)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pandas as pd
 
 from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError, unknown
-from rarecast.models.frames import column, numbers, refuse
+from rarecast.models.frames import column, level_codes, numbers, refuse
 
 type Level = str | int | float | bool | None
 
@@ -112,7 +112,11 @@ class Key:
         # Matching is by text, since one file gives 39 as a number and another as "39".
         numeric = not any(isinstance(level, str) for level in self.levels)
         texts = (_text(_as_number(level) if numeric else level) for level in found)
-        return np.array([self._by_text.get(text, UNSEEN) for text in texts], dtype=np.int64)
+        codes = np.array([self._by_text.get(text, UNSEEN) for text in texts], dtype=np.int64)
+        if len(stated := [level for level in self.levels if level is not None]) <= 2:
+            flags = level_codes(pd.Series(found, dtype=object), stated)  # such as TRUE for True
+            codes = np.where(codes == UNSEEN, flags, codes)
+        return codes
 
 
 def as_level(value: Any) -> Level:

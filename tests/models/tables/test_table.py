@@ -138,6 +138,12 @@ def test_levels_match_across_files_that_type_them_differently():
     assert cells.query(new)["sample_count"].tolist() == [1, 1, 0]
 
 
+def test_booleans_match_however_they_are_spelt():
+    table = rc.Table.from_frame(pd.DataFrame({"open": [True, True, False]}), "open")
+    new = pd.DataFrame({"open": ["TRUE", "false", "1", "maybe", None]})
+    assert table.encode(new)[:, 0].tolist() == [0, 1, 0, -1, -1]
+
+
 def test_overlapping_structural_zeros_are_counted_once():
     levels = {"a": range(3), "b": range(4), "c": range(5)}
     rules = [{"a": 1, "b": [1, 2]}, {"b": 2, "c": [3, 4]}, {"c": 4}]
