@@ -21,7 +21,7 @@ import typer
 import rarecast
 from rarecast.workflows.options import Flag
 
-COMMANDS = ["watch", "detect", "rare", "score", "report", "demo"]
+COMMANDS = ["watch", "detect", "rare", "protect", "score", "report", "demo"]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
