@@ -29,5 +29,6 @@ from .models.tables.loglinear.model import LogLinear as LogLinear
 from .models.tables.network.model import Network as Network
 from .models.tables.stack import Stack as Stack
 from .reports import report as report
+from .workflows.watch.api import Watch as Watch
 
 __version__: str
