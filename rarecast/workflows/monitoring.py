@@ -159,15 +159,21 @@ def conclude(
             f"savings {evaluation.savings:.2f}, precision {evaluation.precision:.2f}, "
             f"recall {evaluation.recall:.2f}, AUC {evaluation.auc:.3f}"
         )
-    leading = pd.concat([part.leading for part in parts]).nlargest(ROWS_SHOWN, "expected_gain")
+    leading = _leading(pd.concat([part.leading for part in parts]))
+    leading = leading.drop(columns="log_odds", errors="ignore")
     return Outcome(headline, facts, "Greatest expected gain", leading, folder, diagnostics)
+
+
+def _leading(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of greatest gain. Log-odds still rank those whose probability rounds to 1."""
+    return table.nlargest(ROWS_SHOWN, list(table.filter(["expected_gain", "log_odds"])))
 
 
 def _tabulated(policy: Policy, whole: bool, decisions: Decisions) -> tuple[pd.DataFrame, _Acted]:
     assert decisions.rows.belief is not None
     table = policy.with_kept(decisions.to_frame(), decisions.rows.belief.sequences)
     details = [f"p_{decisions.states[0]}", *(f"expected_cost_{a}" for a in decisions.actions)]
-    leading = table[decisions.intervened].nlargest(ROWS_SHOWN, "expected_gain")
+    details += ["usual_level", "agreement", "expected_low", "expected_high"]
     return table, _Acted(
         rows=len(table),
         entities=len(np.unique(decisions.rows.entity)),
@@ -175,6 +181,6 @@ def _tabulated(policy: Policy, whole: bool, decisions: Decisions) -> tuple[pd.Da
         actions=decisions.counts,
         interventions=int(decisions.intervened.sum()),
         expected_gain=float(decisions.expected_gain.sum()),
-        leading=leading.loc[:, :"expected_gain"].drop(columns=details),
+        leading=_leading(table[decisions.intervened]).drop(columns=details, errors="ignore"),
         decisions=decisions if whole else None,
     )

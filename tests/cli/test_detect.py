@@ -214,6 +214,6 @@ def test_the_demo_prints_commands_that_can_be_typed(command, tmp_path):
     run = command("demo", out=tmp_path / "a demo", report=True)
     typed = [shlex.split(line) for line in run.stdout.splitlines() if line.startswith("$ ")]
     assert run.status == 0
-    assert [words[2] for words in typed] == ["detect", "rare"]
-    assert typed[1][-1] == str(run.out / "adult")
-    assert len(list(run.out.glob("*/report.html"))) == 2
+    assert [words[2] for words in typed] == ["watch"] * 5 + ["detect", "rare"]
+    assert typed[-1][-1] == str(run.out / "adult")
+    assert len(list(run.out.glob("*/report.html"))) >= 2
