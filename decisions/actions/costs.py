@@ -152,7 +152,7 @@ class Costs(Displayed):
         for position, (action, row) in enumerate(self._costs.items()):
             for state, cost in row.items():
                 what, place = f"cost of {action!r} in {state!r}", list(states).index(state)
-                inputs, draws, work = {}, {}, _ITSELF
+                inputs, draws, work = {}, dict[str, object](), _ITSELF
                 if isinstance(cost, str):
                     work = self._expressions[cost]
                     inputs = {name: columns[name] for name in work.columns if name in columns}

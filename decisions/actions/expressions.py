@@ -17,7 +17,7 @@ MOST_DEPTH = 50
 type _Function = Callable[..., Floats]
 _OF_ONE: dict[str, _Function] = {"abs": np.abs, "exp": np.exp, "log": np.log, "sqrt": np.sqrt}
 _OF_MANY: dict[str, _Function] = {"max": np.maximum, "min": np.minimum}
-_OF_MANY["coalesce"] = lambda value, other: np.where(np.isnan(value), other, value)
+_OF_MANY["coalesce"] = lambda value, other: np.asarray(np.where(np.isnan(value), other, value))
 _FUNCTIONS = _OF_ONE | _OF_MANY
 _OPERATORS: dict[type, _Function] = {ast.UAdd: np.positive, ast.USub: np.negative, ast.Add: np.add}
 _OPERATORS |= {ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
@@ -52,6 +52,8 @@ class Expression:
 
     def __call__(self, columns: Mapping[str, Floats]) -> Floats:
         """Its value in every row. Where the arithmetic is undefined, that is NaN or infinite."""
+        if isinstance(name := self._steps[0], str):  # a bare column, as most costs are
+            return columns[name]
         stack: list[Floats | float] = []
         with np.errstate(all="ignore"):
             for step in reversed(self._steps):

@@ -44,7 +44,7 @@ def as_draws(what: str, given: object, state: str, rows: int) -> Floats:
         draws = given.transpose(*sampled, ...).to_numpy().reshape(count, -1)
     else:
         draws = np.asarray(given)
-        if draws.shape == (rows,) and rows > 1:
+        if draws.ndim == 1 and len(draws) == rows > 1:
             raise InputError(
                 f"The {what} has {rows:,} values, which could be draws or one for each row. Name "
                 "a column of the data, or give xarray.DataArray(values, dims='draw')."

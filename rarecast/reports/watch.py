@@ -51,7 +51,8 @@ def day_report(
     def with_pictures(chosen: pd.DataFrame) -> list[tuple[Any, Picture | None]]:
         return [(case, _picture(db, case)) for case in chosen[:_MOST_PICTURES].itertuples()]
 
-    going_on = cases["waiting"] & (cases["last"] == db.newest) & (cases["status"] == "confirmed")
+    lately = cases["last"] > db.newest - max(settings.case_gap, 1)
+    going_on = cases["waiting"] & lately & (cases["status"] == "confirmed")
     costs = {
         f"{action} if {state}": cost
         for action, row in (settings.costs or {}).items()

@@ -51,8 +51,7 @@ _CACHE_KILOBYTES = 131_072
 _LOG_BYTES_KEPT = 2**24
 
 
-def fields(settings: Settings) -> str:
-    """The columns that make a `Row`."""
+def _fields(settings: Settings) -> str:
     return ", ".join([FIELDS, *(f"c{place}" for place in range(len(settings.cells)))])
 
 
@@ -76,11 +75,14 @@ class Database:
         The number of the latest transaction that wrote, and of the fit in use.
     newest, oldest
         The latest period with a row, and the earliest whose rows are all still kept.
+    fields
+        The columns that make a `Row`.
     revision
         It rises whenever the settings or the fit change.
     """
 
     settings: Settings
+    fields: str
 
     def __init__(self, folder: Path, timeout: float = 60) -> None:
         self.folder, self._timeout, self._lock = folder, timeout, threading.RLock()
@@ -128,7 +130,7 @@ class Database:
             except BaseException as error:
                 self.revision = 0  # what was read or changed may no longer be so
                 self.connection.rollback()
-                if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError, OSError):
                     raise self._explained(error) from error
                 raise
 
@@ -147,6 +149,7 @@ class Database:
         if found[0] != self.revision:
             saved = self.execute("SELECT settings FROM status").fetchone()[0]
             self.settings = Settings.from_json(saved)
+            self.fields = _fields(self.settings)
         self.revision, self.run, self.fit, self.newest, self.oldest = found
 
     def _create(self, settings: Settings) -> None:
@@ -155,7 +158,7 @@ class Database:
                 f"{str(self.folder)!r} holds a store already. Open it, or name another folder."
             )
         outputs = ", ".join(f"o{place}" for place in range(len(settings.outputs)))
-        for statement in _SCHEMA.format(fields=fields(settings), outputs=outputs).split(";"):
+        for statement in _SCHEMA.format(fields=_fields(settings), outputs=outputs).split(";"):
             self.execute(statement)
         self.execute("INSERT INTO status VALUES (1, 0, 1, 0, 0, ?, '{}')", (settings.to_json(),))
         self.execute(f"PRAGMA user_version = {FORMAT}")

@@ -41,17 +41,17 @@ def causes(settings: Settings, frame: pd.DataFrame, refusal: Refusal | None) -> 
     return found
 
 
-def too_far_ahead(periods: Ints, newest: int, max_gap: int) -> tuple[NDArray[np.bool_], str]:
-    """The rows that no chain of short gaps joins to the store's latest period, and the cause."""
+def too_far_ahead(periods: Ints, newest: int, max_gap: int) -> NDArray[np.object_]:
+    """The cause for each row that no chain of short gaps joins to the store's latest period."""
     chain = np.unique(np.append(periods[periods > newest], newest))
     breaks = np.flatnonzero(np.diff(chain) > max_gap)
-    if not len(breaks):
-        return np.zeros(len(periods), bool), ""
-    gap = chain[breaks[0] + 1] - chain[breaks[0]]
-    return periods > chain[breaks[0]], (
-        f"It is far in the future: at least {gap:,} periods after the other rows. Correct its time "
-        f"or, if the data really paused for that long, give it again with --max-gap {gap}."
-    )
+    found = np.full(len(periods), None)
+    for last, gap in zip(chain[breaks[:1]], np.diff(chain)[breaks[:1]], strict=True):
+        found[periods > last] = (
+            f"It is far in the future: at least {gap:,} periods after the other rows. Correct its "
+            f"time or, if the data really paused for that long, give it again with --max-gap {gap}."
+        )
+    return found
 
 
 def names_of(settings: Settings, frame: pd.DataFrame) -> pd.Series:
@@ -77,7 +77,9 @@ def by_entity(
     settings: Settings, frame: pd.DataFrame, periods: Ints, places: Ints
 ) -> Iterator[tuple[str, list[Row]]]:
     """Each entity's name and rows. Only a few thousand rows are Python objects at any time."""
-    codes, names = pd.factorize(names_of(settings, frame))
+    spelling, names = pd.factorize(names_of(settings, frame))
+    entities = pd.factorize(names.map(settings.key))[0]
+    codes, names = entities[spelling], names.take(np.unique(entities, return_index=True)[1])
     order = np.argsort(codes, kind="stable")
     time, shift = instants(in_zone(settings, frame[settings.time]))
 
@@ -176,11 +178,14 @@ def _causes(
     if settings.aggregate:  # the model and the costs see only the merged rows
         return found
     priced = np.isfinite(prices(columns, len(rows))).all(axis=(0, 1)).tolist()
-    unpriced = f"A cost is undefined. Check {', '.join(map(repr, prices.columns))}."
     return [
-        cause or (refusal and refusal(row)) or (None if defined else unpriced)
+        cause or (refusal and refusal(row)) or (None if defined else _unpriced(prices))
         for cause, row, defined in zip(found, rows, priced, strict=True)
     ]
+
+
+def _unpriced(prices: Prices) -> str:
+    return f"A cost is undefined. Check {', '.join(map(repr, prices.columns))}."
 
 
 def _cause(settings: Settings, row: Cells) -> str | None:

@@ -5,13 +5,13 @@ One event and a day of a million entities take the same path, in batches of enti
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
 from rarecast.store.cases import open_cases
-from rarecast.store.database import CELLS, PERIOD, PLACE, Database, Row, fields
+from rarecast.store.database import CELLS, PERIOD, PLACE, Database, Row
 from rarecast.store.merging import merged, zeros
 from rarecast.store.replay import KEY, Entity, Moment, Replay
 from rarecast.store.scoring import Scorer
@@ -28,16 +28,17 @@ class Ledger:
     scored
         The rows that were scored, or scored again.
     counts
-        How many rows were "new", "late", "corrected", "repeated", or "stale" in a repeated file.
+        How many rows were "new", "late", "corrected", "repeated", or "stale" in a repeated file,
+        and how many "entities" were new, or were known but "respelt".
     refused
         The cause for each `place` whose row could not be used.
     """
 
     def __init__(self, database: Database, scorer: Scorer) -> None:
         self._db, self._settings = database, database.settings
-        self._replay, self._fields = Replay(database, scorer), fields(database.settings)
+        self._replay = Replay(database, scorer)
         self.scored = self._replay.scored
-        self.counts: Counter[str] = Counter()
+        self.counts: defaultdict[str, int] = defaultdict(int)
         self.refused: dict[int, str] = {}
         self._seen: set[int] = set()
         self._zeros: list[Row] = []
@@ -116,6 +117,7 @@ class Ledger:
             if changed and not found:
                 insert = "INSERT INTO entities (key, name, judged, state) VALUES (?, ?, 0, x'')"
                 entity.id = db.execute(insert, (key, name)).lastrowid or 0
+                self.counts["entities"] += 1
             if changed and self._settings.aggregate:
                 changed = self._merged(entity, changed)
             if changed:
@@ -125,7 +127,7 @@ class Ledger:
     def _changed(self, entity: Entity, rows: list[Row], earliest: float, repeat: bool) -> list[Row]:
         """Those of an entity's arriving rows that are new or corrected. The later of two wins."""
         table = "events" if self._settings.aggregate else "scored"
-        one = f"SELECT {self._fields} FROM {table} WHERE period=? AND entity=? AND tick=? AND tag=?"
+        one = f"SELECT {self._db.fields} FROM {table} WHERE period=? AND entity=? AND tick=? AND tag=?"
         latest = {KEY(row): row for row in rows}
         self.counts["repeated"] += len(rows) - len(latest)
         changed = []
@@ -156,7 +158,7 @@ class Ledger:
         for period, group in groupby(sorted(events, key=KEY), _PERIOD):
             new, old = list(group), []
             if entity.last is not None and period <= entity.last:
-                held = f"SELECT {self._fields} FROM events WHERE period = ? AND entity = ?"
+                held = f"SELECT {self._db.fields} FROM events WHERE period = ? AND entity = ?"
                 old = db.execute(held, (period, entity.id)).fetchall()
             together = sorted({KEY(row): row for row in old + new}.values(), key=self._replay.order)
             start = db.execute("SELECT * FROM periods WHERE period = ?", (period,)).fetchone()

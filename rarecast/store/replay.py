@@ -15,7 +15,7 @@ from operator import itemgetter
 
 from rarecast.decisions.actions.choice import least_cost
 from rarecast.store.cases import Flag
-from rarecast.store.database import CASE, CELLS, PERIOD, PLACE, TAG, TICK, Database, Row, fields
+from rarecast.store.database import CASE, CELLS, PERIOD, PLACE, TAG, TICK, Database, Row
 from rarecast.store.scoring import Scorer
 from rarecast.store.tables import Scored
 
@@ -90,7 +90,7 @@ class Replay:
 
     def _stored(self, entity: Entity, start: int) -> list[Row]:
         return self._db.execute(
-            f"SELECT {fields(self._settings)} FROM scored WHERE entity = ? AND period IN "
+            f"SELECT {self._db.fields} FROM scored WHERE entity = ? AND period IN "
             "(SELECT period FROM periods WHERE period BETWEEN ? AND ?)",
             (entity.id, start, entity.last),
         ).fetchall()
@@ -183,9 +183,9 @@ class Replay:
         for entity, state in zip(entities, states, strict=True):
             entity.state = state
 
-        records, names, risks = [], [], expected.T.tolist()
+        records, names, risks = list[Row](), [], expected.T.tolist()
         results = zip(least_cost(expected).tolist(), risks, outputs.tolist(), known, strict=True)
-        for row, owner, (chosen, risk, output, state) in zip(rows, owners, results, strict=True):
+        for row, owner, (chosen, risk, output, verdict) in zip(rows, owners, results, strict=True):
             if row[:2] < owner.since:
                 continue
             action, gain = None, 0.0
@@ -195,9 +195,19 @@ class Replay:
                 else:  # it is flagged later, if its period has the capacity
                     at, wanted = len(self.scored) + len(records), scorer.prices.actions[chosen]
                     self.flags.append(
-                        Flag(*row[:3], owner.id, owner.name, wanted, saved, state, at)
+                        Flag(
+                            row[PERIOD],
+                            row[TICK],
+                            row[TAG],
+                            owner.id,
+                            owner.name,
+                            wanted,
+                            saved,
+                            verdict,
+                            at,
+                        )
                     )
-            records.append((owner.id, *row, state, action, gain, *output))
+            records.append((owner.id, *row, verdict, action, gain, *output))
             names.append(owner.name)
         if records:
             marks = ", ?" * (len(records[0]) - 1)

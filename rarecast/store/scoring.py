@@ -29,7 +29,7 @@ class Prices:
         given = as_costs(costs, states)
         self.actions, self.columns, self._states = given.actions, given.columns, states
         self.default = self.actions.index(default_action(self.actions, states))
-        self._costs = [
+        self._costs: list[tuple[int, int, object]] = [
             (action, list(states).index(state), Expression(cost) if isinstance(cost, str) else cost)
             for action, row in enumerate(given.to_dict().values())
             for state, cost in row.items()

@@ -4,9 +4,12 @@ import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
+from unicodedata import normalize
 
 from rarecast.inference.formats.sequences_v2 import read_clock
 from rarecast.models.hmm.data.clock import Clock
+
+_TYPED = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014", "'''\"\"\"---")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,5 +87,10 @@ class Settings:
         return self.clock.kind != "number"
 
     def key(self, name: str) -> str:
-        """What an entity is looked up by. Letter case counts only if the user asked to keep it."""
-        return name if self.reading["options"].get("letter_case") == "keep" else name.casefold()
+        """What an entity is looked up by. Spelling counts only if the user asked to keep it."""
+        return name if self.reading["options"].get("letter_case") == "keep" else folded(name)
+
+
+def folded(text: str) -> str:
+    """Text without regard to letter case, width or typesetting."""
+    return text.lower() if text.isascii() else normalize("NFKC", text).translate(_TYPED).casefold()

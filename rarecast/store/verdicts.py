@@ -9,6 +9,7 @@ from rarecast.models.hmm.data.time_grid import DAY
 from rarecast.store.database import Database
 from rarecast.store.incoming import id_tag
 from rarecast.store.replay import ANY_TAG, Moment
+from rarecast.store.settings import folded
 
 WITHDRAWN = "unknown"
 """The verdict that takes an earlier one back."""
@@ -43,18 +44,18 @@ class Judge:
         self.changed: dict[int, Moment] = {}
         self.counts: Counter[str] = Counter()
         states = self._settings.states
-        self._states = {WITHDRAWN: -1} | {name.casefold(): i for i, name in enumerate(states)}
+        self._states = {WITHDRAWN: -1} | {folded(name): i for i, name in enumerate(states)}
         self._states |= {name: i for i, name in enumerate(states)}
 
     def take(self, verdict: Verdict) -> str | None:
         """Record a verdict, or say why it cannot be used."""
-        state = self._states.get(verdict.state, self._states.get(verdict.state.casefold()))
+        state = self._states.get(verdict.state, self._states.get(folded(verdict.state).rstrip(".")))
         if state is None:
             return str(unknown("verdict", verdict.state, [*self._settings.states, WITHDRAWN]))
         if verdict.case is not None:
             return self._by_case(verdict.case, state)
         if verdict.name is None or verdict.moment is None:
-            return "The verdict has neither a case, nor an entity and a time."
+            return "The verdict has neither a case, nor an entity and a time that can be read."
         return self._by_time(verdict, verdict.moment, state)
 
     def _by_case(self, case: str, state: int) -> str | None:

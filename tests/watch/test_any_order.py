@@ -65,7 +65,9 @@ def assert_one_pass(watch, clean, keys=("card", "day"), **options):
     recent = found["day"] >= on(FIRST - 2)
     assert recent.sum() == (expected["day"] >= on(FIRST - 2)).sum()
     assert 0 < (found["p_fraud"] > 0.5).mean() < 0.5
-    for name in {"p_normal", "p_fraud", "usual_level", "expected", "log_odds"} & set(watch.decisions()):
+    for name in {"p_normal", "p_fraud", "usual_level", "expected", "log_odds"} & set(
+        watch.decisions()
+    ):
         np.testing.assert_allclose(found[name], found[f"{name} once"], rtol=1e-9, atol=1e-9)
 
 

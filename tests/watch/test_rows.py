@@ -105,6 +105,14 @@ def test_one_event_in_any_spelling_is_the_same_row(create, day):
     assert watch.decisions()["card"].dtype == "int64"
 
 
+def test_a_name_in_another_case_or_width_is_the_same_entity(create, caplog):
+    rows = pd.DataFrame(
+        {"card": ["C1", "c1", "\uff43\uff12"], "day": on([24, 25, 24]), "amount": 9}
+    )
+    assert create().update(rows).to_frame()["card"].tolist() == ["c1", "c1", "c2"]
+    assert "only in letter case" in caplog.text
+
+
 def test_times_in_another_zone_fall_on_the_historys_day(create):
     watch = create(cards().assign(day=lambda rows: rows["day"].dt.tz_localize("Asia/Tokyo")))
     event = {"card": "c0", "day": datetime(2024, 1, 24, 15, tzinfo=UTC), "amount": 9}

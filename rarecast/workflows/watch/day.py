@@ -12,6 +12,7 @@ import pandas as pd
 from rarecast.models.errors import InputError
 from rarecast.models.frames import names
 from rarecast.store import database, drift
+from rarecast.store.verdicts import Verdict
 from rarecast.workflows.folder import Folder
 from rarecast.workflows.options import Format, PolicyOptions, ReadingOptions
 from rarecast.workflows.outcome import Outcome
@@ -103,14 +104,14 @@ def watch(request: Request) -> Outcome:
 def _revise(store: Store, request: Request) -> None:
     """Apply the options that were typed on a later run. Most may only repeat the first run's."""
     settings, typed = store.db.settings, dict(request.options)
-    changes = PolicyOptions(costs=typed.pop("costs", None), capacity=typed.pop("capacity", None))
-    policy = Policy.of(changes, {"costs": settings.costs, "capacity": settings.capacity}).settings()
-    if policy["costs"] != settings.costs:
-        numbers = {name: [] for name, kind in settings.cells.items() if kind == "number"}
-        Policy.of(changes, {}).costs.check(settings.states, pd.DataFrame(numbers))  # type: ignore[union-attr]
-    policy = {name: policy[name] for name in ("costs", "capacity")}
+    given = PolicyOptions(costs=typed.pop("costs", None), capacity=typed.pop("capacity", None))
+    chosen = Policy.of(given, {"costs": settings.costs, "capacity": settings.capacity})
+    policy = {name: chosen.settings()[name] for name in ("costs", "capacity")}
+    if chosen.costs:  # they can read only the columns that the store has
+        numbers = [name for name, kind in settings.cells.items() if kind == "number"]
+        chosen.costs.check(settings.states, pd.DataFrame(columns=numbers, dtype=float))
     options = dict(settings.options)
-    saved = options | {"horizon": settings.horizon, "case_gap": settings.case_gap}
+    saved: dict[str, Any] = options | {"horizon": settings.horizon, "case_gap": settings.case_gap}
     for name, value in typed.items():
         same = value == saved.get(name) or (
             isinstance(value, list)
@@ -137,7 +138,7 @@ def _revise(store: Store, request: Request) -> None:
 
 def _take(store: Store, run: Run, request: Request, is_first: bool) -> None:
     """Verdicts go first, so that one on a case covers only the rows that its author saw."""
-    settings, verdicts, causes = store.db.settings, [], []
+    settings, verdicts, causes = store.db.settings, list[Verdict](), list[str | None]()
     if request.verdicts:
         judged, verdicts = read_verdicts(request.verdicts, settings, request.reading)
         causes = run.take(verdicts)

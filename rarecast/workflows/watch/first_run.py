@@ -13,7 +13,6 @@ from rarecast.decisions.actions.decision import decide_rows
 from rarecast.decisions.actions.evaluation.truth import find_event_states
 from rarecast.inference.formats.sequences_v2 import write_clock
 from rarecast.inference.hmm.monitor import MonitorFit
-from rarecast.io.columns import Reading
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas, names
 from rarecast.models.hmm.data.clock import Clock
@@ -30,7 +29,7 @@ from rarecast.workflows.options import DetectOptions, ReadingOptions
 from rarecast.workflows.outcome import diagnose
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.watch.options import WatchOptions
-from rarecast.workflows.watch.reading import read_rows, without
+from rarecast.workflows.watch.reading import Screened, read_rows, without
 
 _HORIZON = 30
 _UNIX_TIME = 1e8  # numbers from here up are taken to count seconds
@@ -51,7 +50,7 @@ def fitted(frame: pd.DataFrame, options: DetectOptions, clock: Clock | None = No
     return Fitted(fit, diagnose(fit))
 
 
-def first_run(history: object, given: Mapping[str, Any]) -> tuple[Settings, Fitted, Reading]:
+def first_run(history: object, given: Mapping[str, Any]) -> tuple[Settings, Fitted, Screened]:
     """Read a file or a frame, set aside its unusable rows, and fit a model to the rest."""
     groups = DetectOptions, ReadingOptions, WatchOptions
     allowed = [[one.name for one in fields(group)] for group in groups]
@@ -63,7 +62,7 @@ def first_run(history: object, given: Mapping[str, Any]) -> tuple[Settings, Fitt
     options, lengths = DetectOptions(**{"baseline": "auto", **typed[0]}), WatchOptions(**typed[2])
     for name, length in {**vars(lengths), "capacity": options.capacity}.items():
         least = int(name == "horizon")
-        if length is not None and not (isinstance(length, Integral) and length >= least):
+        if length is not None and not (isinstance(length, Integral) and int(length) >= least):
             raise InputError(f"{name} must be a whole number of at least {least}, not {length!r}.")
 
     reader = reader_of(options, ReadingOptions(**typed[1]))

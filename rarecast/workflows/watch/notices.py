@@ -39,8 +39,8 @@ def notices(settings: Settings, run: Run) -> list[str]:
         )
     if respelt := counts.get("respelt"):
         found.append(
-            f"Names that differ only in letter case from a known entity's were taken as that "
-            f"entity ({respelt:,} of them). A store made with --letter-case keep tells them apart."
+            f"{counted(respelt, 'name')} differed from a known entity's only in letter case or "
+            "width, and went to that entity. A store made with --letter-case keep tells them apart."
         )
     if run.judge and (held := run.judge.counts["held"]):
         found.append(

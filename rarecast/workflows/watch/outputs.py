@@ -28,7 +28,7 @@ _IDENTITIES = {
     "step": "its entity and period",
     "time": "its entity and time",
     "id": "its entity, time and {!r}",
-    "content": "all its values, so a correction is one more row; --keep an id to avoid that",
+    "content": "all its values, so a correction is one more row (--keep an id instead)",
 }
 
 
@@ -45,6 +45,8 @@ def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> 
     gaps = sorted({*run.gaps, *gaps_in([period for (period,) in recent])})
     drifted, unread = drift.drift(db), _unread_verdicts(store, folder, verdicts)
     warnings = [*drifted, *notices(settings, run), *unread]
+    if len(rejects) > sum(run.ledger.counts[kind] for kind in _ROW_COUNTS):
+        warnings.append(f"{counted(len(rejects), 'line')} could not be used. {rejects['cause'][0]}")
     if not run.fitted:
         warnings += [
             f"The fit failed a check. {p}" for p in scorer.fit.settings.get("problems", ())
@@ -63,6 +65,7 @@ def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> 
         "capacity": settings.capacity,
         "rows": len(decisions),
         "received": {kind: run.ledger.counts[kind] for kind in _ROW_COUNTS},
+        "new_entities": run.ledger.counts["entities"],
         "rejects": len(rejects),
         "verdicts": run.judge.counts["taken"] + run.judge.counts["held"] if run.judge else 0,
         "gaps": [[when(settings, period) for period in gap] for gap in gaps],
@@ -106,6 +109,8 @@ def _outcome(
     facts = {
         "Rows": f"{received or 'none given'}; {summary['rows']:,} scored, {summary['interventions']:,} flagged"
     }
+    if summary["new_entities"]:
+        facts["New entities"] = f"{summary['new_entities']:,}"
     if summary["rejects"]:
         facts["Rejected"] = f"{counted(summary['rejects'], 'row')}; rejects.csv has the causes"
     if summary["verdicts"]:

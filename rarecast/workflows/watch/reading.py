@@ -1,9 +1,10 @@
-"""Reading rows and verdicts from a file or a frame, with the unusable ones set aside."""
+"""Screened rows and verdicts from a file or a frame, with the unusable ones set aside."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,21 +25,28 @@ from rarecast.workflows.options import ReadingOptions
 from rarecast.workflows.sequences import blank_unknown
 
 
+class Screened(Reading):
+    """A reading in which bad rows were rejected, so that it has these two tables."""
+
+    written: pd.DataFrame
+    rejects: pd.DataFrame
+
+
 def read_rows(
     source: object, reader: Reader, verdicts: Sequence[str | None] = (), states: Sequence[str] = ()
-) -> Reading:
+) -> Screened:
     """A file, a frame or one dict. In the columns of `verdicts`, NA means that there is none."""
-    how = {"optional": reader.optional, "others": "drop", "rejecting": True}
+    how: dict[str, Any] = {"optional": reader.optional, "others": "drop", "rejecting": True}
     if isinstance(source, str | PathLike):
         log.info("Reading %s", Path(source).name)
         reading = read_file(Path(source), reader.roles, reader.options, **how)
     else:
         frame = as_pandas(pd.DataFrame([source]) if isinstance(source, Mapping) else source)
         reading = read_frame(frame, reader.roles, reader.options, **how)
-    return replace(reading, frame=blank_unknown(reading.frame, verdicts, states))
+    return Screened(**vars(reading) | {"frame": blank_unknown(reading.frame, verdicts, states)})
 
 
-def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Reading:
+def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Screened:
     """Rows for a store, read as its history was."""
     roles: dict[str, Role] = dict(settings.reading["roles"])
     roles.pop(settings.options["known_at"], None)
@@ -47,15 +55,21 @@ def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Rea
     optional |= incoming.optional_columns(settings) & set(roles)
     if settings.aggregate == "count" and settings.values == ["count"]:
         optional.add("count")
+    if not settings.reading["options"]["letter_case"]:  # as the store does between files
+        given = replace(given, letter_case=given.letter_case or "merge")
     reader = Reader.of(roles, given, {"reading": settings.reading}, optional=optional)
     reading = read_rows(source, reader, [settings.known_state, settings.truth], settings.states)
     if settings.dated and len(reading.frame) and reading.frame[settings.time].dtype.kind != "M":
-        causes = np.full(len(reading.frame), f"Column {settings.time!r} holds no date.", object)
+        causes = np.full(
+            len(reading.frame),
+            f"Column {settings.time!r} holds a number, and not a date. Format it as a date.",
+            object,
+        )
         return without(reading, causes)
     return reading
 
 
-def without(reading: Reading, causes: NDArray[np.object_]) -> Reading:
+def without(reading: Screened, causes: NDArray[np.object_]) -> Screened:
     """With the rows that have a cause moved to the rejects."""
     bad = pd.notna(causes)
     if not bad.any():
@@ -80,7 +94,7 @@ def stacked(rejects: list[pd.DataFrame]) -> pd.DataFrame:
 
 def read_verdicts(
     source: object, settings: Settings, given: ReadingOptions
-) -> tuple[Reading, list[Verdict]]:
+) -> tuple[Screened, list[Verdict]]:
     """The lines that have a verdict, and what each one says."""
     keys = [*settings.entity, settings.time, "start", *filter(None, [settings.id_column])]
     roles: dict[str, Role] = dict.fromkeys(["verdict", "case", *keys], "labels")

@@ -15,7 +15,6 @@ import pandas as pd
 from rarecast.inference.hmm.monitor import MonitorFit
 from rarecast.inference.loading import load
 from rarecast.inference.progress import log
-from rarecast.io.columns import Reading
 from rarecast.models.errors import InputError
 from rarecast.store import database, drift, incoming
 from rarecast.store.database import Database
@@ -28,7 +27,7 @@ from rarecast.store.verdicts import Judge, Verdict
 from rarecast.workflows.options import DetectOptions
 from rarecast.workflows.watch import first_run
 from rarecast.workflows.watch.first_run import Fitted
-from rarecast.workflows.watch.reading import without
+from rarecast.workflows.watch.reading import Screened, without
 
 _MOST_ROWS_FITTED = 2_000_000
 
@@ -65,7 +64,7 @@ class Store:
         return last[2]
 
     @contextmanager
-    def run(self, first: tuple[Settings, Fitted, Reading] | None = None) -> Iterator["Run"]:
+    def run(self, first: tuple[Settings, Fitted, Screened] | None = None) -> Iterator["Run"]:
         """One transaction. The `first` makes the store, and takes its history."""
         try:
             with self.db.transaction(new=first and first[0]):
@@ -151,7 +150,7 @@ class Run:
             self.rejects.append(pd.DataFrame([{**event, "cause": cause}]))
         return True
 
-    def add(self, reading: Reading, max_gap: int | None = None) -> None:
+    def add(self, reading: Screened, max_gap: int | None = None) -> None:
         """Take the rows of a file or a frame."""
         db, settings, newest = (
             self._db,
@@ -167,8 +166,8 @@ class Run:
                 incoming.periods_of(settings, reading.frame),
             )
             if newest is not None:
-                ahead, cause = incoming.too_far_ahead(periods, newest, max_gap or settings.max_gap)
-                reading, periods = without(reading, np.where(ahead, cause, None)), periods[~ahead]
+                ahead = incoming.too_far_ahead(periods, newest, max_gap or settings.max_gap)
+                reading, periods = without(reading, ahead), periods[pd.isna(ahead)]
         if len(reading.frame):
             repeat = not db.execute("INSERT OR IGNORE INTO inputs VALUES (?)", (digest,)).rowcount
             places = self.ledger.scored.run * PLACES_A_RUN + np.arange(len(periods))
