@@ -127,7 +127,8 @@ class Ledger:
     def _changed(self, entity: Entity, rows: list[Row], earliest: float, repeat: bool) -> list[Row]:
         """Those of an entity's arriving rows that are new or corrected. The later of two wins."""
         table = "events" if self._settings.aggregate else "scored"
-        one = f"SELECT {self._db.fields} FROM {table} WHERE period=? AND entity=? AND tick=? AND tag=?"
+        same = "period = ? AND entity = ? AND tick = ? AND tag = ?"
+        one = f"SELECT {self._db.fields} FROM {table} WHERE {same}"
         latest = {KEY(row): row for row in rows}
         self.counts["repeated"] += len(rows) - len(latest)
         changed = []

@@ -106,9 +106,8 @@ def _outcome(
     summary: dict[str, Any], setup: dict[str, str], queue: pd.DataFrame, folder: Folder
 ) -> Outcome:
     received = ", ".join(f"{n:,} {kind}" for kind, n in summary["received"].items() if n)
-    facts = {
-        "Rows": f"{received or 'none given'}; {summary['rows']:,} scored, {summary['interventions']:,} flagged"
-    }
+    scored = f"{summary['rows']:,} scored, {summary['interventions']:,} flagged"
+    facts = {"Rows": f"{received or 'none given'}; {scored}"}
     if summary["new_entities"]:
         facts["New entities"] = f"{summary['new_entities']:,}"
     if summary["rejects"]:
