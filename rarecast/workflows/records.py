@@ -17,7 +17,7 @@ from rarecast.inference.tables.fit import TableFit
 from rarecast.io.columns import Reading, convert
 from rarecast.io.options import Role
 from rarecast.models.errors import InputError, choose
-from rarecast.models.partitions import Streamed
+from rarecast.models.partitions import Partitions
 from rarecast.models.tables.data.table import Table, tabulate
 from rarecast.workflows.export import table_name, write_frames
 from rarecast.workflows.inputs import Known, Reader, in_role, is_in_pieces, open_pieces
@@ -127,7 +127,7 @@ class Records:
         known = {key: [x for x in xs if isinstance(x, str)] for key, xs in table.levels.items()}
         read = partial(_read, self.reader, known)
         if self._source is None:
-            frames = Streamed.of([self.reading.frame if fitted else read(self._file)])
+            frames = Partitions.of([self.reading.frame if fitted else read(self._file)])
         else:
             frames = self._pieces.map(self._source.table).map(read)
         tested = cells if frames.is_local else portable(cells)

@@ -20,7 +20,6 @@ from rarecast.models.frames import as_pandas, names
 from rarecast.models.partitions import (
     Origins,
     Partitions,
-    Streamed,
     dask_origins,
     dask_partitions,
     is_dask,
@@ -104,7 +103,7 @@ class Table(Displayed):
             origins = dask_origins(frame)
         else:
             frame = as_pandas(frame)
-            parts, origins = Streamed.of([frame]), Origins()
+            parts, origins = Partitions.of([frame]), Origins()
         given: dict[str, Any] = {"ordinal": ordinal, "levels": levels, "bins": bins}
         given["structural_zeros"] = structural_zeros
         table = tabulate(parts, origins, keys, count=count, weight=weight, **given)
