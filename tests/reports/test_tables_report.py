@@ -68,7 +68,7 @@ def test_the_smallest_tables(page, levels, size, headline):
 def test_a_what_if_leads_with_the_change(page, table_fit):
     change = rc.disclosure_risk(table_fit, population_size=800).what_if(drop="education")
     made, (before, after) = page(change), change.to_frame().loc["population_uniques"]
-    assert made.text("h1").endswith(f"from about {before:.0f} to {after:.0f}")
+    assert made.text("h1").endswith(f"{after:.0f} records unique in the population, against {before:.0f} before")
     assert "“education” is dropped" in made.text("#change")
     shown = made.table("#change").set_index("Records").loc["Unique in the file"]
     assert shown.astype(int).tolist() == change.to_frame().loc["sample_uniques"].tolist()
