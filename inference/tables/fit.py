@@ -172,9 +172,8 @@ class TableFit(Fit):
         for chunk in cells.chunks(size):
             sampled = self.table.sample_size * self.cell_probabilities(chunk, draws, rng)
             unsampled = chunk.ratio[:, None] * sampled
-            yield (
-                sampled + unsampled if expected else chunk.counts[:, None] + rng.poisson(unsampled)
-            )
+            members = np.minimum(rng.poisson(unsampled), min(chunk.unsampled, 2**62))
+            yield (sampled + unsampled if expected else chunk.counts[:, None] + members)
 
     # Shared by all families.
 

@@ -6,6 +6,7 @@ from typing import ClassVar, NoReturn, Self, override
 from rarecast.models.declared import Declared, refuse_edited
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
+from rarecast.models.tables.clumps.model import REMNANTS
 from rarecast.models.tables.data.table import Table
 
 # Mean and sd of the normal prior on the log of each strength of shrinkage.
@@ -78,6 +79,7 @@ class RateModel(TableModel):
         if clumps not in (True, False):
             raise InputError(f"clumps must be True or False, not {clumps!r}.")
         self.prior, self.clumps = prior, bool(clumps)
+        self.remnants = REMNANTS
         # The prior mean of the sum of the rates.
         self.expected_size = float(table.sample_size)
 

@@ -12,15 +12,13 @@ _RESOLUTION = 1024  # terms are pooled only where a block spans under 1/1024 of 
 @kernel()
 def summarise(counts: Ints, trials: Floats, a: Floats, b: Floats, threshold: float) -> Floats:
     """`remainder.describe` for each F = count + BetaBinomial(trials, a, b): shape (9, cells)."""
-    summaries = np.empty((9, len(counts)))
+    summaries = np.empty((len(counts), 9))
     for cell in range(len(counts)):
         values, mass, widths = _terms(trials[cell], a[cell], b[cell])
-        summary = describe(counts[cell], values, mass, widths, threshold)
-        for i in range(9):
-            summaries[i, cell] = summary[i]
+        describe(counts[cell], values, mass, widths, threshold, summaries[cell])
         mean, sd = _moments(trials[cell], a[cell], b[cell])
-        summaries[0, cell], summaries[1, cell] = counts[cell] + mean, sd
-    return summaries
+        summaries[cell, 0], summaries[cell, 1] = counts[cell] + mean, sd
+    return summaries.T
 
 
 @kernel()

@@ -15,6 +15,10 @@ from scipy.special import exprel, pdtr
 from rarecast.inference.tables.population.weights import unsampled_ratio
 from rarecast.models.arrays import Bools, Floats, Ints, kernel
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+)
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.fit import TableFit
@@ -107,12 +111,15 @@ def summarise(
         sampled = fit.table.sample_size * fit.cell_probabilities(chunk, draws, rng)
         unsampled = chunk.ratio[:, None] * sampled
         if chunk.ratio.any():
-            head, simulated = _poisson_head(unsampled, _HEAD), np.sort(rng.poisson(unsampled))
+            head, simulated = np.zeros((len(chunk), _HEAD)), np.sort(rng.poisson(unsampled))
+            _poisson_head(unsampled, np.exp(-unsampled), head)
         else:
             head, simulated = np.ones((len(chunk), 1)), np.zeros((len(chunk), 1), dtype=np.int64)
-        of_counts = _splice(chunk.counts, head, simulated, float(threshold))
+        room, of_counts = np.ones((3, _HEAD + len(draws))), np.empty((len(chunk), 9))
+        limits = float(threshold), float(chunk.unsampled)
+        _splice(chunk.counts, head, simulated, *limits, room, of_counts)
         low_rate = (sampled + unsampled < threshold).mean(1)
-        parts.append(np.vstack([of_counts, _skewness(sampled), low_rate]))
+        parts.append(np.vstack([of_counts.T, _skewness(sampled), low_rate]))
     return Remainder(*np.hstack(parts))
 
 
@@ -129,84 +136,86 @@ def newcomer(fit: "TableFit", cells: Cells, threshold: float) -> Floats:
     return np.hstack(parts)
 
 
-@kernel(fastmath=True)
-def _poisson_head(rates: Floats, length: int) -> Floats:
-    """Poisson probabilities of 0 to `length` - 1, averaged along the second axis of `rates`."""
-    cells, draws = rates.shape
-    head = np.zeros((cells, length))
-    for cell in range(cells):
-        rate = rates[cell].copy()
-        term = np.exp(-rate)
-        largest = rate.max()
-        for j in range(length):
-            head[cell, j] = term.sum() / draws
+@kernel(**LEAN, fastmath=True)
+def _poisson_head(rates: Floats, terms: Floats, head: Floats) -> None:
+    """Poisson probabilities from 0 up, averaged over each row of `rates`, from those of 0."""
+    for cell in range(len(rates)):
+        rate, term, largest = rates[cell], terms[cell], 0.0
+        for draw in range(len(rate)):
+            largest = max(largest, rate[draw])
+        for j in range(head.shape[1]):
+            total, step = 0.0, 1 / (j + 1)
+            for draw in range(len(rate)):
+                total += term[draw]
+                term[draw] *= rate[draw] * step
+            head[cell, j] = total / len(rate)
             if j > largest and head[cell, j] < 1e-18:
                 break
-            step = 1 / (j + 1)
-            for draw in range(draws):
-                term[draw] *= rate[draw] * step
-    return head
 
 
-@kernel()
+@kernel(**INNER)
 def describe(
-    count: int, values: Floats, mass: Floats, widths: Floats, threshold: float
-) -> tuple[float, float, float, float, float, float, float, float, float]:
-    """The first nine summaries of `Remainder`, for F = count + a discrete variable.
+    count: int, values: Floats, mass: Floats, widths: Floats, threshold: float, summary: Floats
+) -> None:
+    """Put in `summary` the first nine fields of `Remainder`, for F = count + a discrete variable.
 
     Each `mass` is spread evenly over `widths` whole numbers centred on one of the rising `values`.
     """
-    whole = mass.sum()
-    mean = (values * mass).sum() / whole
-    variance = rare = inverse = below = 0.0
-    quantiles, found = np.zeros(len(QUANTILES)), 0
+    whole = mean = variance = rare = unique = inverse = below = densest = 0.0
+    for i in range(len(values)):
+        whole, mean = whole + mass[i], mean + mass[i] * values[i]
+    mean, found = mean / whole, 0
     for i in range(len(values)):
         share, first = mass[i] / whole, count + values[i] - (widths[i] - 1) / 2
-        variance += share * (values[i] - mean) ** 2
+        variance += share * (values[i] - mean) * (values[i] - mean)
         rare += share * min(max(np.ceil(threshold - first) / widths[i], 0.0), 1.0)
+        unique += share if count + values[i] == 1 else 0.0
         inverse += share / (count + values[i]) if first > 0 else 0.0
+        if share / widths[i] > densest:
+            densest, summary[2] = share / widths[i], count + values[i]
         while found < len(QUANTILES) and below + share >= QUANTILES[found]:
-            quantiles[found] = first + np.ceil(widths[i] * (QUANTILES[found] - below) / share) - 1
+            summary[3 + found] = first + np.ceil(widths[i] * (QUANTILES[found] - below) / share) - 1
             found += 1
         below += share
-    unique = mass[count + values == 1].sum() / whole
-    mode = count + values[np.argmax(mass / widths)]
-    rare = 1.0 if count + values[-1] + widths[-1] / 2 < threshold else min(rare, 1.0)
-    low, median, high = quantiles
-    return count + mean, np.sqrt(variance), mode, low, median, high, rare, unique, inverse
+    certain = count + values[len(values) - 1] + widths[len(values) - 1] / 2 < threshold
+    summary[0], summary[1] = count + mean, math.sqrt(variance)
+    summary[6], summary[7], summary[8] = 1.0 if certain else min(rare, 1.0), unique, inverse
 
 
-@kernel()
-def _splice(counts: Ints, head: Floats, simulated: Ints, threshold: float) -> Floats:
+@kernel(**LEAN)
+def _splice(
+    counts: Ints,
+    head: Floats,
+    simulated: Ints,
+    threshold: float,
+    most: float,
+    room: Floats,
+    summaries: Floats,
+) -> None:
     """Summaries from the probabilities in `head`, and the sorted `simulated` values beyond."""
-    length = head.shape[1]
-    summaries = np.empty((9, len(counts)))
+    values, mass, ones, length = room[0], room[1], room[2], head.shape[1]
     for cell in range(len(counts)):
-        beyond = 1 - head[cell].sum()
-        tail = simulated[cell][simulated[cell] >= length].astype(np.float64)
-        if len(tail) == 0:
-            tail = np.full(1, float(length))
-        values = np.concatenate((np.arange(length).astype(np.float64), tail))
-        each = beyond / len(tail) if beyond > 1e-12 else 0.0
-        mass = np.concatenate((head[cell], np.full(len(tail), each)))
-        summary = describe(counts[cell], values, mass, np.ones(len(values)), threshold)
-        for i in range(9):
-            summaries[i, cell] = summary[i]
-        peak, density = _densest(tail)
-        if beyond * density > head[cell].max():
-            summaries[2, cell] = counts[cell] + peak
-        else:
-            summaries[2, cell] = counts[cell] + np.argmax(head[cell])
-    return summaries
+        beyond, highest, used = 1.0, 0.0, length
+        for j in range(length):
+            values[j], mass[j] = min(j, most), head[cell, j]
+            beyond, highest = beyond - mass[j], max(highest, mass[j])
+        values[length] = min(length, most)
+        for draw in range(simulated.shape[1]):
+            if simulated[cell, draw] >= length:
+                values[used], used = min(simulated[cell, draw], most), used + 1
+        tail = max(used - length, 1)
+        for j in range(length, length + tail):
+            mass[j] = beyond / tail if beyond > 1e-12 else 0.0
+        describe(counts[cell], values[: length + tail], mass, ones, threshold, summaries[cell])
 
-
-@kernel()
-def _densest(ordered: Floats) -> tuple[float, float]:
-    """The middle of the shortest run that holds half of the values, and the density on it."""
-    half = len(ordered) // 2
-    spans = ordered[half:] - ordered[: len(ordered) - half]
-    start = np.argmin(spans)
-    return ordered[start + half // 2], (half + 1) / len(ordered) / (spans[start] + 1)
+        # The tail's mode is the middle of the shortest run that holds half of its values.
+        half, start = tail // 2, length
+        for j in range(length, length + tail - half):
+            start = (
+                j if values[j + half] - values[j] < values[start + half] - values[start] else start
+            )
+        if beyond * (half + 1) / tail / (values[start + half] - values[start] + 1) > highest:
+            summaries[cell, 2] = counts[cell] + values[start + half // 2]
 
 
 def _skewness(shares: Floats) -> Floats:

@@ -218,12 +218,16 @@ def member_class(model: RateModel) -> type[AnyMember]:
     return next(MEMBERS[kind] for kind in type(model).__mro__ if kind in MEMBERS)
 
 
+def interleave(weights: Floats, length: int) -> Ints:
+    """The member for each place in a sequence, such that any evenly spaced subset is fair."""
+    return np.searchsorted(np.cumsum(weights)[:-1], np.arange(length) * _GOLDEN % 1)
+
+
 def mix(members: dict[str, xr.DataTree], weights: Floats, draws: int) -> xr.DataTree:
     """A stack's `idata`: its members' draws, and `draws` a chain taken from them by weight."""
     posteriors = [tree["posterior"] for tree in members.values()]
     shape = posteriors[0].sizes["chain"], draws
-    # Steps of the golden ratio give every evenly spaced subset its fair share of each member.
-    which = np.searchsorted(np.cumsum(weights)[:-1], np.arange(math.prod(shape)) * _GOLDEN % 1)
+    which = interleave(weights, math.prod(shape))
     own = np.empty_like(which)
     shared = {
         name: np.empty(len(which)) for name in ("total", *PARAMETERS) if name in posteriors[0]

@@ -100,7 +100,9 @@ class Member[M: RateModel](ABC):
 
     def clump_sizes(self, draw: int, largest: int) -> ClumpSizes | None:
         """A draw's distribution of the sizes of clumps, if the model has clumps."""
-        return None if self._clumps is None else clumps.clump_sizes(self._clumps[draw], largest)
+        if self._clumps is None:
+            return None
+        return clumps.clump_sizes(self._clumps[draw], largest, self.model.remnants)
 
     def intensities(
         self, draw: int, counts: Ints, rates: Floats, rng: np.random.Generator
@@ -181,7 +183,7 @@ class Member[M: RateModel](ABC):
             return rates
         counts = counts.clip(0)
         largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
-        sizes = (clumps.clump_sizes(self._clumps[draw], largest) for draw in draws)
+        sizes = filter(None, (self.clump_sizes(draw, largest) for draw in draws))
         return np.stack(list(map(clumps.next_row_rates, sizes, [counts] * len(draws), rates)))
 
     @cached_property
@@ -191,7 +193,7 @@ class Member[M: RateModel](ABC):
             return np.asarray(self.total)
         affordable = _CELL_DRAWS_FOR_NORMALISER // len(self.table.counts)
         draws = self._spaced(min(max(affordable, 10), self.averaged))
-        alone = np.array([clumps.clump_sizes(self._clumps[draw], 1).v[1] for draw in draws])
+        alone = np.array([sizes.v[1] for d in draws if (sizes := self.clump_sizes(d, 1))])
         sums = alone * self.total[draws]
         for chunk in Cells.occupied(self.table).chunks(_COPIES * len(draws)):
             rates, _ = self.moments(chunk.codes, draws, leave_one_out=False)

@@ -23,10 +23,12 @@ from rarecast.models.tables.loglinear.design import every_cell
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.network.search import distinct
 from rarecast.models.tables.network.tree import SMALLEST_CONCENTRATION, Layer, draw_log_dirichlet
+from rarecast.models.tables.variates import (
+    deal,
+)
 
 # Up to this many cells, a fit's draws hold every conditional probability.
 MAX_CELLS_DRAWN_WHOLE = 1_000
-_MOST_BRANCHES_AT_ONCE = 5_000_000
 
 
 class NetworkMember(Member[Network]):
@@ -138,18 +140,11 @@ class NetworkMember(Member[Network]):
         codes, counts = np.zeros((1, len(self.table.keys)), dtype=np.int64), np.array([size])
         seated = self._customers[[draw]], self._concentration[[draw]]
         for number, (target, _) in enumerate(self.model.nodes):
-            step, parts = _MOST_BRANCHES_AT_ONCE // target.even_split.shape[1] + 1, []
-            for first in range(0, len(counts), step):
-                some = codes[first : first + step]
-                *_, (layer, log_p) = _conditionals(self.model, number, some, *seated, rng)
-                p = np.exp(log_p[0, layer.context])
-                split = rng.multinomial(counts[first : first + step], p / p.sum(1, keepdims=True))
-                cell, branch = np.nonzero(split)
-                some = some[cell]
-                bins = (target.bins[some[:, target.key]] + branch).clip(max=target.size - 1)
-                some[:, target.key] = target.first_level[bins]
-                parts.append((some, split[cell, branch]))
-            codes, counts = map(np.concatenate, zip(*parts, strict=True))
+            *_, (layer, log_p) = _conditionals(self.model, number, codes, *seated, rng)
+            cell, branch, counts = deal(counts, layer.context, np.exp(log_p[0]), rng)
+            codes = codes.T.take(cell, axis=1).T
+            bins = np.minimum(target.bins[codes[:, target.key]] + branch, target.size - 1)
+            codes[:, target.key] = target.first_level[bins]
         possible = ~self.table.impossible(codes)
         return codes[possible], counts[possible]
 
@@ -181,13 +176,12 @@ class NetworkMember(Member[Network]):
         if self._keeps_customers:
             return _with_lone_rows(self.model, self.values("customers", "seating"))
         pairs, rng, seated = self.model.tree.pairs, np.random.default_rng(0), []
-        no_learning = np.zeros(len(pairs.depth)), (0.0, 1.0), 0.0
         for draw, probability in enumerate(self._kept_probabilities):
             counts = self.table.counts
             if (sizes := self.clump_sizes(draw, largest_exact(counts))) is not None:
-                counts = split_counts(sizes, counts, self.occupied_rates(draw, rng), 1.0, rng)
-            a = self._concentration[draw]
-            seated.append(network_gibbs.seat_up(pairs, counts, probability, a, *no_learning, rng))
+                counts = split_counts(sizes, counts, self.occupied_rates(draw, rng), rng)
+            learning = self._concentration[draw], np.zeros(len(pairs.depth)), (0.0, 1.0), 0.0
+            seated.append(network_gibbs.seat_up(pairs, counts, probability, learning, rng))
         return np.pad(seated, ((0, 0), (0, 1)))
 
     @cached_property

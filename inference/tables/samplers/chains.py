@@ -9,7 +9,7 @@ import xarray as xr
 from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import as_tree, in_threads
-from rarecast.inference.tables.rates.fit import member_class
+from rarecast.inference.tables.rates.fit import interleave, member_class
 from rarecast.inference.tables.samplers.clump_steps import ClumpSteps
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.declared import refuse_edited
@@ -21,6 +21,10 @@ MAX_SWEEPS = 16_000
 MAX_RECKONED_SECONDS = 180
 
 _TUNE, _SWEEPS, _FEWEST_SWEEPS = 300, 500, 100
+# A mixture's members share these sweeps by weight. Each is worth about half an independent draw.
+_SWEEPS_OF_A_MIXTURE = 320
+# Where clumps show, their parameters trade against the rates, and chains settle more slowly.
+_EVIDENT_LOG_TWINS, _LONGER_WITH_CLUMPS = -3.5, 4
 _SECONDS_OF_FIRST_ROUND = 45
 _TOO_FEW_TO_PASS = 400
 _VALUES_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2_500_000, 10, 1000
@@ -38,9 +42,21 @@ class TableGibbs:
         refuse_edited(model, "The sampler 'gibbs'", "Fit that model alone, by method='nuts'.")
         self._counts = counts = model.table.counts
         self._sampler = member_class(model).sampler(model, rng)
-        self._clumps = ClumpSteps(counts, rng) if model.clumps else None
+        self._clumps = ClumpSteps(counts, model.remnants, rng) if model.clumps else None
         self._cells = watched_cells(counts)
         self._uniques = _spread(np.flatnonzero(counts == 1), _WATCHED_UNIQUES)
+
+    def tune(self, sweeps: int | None) -> None:
+        """Sweep while tuning the proposals. By default as often as the table's size needs."""
+        # The more cells, the narrower the posterior, and the further it is in steps that suit it.
+        least = max(30, round(2.5 * len(self._counts) ** (1 / 3))) if sweeps is None else sweeps
+        for sweep in range(least * (_LONGER_WITH_CLUMPS if sweeps is None else 1)):
+            if sweep == least and not self._clumps_show():
+                break
+            self.sweep(gain=(sweep + 1) ** -0.4)
+
+    def _clumps_show(self) -> bool:
+        return self._clumps is not None and self._clumps.past[-10:, 0].min() > _EVIDENT_LOG_TWINS
 
     def sweep(self, gain: float = 0.0) -> None:
         """Update every parameter once. A positive `gain` also tunes the proposals."""
@@ -79,7 +95,7 @@ class Run:
     draws
         The states that each chain keeps. They are evenly spaced, however long it runs.
     sweeps
-        The least length of the first round.
+        About the length of the first round.
     """
 
     def __init__(
@@ -90,11 +106,11 @@ class Run:
         chains: int,
         draws: int,
         sweeps: int,
-        tune: int,
+        tune: int | None,
     ) -> None:
         self.model, self.draws, self._tune, self._rng = model, draws, tune, rng
         self.cost = chains * sweep_cost(model)
-        self._thin, self.sweeps = math.ceil(sweeps / draws), 0
+        self._thin, self.sweeps = max(round(sweeps / draws), 1), 0
         self._chains = [TableGibbs(model, stream) for stream in rng.spawn(chains)]
         self._states: list[list[dict[str, object]]] = [[] for _ in range(chains)]
         self._monitors: list[list[Floats]] = [[] for _ in range(chains)]
@@ -111,8 +127,8 @@ class Run:
 
     def monitors(self, length: int) -> Floats:
         """The monitors at evenly spaced sweeps, shape (chain, length, monitor)."""
-        sweeps = (np.arange(1, length + 1) * self.sweeps - 1) // length
-        return np.array([[chain[sweep] for sweep in sweeps] for chain in self._monitors])
+        sweeps = (np.arange(1, length + 1) * self.sweeps - 1) // max(length, 1)
+        return np.array(self._monitors)[:, sweeps]
 
     def idata(self, *, whole: bool) -> xr.DataTree:
         """The kept states. With `whole`, they have every variable that the table's size allows."""
@@ -126,8 +142,8 @@ class Run:
 
     def _advance(self, number: int) -> None:
         chain = self._chains[number]
-        for sweep in range(0 if self.sweeps else self._tune):
-            chain.sweep(gain=(sweep + 1) ** -0.4)
+        if not self.sweeps:
+            chain.tune(self._tune)
         for sweep in range(self.sweeps, self.draws * self._thin):
             chain.sweep()
             self._monitors[number].append(chain.monitors())
@@ -175,11 +191,12 @@ def sample_until_converged(
         kept = draws or int(
             np.clip(_VALUES_KEPT // (chains * size + 1), _FEWEST_DRAWS, _MOST_DRAWS)
         )
+        effort = min(affordable_effort(model, chains * len(models)), 1)
+        share = _SWEEPS if whole else weight * _SWEEPS_OF_A_MIXTURE
+        sweeps = round(max(effort * share, math.sqrt(weight) * _FEWEST_SWEEPS))
         kept = math.ceil(weight * kept)
-        # A member of little weight supplies few of the draws, and needs fewer sweeps.
-        effort = min(affordable_effort(model, chains * len(models)), 1) * math.sqrt(weight)
-        sweeps = kept if draws else max(round(effort * _SWEEPS), _FEWEST_SWEEPS)
-        tuning = max(round(effort * _TUNE), _FEWEST_SWEEPS) if tune is None else tune
+        kept, sweeps = (kept, kept) if draws else (kept if whole else min(kept, sweeps), sweeps)
+        tuning = max(round(effort * _TUNE), _FEWEST_SWEEPS) if tune is None and whole else tune
         runs.append(
             Run(model, rng.spawn(1)[0], chains=chains, draws=kept, sweeps=sweeps, tune=tuning)
         )
@@ -188,14 +205,14 @@ def sample_until_converged(
     if draws:
         # Thinning cannot make too few draws enough.
         most_sweeps = min(MAX_SWEEPS, 16 * draws) if chains * draws > _TOO_FEW_TO_PASS else 0
-    chooser = rng.spawn(1)[0]
     while True:
         for run in runs:
             run.advance()
         longest = max(run.sweeps for run in runs)
         length = draws or min(sum(run.sweeps for run in runs), _WATCHED_SWEEPS)
-        member = chooser.choice(len(runs), (1, chains, length, 1), p=weights)
-        values = np.take_along_axis(np.stack([run.monitors(length) for run in runs]), member, 0)[0]
+        member = interleave(weights, length)
+        values = np.hstack([run.monitors(int(sum(member == i))) for i, run in enumerate(runs)])
+        values = values[:, np.argsort(np.argsort(member, kind="stable"))]
         monitors = _labelled(values, models[0])
         if (
             2 * longest > most_sweeps

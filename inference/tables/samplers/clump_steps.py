@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from rarecast.inference.tables.samplers.random_steps import accepts, count_tables
+from rarecast.inference.tables.samplers.random_steps import count_tables
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.tables.clumps.model import (
     LOWER,
@@ -18,138 +18,153 @@ from rarecast.models.tables.clumps.model import (
     UPPER,
     ClumpSizes,
     clump_sizes,
+    fill_sizes,
     largest_exact,
     q,
     sum_log_q,
 )
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+    Stream,
+    exponential,
+    normal,
+    stream_of,
+    uniform,
+)
 
-_REMEMBERED = 200
+_REMEMBERED = 30
 # About this many multiplications a sweep go to proposals.
 _EFFORT = 40_000
-_FEWEST_PROPOSALS, _MOST_PROPOSALS = 2, 8
+_FEWEST_PROPOSALS, _MOST_PROPOSALS = 2, 9
 
 
 class ClumpSteps:
-    """One chain's clump parameters, and the sizes of clumps that they imply."""
+    """One chain's clump parameters, and the sizes of clumps that they imply.
 
-    def __init__(self, counts: Ints, rng: np.random.Generator) -> None:
-        self._counts, self._rng = counts, rng
+    `past` holds the latest states that were met in tuning.
+    """
+
+    def __init__(self, counts: Ints, remnants: Floats, rng: np.random.Generator) -> None:
+        self._counts, self._remnants, self._rng = counts, remnants, rng
         self._shared = np.flatnonzero(counts > 1)
         self._shared_counts = counts[self._shared]
         self._largest = largest_exact(counts)
         cost = self._shared_counts.clip(max=MAX_EXACT_COUNT).sum() + self._largest**3 // 30
         self._proposals = int(np.clip(_EFFORT // (cost + 1), _FEWEST_PROPOSALS, _MOST_PROPOSALS))
-        self._past = rng.uniform([-6, -0.5, LOWER[2]], [0, 0.5, UPPER[2]], (_REMEMBERED, 3))
+        self.past = rng.uniform([-6, -0.5, LOWER[2]], [0, 0.5, UPPER[2]], (_REMEMBERED, 3))
         self._sweeps = 0
-        self.parameters = self._past[0].copy()
-        self.sizes = clump_sizes(self.parameters, self._largest)
+        self.parameters = self.past[0].copy()
+        self.sizes = clump_sizes(self.parameters, self._largest, remnants)
 
     def step(
         self, rates: Floats, scale_prior: tuple[float, float], tuning: bool
     ) -> tuple[Ints, float]:
         """Move the parameters. Returns each cell's clumps, and a number to scale all rates by."""
-        uniques = len(self._counts) - len(self._shared)
-        self.sizes, scale, shared_clumps = _step(
+        old, rates = self.sizes, rates[self._shared]
+        _move(
             self.parameters,
-            self.sizes,
-            self._past,
+            self.past,
             self._proposals,
-            (uniques, self._shared_counts, rates[self._shared]),
+            self._sweeps,
+            (self._remnants, np.empty((3, len(old.twins))), old.v, old.bell, np.empty(3)),
+            (len(self._counts) - len(rates), self._shared_counts, rates, old.rho),
             scale_prior,
-            self._rng,
+            stream_of(self._rng),
         )
+        self.sizes = clump_sizes(self.parameters, self._largest, self._remnants)
         if tuning:
-            self._past[self._sweeps % _REMEMBERED] = self.parameters
-            self._sweeps += 1
-        clumps = np.ones_like(self._counts)
-        clumps[self._shared] = shared_clumps
+            self.past[:-1], self.past[-1] = self.past[1:].copy(), self.parameters
+        self._sweeps += 1
+        clumps, scale = np.ones_like(self._counts), old.rho / self.sizes.rho
+        clumps[self._shared] = split_counts(
+            self.sizes, self._shared_counts, scale * rates, self._rng
+        )
         return clumps, scale
 
 
-@kernel()
-def _step(
+@kernel(**LEAN)
+def _move(
     parameters: Floats,
-    sizes: ClumpSizes,
     past: Floats,
     proposals: int,
-    cells: tuple[int, Ints, Floats],
+    sweep: int,
+    room: tuple[Floats, Floats, Floats, Floats, Floats],
+    cells: tuple[int, Ints, Floats, float],
     scale_prior: tuple[float, float],
-    rng: np.random.Generator,
-) -> tuple[ClumpSizes, float, Ints]:
-    """Metropolis on `parameters`, in place, then a split of the counts above 1.
+    stream: Stream,
+) -> None:
+    """Metropolis on `parameters`, in place.
+
+    Every third proposal redraws one parameter from its prior, which is near the posterior where
+    there are no clumps. The others are steps of a random size: mostly along the difference of two
+    states met in tuning (ter Braak and Vrugt's differential evolution), or else in one parameter.
 
     The data fix the rate of clumps, rho * rate, far better than either part. So the rates are
     scaled along with each proposal to hold it still, and exp(-rho * sum of rates) drops out.
     """
-    uniques, counts, rates = cells
-    rho, largest, current = sizes.rho, len(sizes.v) - 1, -np.inf
+    (remnants, nodes, v, bell, proposed), (uniques, counts, rates, rho) = room, cells
+    current = -np.inf
     for attempt in range(proposals + 1):
-        proposed = _propose(parameters, past, rng) if attempt else parameters
-        if not _allowed(proposed):
+        turn = sweep * proposals + attempt
+        one, other = int(uniform(stream) * len(past)), int(uniform(stream) * len(past))
+        size, along, inside = uniform(stream), uniform(stream) < 0.7, True
+        for i in range(3):
+            x = parameters[i]
+            if attempt and turn % 3 and along:
+                x += 1.5 * size * (past[one, i] - past[other, i])
+            elif attempt and turn % 3 and i == one % 3:
+                x += (10.0, 1.0, 5.0)[i] * size * size * size * normal(stream)
+            elif attempt and not turn % 3 and i == turn // 3 % 3:
+                x = (
+                    SPREAD_SD * normal(stream)
+                    if i == 1
+                    else LOWER[i] + size * (UPPER[i] - LOWER[i])
+                )
+            proposed[i], inside = x, inside and LOWER[i] < x < UPPER[i]
+        if not inside:
             continue
-        candidate = clump_sizes(proposed, largest) if attempt else sizes
-        scale = rho / candidate.rho
-        density = (
-            -0.5 * (proposed[1] / SPREAD_SD) ** 2
-            + scale_prior[0] * math.log(scale)
-            - scale_prior[1] * scale
-            + uniques * math.log(scale * candidate.v[1])
-            + sum_log_q(candidate, counts, rates, scale)
+        _, own_rho, dispersion = fill_sizes(proposed, remnants, nodes, v, bell)
+        scale = rho / own_rho
+        density = scale_prior[0] * math.log(scale) - scale_prior[1] * scale
+        density += uniques * math.log(scale * v[1]) + sum_log_q(
+            bell, dispersion, counts, rates, scale
         )
-        if math.isfinite(density) and accepts(density - current, rng):
-            sizes, current = candidate, density
+        log_prior = (
+            (parameters[1] - proposed[1])
+            * (parameters[1] + proposed[1])
+            / 2
+            / (SPREAD_SD * SPREAD_SD)
+        )
+        log_ratio = density - current + (log_prior if turn % 3 else 0.0)
+        if math.isfinite(density) and log_ratio > -exponential(stream):
+            current = density
             for i in range(3):
                 parameters[i] = proposed[i]
 
-    scale = rho / sizes.rho
-    return sizes, scale, split_counts(sizes, counts, rates, scale, rng)
 
-
-@kernel()
-def split_counts(
-    sizes: ClumpSizes, counts: Ints, rates: Floats, scale: float, rng: np.random.Generator
-) -> Ints:
-    """Draw the number of clumps in cells whose rates are `scale * rates`."""
-    clumps, bell = np.empty(len(counts), dtype=np.int64), sizes.bell
-    for cell in range(len(counts)):
-        rate = scale * rates[cell]
-        if counts[cell] > MAX_EXACT_COUNT:
-            clumps[cell] = count_tables(counts[cell], rate / sizes.dispersion, rng)
-        else:
-            clumps[cell] = count_clumps(bell, counts[cell], rate, rng.random())
+def split_counts(sizes: ClumpSizes, counts: Ints, rates: Floats, rng: np.random.Generator) -> Ints:
+    """Draw the number of clumps in cells of these counts and rates."""
+    clumps = np.empty_like(counts)
+    _split(sizes.bell, sizes.dispersion, counts, rates, clumps, stream_of(rng))
     return clumps
 
 
-@kernel()
-def _propose(parameters: Floats, past: Floats, rng: np.random.Generator) -> Floats:
-    """A symmetric step, of a size chosen at random.
-
-    Mostly it is along the difference of two states met in tuning, which follows the posterior's
-    shape (ter Braak and Vrugt's differential evolution). Otherwise one parameter moves.
-    """
-    proposed, size = parameters.copy(), rng.random()
-    if rng.random() < 0.6:
-        one, other = int(rng.random() * len(past)), int(rng.random() * len(past))
-        for i in range(3):
-            proposed[i] += 1.2 * size * (past[one, i] - past[other, i])
-    else:
-        i = int(rng.random() * 3)
-        proposed[i] += (10.0, 1.0, 5.0)[i] * size**3 * rng.standard_normal()
-    return proposed
+@kernel(**LEAN)
+def _split(
+    bell: Floats, dispersion: float, counts: Ints, rates: Floats, clumps: Ints, stream: Stream
+) -> None:
+    for cell in range(len(counts)):
+        if counts[cell] > MAX_EXACT_COUNT:
+            clumps[cell] = count_tables(counts[cell], rates[cell] / dispersion, stream)
+        else:
+            clumps[cell] = count_clumps(bell, counts[cell], rates[cell], stream)
 
 
-@kernel()
-def _allowed(parameters: Floats) -> bool:
-    inside = True
-    for i in range(3):
-        inside &= LOWER[i] < parameters[i] < UPPER[i]
-    return inside
-
-
-@kernel()
-def count_clumps(bell: Floats, count: int, rate: float, uniform: float) -> int:
+@kernel(**INNER)
+def count_clumps(bell: Floats, count: int, rate: float, stream: Stream) -> int:
     """The number of clumps among `count` rows: t, with probability bell[count, t] rate^t / q."""
-    left, power = uniform * q(bell, count, rate), 1.0
+    left, power = uniform(stream) * q(bell, count, rate), 1.0
     for t in range(1, count):
         power *= rate
         left -= bell[count, t] * power

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.samplers.chains import in_threads
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.inference.tables.rates.fit import AnyMember, member_class
-from rarecast.inference.tables.samplers.chains import Run, affordable_effort
+from rarecast.inference.tables.samplers.chains import Run
 from rarecast.models.arrays import Floats
 from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.model import RateModel
 
 _FEWEST_RECORDS, _FEWEST_UNIQUES = 10, 10
-_TUNE, _SWEEPS, _DRAWS = 200, 300, 100
+_DRAWS = 60
 _MOST_Z = 3.0
 # In a large file any model is off by three standard errors, so a miss must also be of some size.
 _NEGLIGIBLE_ERROR = 0.05
@@ -34,7 +36,8 @@ class HalfSample:
         self._members: list[AnyMember] = []
         if min(self._seen.sum(), self._held_out.sum()) >= _FEWEST_RECORDS:
             half = table.with_counts(self._seen)
-            self._members = [self._fit(model, half) for model in models]
+            fit = partial(_fit, half)
+            self._members = in_threads(fit, zip(models, rng.spawn(len(models)), strict=True))
 
     def stacking_weights(self) -> Floats:
         """The mixture with the best log score on the held-out rows (Yao et al., 2018), by EM.
@@ -85,11 +88,10 @@ class HalfSample:
             "uniques. Try Stack with clumps if this is another model, or coarser keys.",
         )
 
-    def _fit(self, model: RateModel, half: Table) -> AnyMember:
-        # A network learns its structure anew, since the whole table's has seen the held-out rows.
-        smaller = model.on_table(half)
-        effort = np.clip(affordable_effort(smaller, self._models), 1 / 3, 1)
-        sweeps, tune = round(effort * _SWEEPS), round(effort * _TUNE)
-        run = Run(smaller, self._rng.spawn(1)[0], chains=1, draws=_DRAWS, sweeps=sweeps, tune=tune)
-        run.advance()
-        return member_class(smaller)(smaller, run.idata(whole=False))
+
+def _fit(half: Table, work: tuple[RateModel, np.random.Generator]) -> AnyMember:
+    # A network learns its structure anew, since the whole table's has seen the held-out rows.
+    model, rng = work[0].on_table(half), work[1]
+    run = Run(model, rng, chains=1, draws=_DRAWS, sweeps=_DRAWS, tune=None)
+    run.advance()
+    return member_class(model)(model, run.idata(whole=False))

@@ -17,13 +17,22 @@ import math
 
 import numpy as np
 
-from rarecast.inference.tables.samplers.random_steps import accepts, adapted
+from rarecast.inference.tables.samplers.random_steps import adapted
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.tables.clumps.model import log_rising
 from rarecast.models.tables.loglinear.coefficients import along_links, pass_up
 from rarecast.models.tables.loglinear.design import Links
 from rarecast.models.tables.loglinear.faces import Face, margin, multiply, summed_out
 from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+    Stream,
+    exponential,
+    gamma,
+    normal,
+    stream_of,
+)
 
 # An empty margin under a tiny prior draws factors that floating point cannot hold.
 SMALLEST_FACTOR, LARGEST_FACTOR = 1e-25, 1e25
@@ -41,7 +50,7 @@ class BayesianIPF:
         self._places = design.places_on_faces(table.codes)
         self._positions = design.positions(table.codes).astype(np.int32)
         self._steps = np.ones(len(design.terms))
-        self._counts = table.counts
+        self._counts, self._room = table.counts, np.empty((2, design.size))
         self._margins = design.matrix(table.codes).T @ table.counts
         self._weights = along_links(design, self._margins + model.prior_counts)
 
@@ -56,11 +65,13 @@ class BayesianIPF:
             if len(term) == 1 and term[0].rank == 0:
                 own = slice(design.start[j], design.start[j + 1])
                 self._factor[own] = (self._margins[own] + 0.5) / (self._margins[own] + 0.5).mean()
-        self._read_rates(design.face_values(self._factor))
+        values = design.face_values(self._factor)
+        self._read_rates(values, np.vdot(values[0], summed_out(values, 0)))
 
     def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
         """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
-        model, design, factor, rng = self._model, self._design, self._factor, self._rng
+        model, design, factor = self._model, self._design, self._factor
+        stream = stream_of(self._rng)
         if counts is not self._counts:
             # Most cells' counts are as in the last sweep.
             changed = np.flatnonzero(counts != self._counts)
@@ -68,7 +79,7 @@ class BayesianIPF:
             np.add.at(self._margins, self._positions[changed].ravel(), change.astype(float))
             self._counts = counts
         if model.alpha is None:
-            _trade(design.links, design.start, factor, self._k, rng)
+            _trade(design.links, design.start, factor, self._k, self._room, stream)
         else:
             # No prior holds the factors in place, so they are kept from drifting out of range.
             log_factor = np.log(factor)
@@ -82,8 +93,10 @@ class BayesianIPF:
             if len(face.terms):
                 others = per_cell * summed_out(values, f)
                 learning = self._k, self._steps, model.log_shrinkage, gain
-                _scale_margins(face, values[f], others, margins, factor, *learning, rng)
-        self._read_rates(values)
+                room = np.empty_like(others), self._room[0]
+                _scale_margins(face, values[f], others, margins, factor, *learning, *room, stream)
+                total = np.vdot(values[f], others) / per_cell
+        self._read_rates(values, total)
 
     def scale_prior(self) -> tuple[float, float]:
         """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
@@ -103,13 +116,13 @@ class BayesianIPF:
             return {"log_shrinkage": np.log(self._k[1:]), "factor": self._factor.copy()}
         return {"factor": self._factor.copy()}
 
-    def _read_rates(self, values: list[Floats]) -> None:
+    def _read_rates(self, values: list[Floats], total: float) -> None:
         x, y, z = (face.take(places) for face, places in zip(values, self._places, strict=True))
         self.rates = self._model.unit * x * y * z
-        self.total = self._model.unit * float(np.vdot(values[0], summed_out(values, 0)))
+        self.total = self._model.unit * float(total)
 
 
-@kernel()
+@kernel(**LEAN)
 def _scale_margins(
     face: Face,
     values: Floats,
@@ -120,23 +133,23 @@ def _scale_margins(
     steps: Floats,
     prior: tuple[float, float],
     gain: float,
-    rng: np.random.Generator,
+    by_row: Floats,
+    sums: Floats,
+    stream: Stream,
 ) -> None:
     """Redraw each term of one face. The table, summed onto the face, is `values * others`."""
-    for i, term in enumerate(face.terms):
-        ratio = margin(face, i, values, others)
-        start, stop = face.start[i], face.start[i] + len(ratio)
-        own, count, exposure = factor[start:stop], margins[start:stop], ratio
+    for i in range(len(face.terms)):
+        term, start, size = face.terms[i], face.start[i], face.shape[i, 0] * face.shape[i, 1]
+        own, count, exposure = factor[start : start + size], margins[start:], sums[:size]
+        margin(face, i, values, others, by_row, exposure)
         for cell in range(len(own)):
             exposure[cell] /= own[cell]
 
         if term > 0 and k[term] > 0:
-            proposed = k[term] * math.exp(steps[term] * rng.standard_normal())
-            moved = accepts(
-                _log_density_of_k(proposed, count, exposure, prior)
-                - _log_density_of_k(k[term], count, exposure, prior),
-                rng,
-            )
+            proposed = k[term] * math.exp(steps[term] * normal(stream))
+            log_ratio = _log_density_of_k(proposed, count, exposure, prior)
+            log_ratio -= _log_density_of_k(k[term], count, exposure, prior)
+            moved = log_ratio > -exponential(stream)
             k[term] = proposed if moved else k[term]
             steps[term] = adapted(steps[term], moved, gain)
 
@@ -144,28 +157,30 @@ def _scale_margins(
             drawn = own[cell]
             # With no prior and no exposure, as at a structural zero, a factor has no meaning.
             if k[term] + exposure[cell] > 0:
-                drawn = rng.standard_gamma(k[term] + count[cell]) / (k[term] + exposure[cell])
+                drawn = gamma(stream, k[term] + count[cell]) / (k[term] + exposure[cell])
                 drawn = min(max(drawn, SMALLEST_FACTOR), LARGEST_FACTOR)
-            ratio[cell], own[cell] = drawn / own[cell], drawn
-        multiply(face, i, values, ratio)
+            exposure[cell], own[cell] = drawn / own[cell], drawn
+        multiply(face, i, values, exposure, by_row)  # by now, the new factors over the old
 
 
-@kernel()
+@kernel(**INNER)
 def _log_density_of_k(
     k: float, count: Floats, exposure: Floats, prior: tuple[float, float]
 ) -> float:
     """The posterior of log k with the term's factors summed out: negative binomial counts."""
-    total = -0.5 * ((math.log(k) - prior[0]) / prior[1]) ** 2
     log_k = math.log(k)
-    for cell in range(len(count)):
+    total = -0.5 * (log_k - prior[0]) * (log_k - prior[0]) / (prior[1] * prior[1])
+    for cell in range(len(exposure)):
         total -= (k + count[cell]) * math.log1p(exposure[cell] / k)
         if count[cell] > 1:
             total += log_rising(k, count[cell]) - count[cell] * log_k
     return total
 
 
-@kernel()
-def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.Generator) -> None:
+@kernel(**LEAN)
+def _trade(
+    links: Links, start: Ints, factor: Floats, k: Floats, room: Floats, stream: Stream
+) -> None:
     """Multiply a factor by u and the finer ones under it by 1 / u.
 
     No rate changes, so only the prior judges the move. Its log is p log u - a u - b / u.
@@ -175,11 +190,9 @@ def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.
         children = factor[start[child] : start[child + 1]]
         parents = factor[start[parent] : start[parent + 1]]
         above = links.above[links.first[link] : links.first[link + 1]]
-        power, below, u = (
-            np.full(len(parents), k[parent]),
-            np.zeros(len(parents)),
-            np.empty(len(parents)),
-        )
+        power, below = room[0], room[1]
+        for cell in range(len(parents)):
+            power[cell], below[cell] = k[parent], 0.0
         for cell in range(len(children)):
             power[above[cell]] -= k[child]
             below[above[cell]] += k[child] * children[cell]
@@ -187,10 +200,9 @@ def _trade(links: Links, start: Ints, factor: Floats, k: Floats, rng: np.random.
             p, a, b = power[cell], k[parent] * parents[cell], below[cell]
             # The curvature at the mode, which the move leaves as it is, so the step is symmetric.
             curvature = math.sqrt(p * p + 4 * a * b)
-            log_u = 2.4 / math.sqrt(curvature + 0.1) * rng.standard_normal()
-            u[cell] = math.exp(log_u)
-            if not accepts(p * log_u - a * (u[cell] - 1) - b * (1 / u[cell] - 1), rng):
-                u[cell] = 1.0
-            parents[cell] *= u[cell]
+            log_u = 2.4 / math.sqrt(curvature + 0.1) * normal(stream)
+            u = math.exp(log_u)
+            u = u if p * log_u - a * (u - 1) - b * (1 / u - 1) > -exponential(stream) else 1.0
+            parents[cell], below[cell] = u * parents[cell], 1 / u
         for cell in range(len(children)):
-            children[cell] /= u[above[cell]]
+            children[cell] *= below[above[cell]]

@@ -18,11 +18,20 @@ import math
 
 import numpy as np
 
-from rarecast.inference.tables.samplers.random_steps import accepts, adapted, count_tables
+from rarecast.inference.tables.samplers.random_steps import adapted, count_tables
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.tables.clumps.model import log_rising
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.network.tree import Pairs
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+    Stream,
+    exponential,
+    gamma,
+    normal,
+    stream_of,
+)
 
 
 class NetworkGibbs:
@@ -42,7 +51,7 @@ class NetworkGibbs:
         """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
         model, pairs, rng = self._model, self._pairs, self._rng
         learning = self._concentration, self._steps, model.log_concentration, gain
-        self._customers = seat_up(pairs, counts, self._probability, *learning, rng)
+        self._customers = seat_up(pairs, counts, self._probability, learning, rng)
         self._probability = draw_down(pairs, self._customers, self._concentration, rng)
         self.total = rng.standard_gamma(1 + counts.sum()) / (1 / model.expected_size + exposure)
         self.rates = cell_rates(pairs.leaf, self._probability, self.total)
@@ -67,8 +76,26 @@ class NetworkGibbs:
         }
 
 
-@kernel()
 def seat_up(
+    pairs: Pairs,
+    counts: Ints,
+    probability: Floats,
+    learning: tuple[Floats, Floats, tuple[float, float], float],
+    rng: np.random.Generator,
+) -> Ints:
+    """Each pair's customers.
+
+    `learning` has the concentrations, their steps, their prior and the gain of tuning. The
+    concentrations move in place, unless their steps are 0.
+    """
+    customers = np.zeros(len(probability), dtype=np.int64)
+    crowd = np.zeros(pairs.first_context[-1], dtype=np.int64)
+    _seat(pairs, counts, probability, *learning, customers, crowd, stream_of(rng))
+    return customers[: len(pairs.context)]
+
+
+@kernel(**LEAN)
+def _seat(
     pairs: Pairs,
     counts: Ints,
     probability: Floats,
@@ -76,43 +103,41 @@ def seat_up(
     steps: Floats,
     prior: tuple[float, float],
     gain: float,
-    rng: np.random.Generator,
-) -> Ints:
-    """Each pair's customers. The concentrations move in place, unless their `steps` are 0."""
-    customers = np.zeros(len(probability), dtype=np.int64)
-    for cell in range(len(counts)):
-        for pair in pairs.leaf[cell]:
-            customers[pair] += counts[cell]
+    customers: Ints,
+    crowd: Ints,
+    stream: Stream,
+) -> None:
+    for node in range(len(pairs.leaf)):
+        for cell in range(len(counts)):
+            customers[pairs.leaf[node, cell]] += counts[cell]
 
-    crowd = np.zeros(pairs.first_context[-1], dtype=np.int64)
     context, above = pairs.context, pairs.above
     for layer in range(len(concentration) - 1, -1, -1):
         own = range(pairs.first_pair[layer], pairs.first_pair[layer + 1])
         a = concentration[layer]
-        move = steps[layer] * rng.standard_normal()
+        move = steps[layer] * normal(stream)
         b = a * math.exp(move)
 
         # The Dirichlet-multinomial likelihood at b, over that at a.
-        log_ratio = -move * (math.log(a) + move / 2 - prior[0]) / prior[1] ** 2
+        log_ratio = -move * (math.log(a) + move / 2 - prior[0]) / (prior[1] * prior[1])
         for pair in own:
             crowd[context[pair]] += customers[pair]
             mean = probability[above[pair]]
             log_ratio += _log_rising_ratio(b * mean, a * mean, move, customers[pair])
         for restaurant in range(pairs.first_context[layer], pairs.first_context[layer + 1]):
             log_ratio -= _log_rising_ratio(b, a, move, crowd[restaurant])
-        moved = accepts(log_ratio, rng)
+        moved = log_ratio > -exponential(stream)
         concentration[layer] = a = b if moved else a
         steps[layer] = adapted(steps[layer], moved, gain)
 
         for pair in own:
             tables = 1
             if customers[pair] > 1 and pairs.depth[layer] > 0:
-                tables = count_tables(customers[pair], a * probability[above[pair]], rng)
+                tables = count_tables(customers[pair], a * probability[above[pair]], stream)
             customers[above[pair]] += tables
-    return customers[: len(context)]
 
 
-@kernel()
+@kernel(**INNER)
 def _log_rising_ratio(b: float, a: float, log_b_over_a: float, n: int) -> float:
     """The log of b (b + 1) ... (b + n - 1) over the same of a."""
     if n == 1:
@@ -125,36 +150,42 @@ def _log_rising_ratio(b: float, a: float, log_b_over_a: float, n: int) -> float:
     return log_b_over_a + math.log(top / bottom)
 
 
-@kernel()
 def draw_down(
     pairs: Pairs, customers: Ints, concentration: Floats, rng: np.random.Generator
 ) -> Floats:
     """Each pair's probability within its context, followed by `pairs.even`."""
-    context, above = pairs.context, pairs.above
-    probability = np.empty(len(context) + len(pairs.even))
-    for i in range(len(pairs.even)):
-        probability[len(context) + i] = pairs.even[i]
+    probability = np.concatenate([np.empty(len(pairs.context)), pairs.even])
     whole, unseen = np.zeros(pairs.first_context[-1]), np.ones(pairs.first_context[-1])
-    for layer, a in enumerate(concentration):
+    _draw(pairs, customers, concentration, probability, whole, unseen, stream_of(rng))
+    return probability
+
+
+@kernel(**LEAN)
+def _draw(
+    pairs: Pairs,
+    customers: Ints,
+    concentration: Floats,
+    probability: Floats,
+    whole: Floats,
+    unseen: Floats,
+    stream: Stream,
+) -> None:
+    context, above = pairs.context, pairs.above
+    for layer in range(len(concentration)):
+        a = concentration[layer]
         own = range(pairs.first_pair[layer], pairs.first_pair[layer + 1])
         for pair in own:
             mean = probability[above[pair]]
-            probability[pair] = rng.standard_gamma(a * mean + customers[pair])
+            probability[pair] = gamma(stream, a * mean + customers[pair])
             whole[context[pair]] += probability[pair]
             unseen[context[pair]] -= mean
         for restaurant in range(pairs.first_context[layer], pairs.first_context[layer + 1]):
             if unseen[restaurant] > 1e-14:
-                whole[restaurant] += rng.standard_gamma(a * unseen[restaurant])
+                whole[restaurant] += gamma(stream, a * unseen[restaurant])
         for pair in own:
             probability[pair] /= whole[context[pair]]
-    return probability
 
 
-@kernel()
 def cell_rates(leaf: Ints, probability: Floats, total: float) -> Floats:
     """The chain rule."""
-    rates = np.full(len(leaf), total)
-    for cell in range(len(leaf)):
-        for pair in leaf[cell]:
-            rates[cell] *= probability[pair]
-    return rates
+    return np.asarray(total * probability.take(leaf).prod(axis=0))

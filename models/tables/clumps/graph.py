@@ -85,6 +85,6 @@ def _convolution_powers(pmf: Tensor, largest: int) -> Tensor:
 def _random(
     rate: Floats, parameters: Floats, rng: np.random.Generator, size: tuple[int, ...] | None
 ) -> Ints:
-    arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1))
+    arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1, clumps.REMNANTS))
     drawn = np.asarray(rng.poisson(arrivals.per_rate * rate, size))
     return arrivals.rows_in(drawn.ravel(), rng).reshape(drawn.shape)

@@ -18,12 +18,17 @@ import numpy as np
 from scipy.special import gammaincinv, pdtrc
 
 from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+)
 
 PARAMETERS = ("log_twins", "log_twin_spread", "log_solitary")
 # The priors are uniform between these, except that the second is Normal(0, SPREAD_SD) below its.
 LOWER = np.array([-13.8, -np.inf, -6.9])
 UPPER = np.array([6.9, 1.3, -0.7])
 SPREAD_SD = 0.5
+REMNANTS = np.empty((2, 0))
 
 NODES = np.linspace(-4, 4, 65)
 NODE_WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
@@ -66,43 +71,57 @@ def largest_exact(counts: Ints) -> int:
     return int(counts[counts <= MAX_EXACT_COUNT].max(initial=1))
 
 
-@kernel(fastmath={"contract", "reassoc"})
-def clump_sizes(parameters: Floats, largest: int) -> ClumpSizes:
+def clump_sizes(parameters: Floats, largest: int, remnants: Floats) -> ClumpSizes:
     """The sizes at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
-    spread, solitary = math.exp(parameters[1]), math.exp(parameters[2])
-    twins, weight, poisson = np.empty(len(NODES)), np.empty(len(NODES)), np.empty(len(NODES))
-    rho = solitary
-    for node in range(len(NODES)):
-        y = math.exp(parameters[0] - spread**2 / 2 + spread * NODES[node])
-        twins[node], weight[node] = y, (1 - solitary) * NODE_WEIGHTS[node]
-        poisson[node] = weight[node] * math.exp(-y)
+    nodes = np.empty((3, len(NODES) + remnants.shape[1]))
+    v, bell = np.empty(largest + 1), np.zeros((largest + 1, largest + 1))
+    solitary, rho, dispersion = fill_sizes(parameters, remnants, nodes, v, bell)
+    return ClumpSizes(solitary, nodes[0], nodes[1], v, rho, bell, dispersion)
+
+
+@kernel(**LEAN, fastmath={"contract", "reassoc"})
+def fill_sizes(
+    parameters: Floats, remnants: Floats, nodes: Floats, v: Floats, bell: Floats
+) -> tuple[float, float, float]:
+    """The arrays of `clump_sizes` in place, and its `solitary`, `rho` and `dispersion`."""
+    typical, spread = math.exp(parameters[0]), math.exp(parameters[1])
+    solitary = share = math.exp(parameters[2])
+    twins, weight, poisson, rho = nodes[0], nodes[1], nodes[2], 0.0
+    for node in range(len(twins)):
+        if node < len(NODES):
+            y = typical * math.exp(spread * (NODES[node] - spread / 2))
+            weight[node] = (1 - share) * NODE_WEIGHTS[node]
+        else:
+            y = typical * remnants[0, node - len(NODES)]
+            weight[node] = share * remnants[1, node - len(NODES)]
+            solitary -= weight[node]
+        twins[node], poisson[node] = y, weight[node] * math.exp(-y)
         rho -= weight[node] * math.expm1(-y) / y
+    rho += solitary
 
-    v = np.zeros(largest + 1)
-    v[1] = solitary
-    for j in range(1, largest + 1):
-        for node in range(len(NODES)):
-            v[j] += poisson[node]
-            poisson[node] *= twins[node] / j
-
-    bell = np.zeros((largest + 1, largest + 1))
-    bell[0, 0] = 1.0
-    for f in range(1, largest + 1):
-        row = bell[f, 1:]
+    v[0], bell[0, 0] = 0.0, 1.0
+    for f in range(1, len(v)):
+        chance, step = solitary if f == 1 else 0.0, 1 / f
+        for node in range(len(twins)):
+            chance += poisson[node]
+            poisson[node] *= twins[node] * step
+        v[f], row = chance, bell[f, 1:]
+        for t in range(f):
+            row[t] = 0.0
         for j in range(1, f + 1):
-            share, rest = v[j] / f, bell[f - j]
+            part, rest = v[j] * step, bell[f - j]
             for t in range(f - j + 1):
-                row[t] += share * rest[t]
+                row[t] += part * rest[t]
 
     # A negative binomial has log(1 + d) / d clumps per row. Solve for u = log(1 + d).
     target = max(-math.log(rho), 1e-9)
     u = 2 * target
     for _ in range(NEWTON_STEPS):
         u -= (math.log(math.expm1(u) / u) - target) / (-1 / math.expm1(-u) - 1 / u)
-    return ClumpSizes(solitary, twins, weight, v, rho, bell, math.expm1(u))
+    return solitary, rho, math.expm1(u)
 
 
-@kernel()
+@kernel(**INNER)
 def log_rising(a: float, n: float) -> float:
     """The log of a (a + 1) ... (a + n - 1)."""
     if n <= 8:
@@ -116,7 +135,7 @@ def log_rising(a: float, n: float) -> float:
     return math.lgamma(a + n) - math.lgamma(a)
 
 
-@kernel()
+@kernel(**INNER)
 def q(bell: Floats, count: int, rate: float) -> float:
     """q(count), for a count that the recursion reaches."""
     total = 0.0
@@ -125,32 +144,33 @@ def q(bell: Floats, count: int, rate: float) -> float:
     return total
 
 
-@kernel()
-def sum_log_q(sizes: ClumpSizes, counts: Ints, rates: Floats, scale: float) -> float:
+@kernel(**LEAN)
+def sum_log_q(bell: Floats, dispersion: float, counts: Ints, rates: Floats, scale: float) -> float:
     """The sum of log q over cells whose rates are `scale * rates`."""
-    total, bell, d = 0.0, sizes.bell, sizes.dispersion
-    log_odds = -math.log1p(1 / d)
+    total, log_odds = 0.0, -math.log1p(1 / dispersion)
     for cell in range(len(counts)):
         f, rate = counts[cell], scale * rates[cell]
         if f <= MAX_EXACT_COUNT:
             total += math.log(q(bell, f, rate))
         else:
-            total += log_rising(rate / d, float(f)) - math.lgamma(f + 1.0) + f * log_odds
+            total += log_rising(rate / dispersion, float(f)) - math.lgamma(f + 1.0) + f * log_odds
     return total
 
 
-@kernel()
 def next_row_rates(sizes: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
     """The rate at which further rows join cells of these counts: (f + 1) q(f + 1) / q(f)."""
-    joining, bell, d = np.empty(len(counts)), sizes.bell, sizes.dispersion
+    joining = np.empty(len(counts))
+    _join(sizes.bell, sizes.dispersion, counts, rates, joining)
+    return joining
+
+
+@kernel(**LEAN)
+def _join(bell: Floats, dispersion: float, counts: Ints, rates: Floats, joining: Floats) -> None:
     for cell in range(len(counts)):
         f, rate = counts[cell], rates[cell]
-        joining[cell] = (rate + f * d) / (1 + d)
-        if f < MAX_EXACT_COUNT:
-            ratio = q(bell, f + 1, rate) / q(bell, f, rate)
-            if math.isfinite(ratio):
-                joining[cell] = (f + 1) * ratio
-    return joining
+        ratio = q(bell, f + 1, rate) / q(bell, f, rate) if f < MAX_EXACT_COUNT else np.nan
+        beyond = (rate + f * dispersion) / (1 + dispersion)
+        joining[cell] = (f + 1) * ratio if math.isfinite(ratio) else beyond
 
 
 class Arrivals:

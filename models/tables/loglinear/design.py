@@ -140,8 +140,7 @@ class Design:
     @cached_property
     def faces(self) -> list[Face]:
         """The terms of each face, and its structural zeros."""
-        codes = [self._codes_in(group) for group in range(3)]
-        faces = []
+        codes, faces = self._group_codes, []
         for face, groups in enumerate(FACES):
             terms = np.flatnonzero(np.equal(self._face_of, face))
             shape = np.empty((len(terms), 2), dtype=np.int64)
@@ -165,16 +164,17 @@ class Design:
 
     def face_values(self, factor: Floats) -> list[Floats]:
         """The three matrices whose product is the table."""
-        return [loglinear_faces.face_values(face, factor) for face in self.faces]
+        values = [face.possible.copy() for face in self.faces]
+        for face, own in zip(self.faces, values, strict=True):
+            loglinear_faces.multiply_all(face, own, factor, np.empty_like(own))
+        return values
 
     def margins(self, factor: Floats) -> Floats:
         """The sum of the table over the cells that each factor multiplies."""
         values, sums = self.face_values(factor), np.empty(self.size)
         for f, face in enumerate(self.faces):
             others = loglinear_faces.summed_out(values, f)
-            for i, term in enumerate(face.terms):
-                margin = loglinear_faces.margin(face, i, values[f], others)
-                sums[self.start[term] : self.start[term + 1]] = margin
+            loglinear_faces.all_margins(face, values[f], others, np.empty_like(others), sums)
         return sums
 
     def places_on_faces(self, codes: Ints) -> list[Ints]:
@@ -185,12 +185,14 @@ class Design:
     def draw_cells(self, factor: Floats, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """The codes and counts of a multinomial sample from the table."""
         places, counts = loglinear_faces.draw_cells(self.face_values(factor), size, rng)
-        return np.sum([self._codes_in(group)[places[group]] for group in range(3)], axis=0), counts
+        a, b, c = (codes[own] for codes, own in zip(self._group_codes, places, strict=True))
+        return a + b + c, counts
 
-    def _codes_in(self, group: int) -> Ints:
-        """Every combination of a group's keys, the other keys being at level 0."""
-        shape = np.where(self.groups == group, self.table.shape, 1)
-        return every_cell(shape.tolist())
+    @cached_property
+    def _group_codes(self) -> list[Ints]:
+        """Every combination of each group's keys, the other keys being at level 0."""
+        shape = self.table.shape
+        return [every_cell(np.where(self.groups == g, shape, 1).tolist()) for g in range(3)]
 
     def _face_shape(self, face: int) -> tuple[int, ...]:
         return tuple(math.prod(self._shapes[group]) for group in FACES[face])

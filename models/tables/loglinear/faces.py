@@ -9,7 +9,6 @@ and summing a group out is one matrix product. A term's margin is a margin of th
 it. Any two-way model splits so. Where the terms allow no such split, the third group is empty.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -17,6 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.tables.variates import (
+    INNER,
+    LEAN,
+    deal,
+)
 
 # The groups that index the rows and the columns of each face.
 FACES = ((0, 1), (0, 2), (1, 2))
@@ -66,37 +70,36 @@ def draw_cells(faces: Sequence[Floats], size: int, rng: np.random.Generator) -> 
     """A multinomial sample: its positions in each group, shape (groups, cells), and its counts."""
     x, y, z = faces
     marginal = (x * summed_out(faces, 0)).ravel()
-    counts = rng.multinomial(size, marginal / math.fsum(marginal))
-    a, b = np.unravel_index(np.flatnonzero(counts), x.shape)
-    conditional = y[a] * z[b]
-    counts = rng.multinomial(counts[counts > 0], conditional / conditional.sum(1, keepdims=True))
-    pair, c = np.nonzero(counts)
-    return np.stack([a[pair], b[pair], c]), counts[pair, c]
+    _, pairs, counts = deal(np.array([size]), np.zeros(1, dtype=np.int64), marginal[None], rng)
+    a, b = np.unravel_index(pairs, x.shape)
+    pair, c, counts = deal(counts, np.arange(len(counts)), y[a] * z[b], rng)
+    return np.stack([a[pair], b[pair], c]), counts
 
 
-@kernel(fastmath=True)
-def margin(face: Face, i: int, values: Floats, weights: Floats) -> Floats:
-    """The margin of `values * weights` for the face's i-th term, flattened."""
+@kernel(**INNER, fastmath=True)
+def margin(
+    face: Face, i: int, values: Floats, weights: Floats, by_row: Floats, sums: Floats
+) -> None:
+    """Put the i-th term's margin of `values * weights` in `sums`. `by_row` is room to work in."""
     height, width = face.shape[i, 0], face.shape[i, 1]
     row, column = face.row[i], face.column[i]
-    by_row = np.zeros((height, len(column)))
+    for r in range(height):
+        for c in range(len(column)):
+            by_row[r, c] = sums[r * width + column[c]] = 0.0
     for r in range(len(row)):
         into = np.uint64(row[r])
         for c in range(len(column)):
             by_row[into, c] += values[r, c] * weights[r, c]
-    sums = np.zeros(height * width)
     for r in range(height):
         for c in range(len(column)):
             sums[r * width + column[c]] += by_row[r, c]
-    return sums
 
 
-@kernel(fastmath=True)
-def multiply(face: Face, i: int, values: Floats, by: Floats) -> None:
+@kernel(**INNER, fastmath=True)
+def multiply(face: Face, i: int, values: Floats, by: Floats, by_row: Floats) -> None:
     """Multiply `values` by one number for each cell of the i-th term's margin."""
     height, width = face.shape[i, 0], face.shape[i, 1]
     row, column = face.row[i], face.column[i]
-    by_row = np.empty((height, len(column)))
     for r in range(height):
         for c in range(len(column)):
             by_row[r, c] = by[r * width + column[c]]
@@ -106,10 +109,15 @@ def multiply(face: Face, i: int, values: Floats, by: Floats) -> None:
             values[r, c] *= by_row[source, c]
 
 
-@kernel()
-def face_values(face: Face, factor: Floats) -> Floats:
-    """The product of the factors of the face's terms."""
-    values = face.possible.copy()
+@kernel(**LEAN)
+def all_margins(face: Face, values: Floats, weights: Floats, by_row: Floats, sums: Floats) -> None:
+    """`margin` of each of the face's terms, laid out as the factors are."""
     for i in range(len(face.terms)):
-        multiply(face, i, values, factor[face.start[i] :])
-    return values
+        margin(face, i, values, weights, by_row, sums[face.start[i] :])
+
+
+@kernel(**LEAN)
+def multiply_all(face: Face, values: Floats, factor: Floats, by_row: Floats) -> None:
+    """`multiply` by the factors of each of the face's terms."""
+    for i in range(len(face.terms)):
+        multiply(face, i, values, factor[face.start[i] :], by_row)

@@ -126,7 +126,8 @@ class LogLinear(RateModel):
     @cached_property
     def prior_counts(self) -> Floats:
         """What the flattening constant adds to the margin under each factor."""
-        return (self.alpha or 0.0) * self.design.margins(np.ones(self.design.size))
+        ones = np.ones(self.design.size)
+        return 0 * ones if self.alpha is None else self.alpha * self.design.margins(ones)
 
     def coords(self) -> dict[str, list[str]]:
         """The labels of the parameters' dimensions."""

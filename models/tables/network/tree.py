@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     even
         The prior means at depth 0.
     leaf
-        Each cell's deepest pair at each node, shape (cells, nodes).
+        Each cell's deepest pair at each node, shape (nodes, cells).
     """
 
     first_pair: Ints
@@ -98,7 +98,7 @@ class ContextTree:
         none = np.empty(0, dtype=np.int64)
         context_of, above, rows = [none], [none], [none]
         first_pair, first_context, even = [0], [0], [np.empty(0)]
-        leaf = np.empty((len(codes), len(nodes)), dtype=np.int64)
+        leaf = np.empty((len(nodes), len(codes)), dtype=np.int64)
         for number, node in enumerate(nodes):
             level, split = codes[:, node.target.key], node.target.even_split
             width, branch = split.shape[1], node.target.branch[level]
@@ -115,7 +115,7 @@ class ContextTree:
                 rows.append(np.bincount(own, counts).astype(np.int64))
                 first_pair.append(first_pair[-1] + len(pairs))
                 first_context.append(first_context[-1] + len(layer.above))
-            leaf[:, number] = pair
+            leaf[number] = pair
         upward = np.concatenate(above)
         self.pairs = Pairs(
             np.array(first_pair),
