@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, NotRequired, Self, TypedDict, cast, override
 
 import numpy as np
@@ -11,6 +12,7 @@ import xarray as xr
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
 from rarecast.inference.sampling import job_of
+from rarecast.inference.tables.deferred import deferred
 from rarecast.inference.tables.population import remainder
 from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.inference.tables.predictive import PredictiveCheck, predictive_check
@@ -90,13 +92,16 @@ class TableFit(Fit):
         step = -(-self.draw_count // affordable)
         kept = np.arange(self.draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
         posterior = posterior.isel(draw=slice(None, None, step))
-        by_cell = self.record_log_likelihood(kept.ravel(), self.generator())
-        by_record = np.repeat(by_cell.T, self.table.counts, axis=1).reshape(*kept.shape, records)
+        by_record = deferred(partial(self._by_record, kept), (*kept.shape, records))
         log_likelihood = xr.Dataset(
             {"records": (("chain", "draw", "record"), by_record)},
             {"chain": posterior["chain"], "draw": posterior["draw"]},
         )
         return xr.DataTree.from_dict({"posterior": posterior, "log_likelihood": log_likelihood})
+
+    def _by_record(self, draws: Ints) -> Floats:
+        by_cell = self.record_log_likelihood(draws.ravel(), self.generator())
+        return np.repeat(by_cell.T, self.table.counts, axis=1).reshape(*draws.shape, -1)
 
     # What a family provides. `draws` index the chains laid end to end, and each call covers
     # few enough cells that an array of shape (cells, draws) fits in memory.
@@ -190,8 +195,12 @@ class TableFit(Fit):
         )
 
     def with_log_likelihood(self) -> Self:
-        """With the group that `az.loo(fit.idata)` needs, where that is small."""
-        if self.draw_count * self.table.sample_size > _LOG_LIKELIHOOD_VALUES_ATTACHED:
+        """With the group that `az.loo(fit.idata)` needs, where that is small.
+
+        It is worked out only if it is read.
+        """
+        values = self.draw_count * self.table.sample_size
+        if "log_likelihood" in self.idata or values > _LOG_LIKELIHOOD_VALUES_ATTACHED:
             return self
         idata = self.idata.copy()
         idata["log_likelihood"] = self.log_likelihood_draws()["log_likelihood"]

@@ -14,7 +14,7 @@ from rarecast.inference.samplers.chains import Sampler
 from rarecast.inference.tables import dirichlet
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.own_model import OwnFit
-from rarecast.inference.tables.population.remainder import affordable_draws
+from rarecast.inference.tables.population.remainder import Cells, affordable_draws
 from rarecast.inference.tables.rates.fit import LogLinearFit, NetworkFit, StackFit, mix
 from rarecast.inference.tables.samplers import chains as gibbs
 from rarecast.inference.tables.samplers.half_sample import HalfSample
@@ -53,7 +53,9 @@ def _sample_stack(
     members, monitors = gibbs.sample_until_converged(
         list(kept.values()), weights[weights > 0], rng, draws=draws, tune=tune, chains=chains
     )
-    draws = draws or -(-affordable_draws(len(model.table.counts)) // chains)
+    # Totals over many cells average out, so a larger table needs fewer draws of each.
+    cells = len(model.table.counts)
+    draws = draws or -(-min(affordable_draws(cells), max(_DRAWS**2 // cells, 600)) // chains)
     idata = mix(dict(zip(kept, members, strict=True)), weights[weights > 0], draws)
     idata["monitors"] = monitors
     idata["members"].attrs["note"] = model.note
@@ -113,6 +115,7 @@ def from_draws(
     run = {"method": method, "random_seed": random_seed, "data_checks": checks}
     try:
         fitted = _family(model).fit_of(model, idata=idata, table=model.table, model=model, **run)
+        fitted.cell_probabilities(Cells.occupied(model.table), np.arange(1), fitted.generator())
         return fitted if fitted.model is None else fitted.with_log_likelihood()
     except KeyError as error:
         raise InputError(

@@ -59,14 +59,11 @@ gamma = _Distribution("random_standard_gamma", 1)
 @kernel(**INNER)
 def place(rising: Floats, value: float) -> int:
     """How many of the values are at most this one."""
-    low, high = 0, len(rising)
-    while low < high:
-        middle = (low + high) >> 1
-        if rising[middle] <= value:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    low, left = 0, len(rising)
+    while left > 1:  # with no branch to mispredict
+        half = left >> 1
+        low, left = low + half * (rising[np.uint64(low + half - 1)] <= value), left - half
+    return low + (left > 0 and rising[low] <= value)
 
 
 def deal(

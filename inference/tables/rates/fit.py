@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.diagnostics.diagnosis import Check
-from rarecast.inference.samplers.chains import as_tree
+from rarecast.inference.samplers.chains import as_tree, cores, in_threads
 from rarecast.inference.tables.fit import Parts, TableFit
 from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population.remainder import Cells
@@ -34,6 +34,7 @@ type AnyMember = Member[Any]  # each is tied to its own kind of model
 MEMBERS: dict[type, type[AnyMember]] = {LogLinear: LogLinearMember, Network: NetworkMember}
 
 _SHARES_REMEMBERED = 40_000_000
+_CELLS_WORTH_A_THREAD = 1000
 _MOST_SUMMARISED = 300
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -65,10 +66,17 @@ class RateFit(TableFit):
     def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
         shares, position = np.empty((len(draws), len(cells))), self.table.find(cells.codes)
         empty = position < 0
-        for member, rows, own in self._sources(draws):
-            if not empty.all():
-                for row, draw in zip(rows, own, strict=True):
-                    shares[row] = self._occupied_shares(int(draws[row]), member, draw)[position]
+        sources = list(self._sources(draws))
+
+        def fill(jobs: list[tuple[AnyMember, int, int]]) -> None:
+            for member, row, own in jobs:
+                shares[row] = self._occupied_shares(int(draws[row]), member, own)[position]
+
+        jobs = [(m, *pair) for m, *both in sources for pair in zip(*both, strict=True)]
+        if not empty.all():
+            threads = cores() if len(self.table.counts) > _CELLS_WORTH_A_THREAD else 1
+            in_threads(fill, (jobs[start::threads] for start in range(threads)))
+        for member, rows, own in sources:
             if empty.any():
                 shares[np.ix_(rows, np.flatnonzero(empty))] = member.empty_shares(
                     cells.codes[empty], own, rng
@@ -97,7 +105,9 @@ class RateFit(TableFit):
 
     @override
     def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
-        logs = [m.log_predictive(cells, leave_one_out=leave_one_out) for m in self.members]
+        logs = in_threads(
+            lambda m: m.log_predictive(cells, leave_one_out=leave_one_out), self.members
+        )
         return np.asarray(logsumexp(logs, axis=0, b=self._weights[:, None]))
 
     @override

@@ -57,11 +57,10 @@ class LogLinearMember(Member[LogLinear]):
         """The product of each occupied cell's factors."""
         return np.asarray(self.model.unit * np.exp(self._occupied @ self._log_factor[draw]))
 
-    def moments(self, codes: Ints, draws: Ints, *, leave_one_out: bool) -> tuple[Floats, Floats]:
-        """The product of each cell's factors, with no variance."""
+    @override
+    def mean_rates(self, codes: Ints, draws: Ints, *, leave_one_out: bool = False) -> Floats:
         log_rates = self.model.design.matrix(codes) @ self._log_factor[draws].T
-        rates = self.model.unit * np.exp(np.ascontiguousarray(log_rates.T))
-        return rates, np.zeros_like(rates)
+        return np.asarray(self.model.unit * np.exp(np.ascontiguousarray(log_rates.T)))
 
     def draw_cells(self, draw: int, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """A multinomial sample of the table."""

@@ -17,7 +17,7 @@ from rarecast.models.tables.model import RateModel
 
 _TINY = 1e-300
 _CELL_DRAWS_FOR_NORMALISER = 1_000_000
-# Working out moments takes several arrays of draws by cells, so their chunks are smaller.
+# Working out mean rates takes several arrays of draws by cells, so their chunks are smaller.
 _COPIES = 4
 _RATE_GRID = np.append(0, np.geomspace(1e-4, 1e6, 120))
 
@@ -78,12 +78,15 @@ class Member[M: RateModel](ABC):
         """A joint draw of the rates of the occupied cells."""
 
     @abstractmethod
-    def moments(self, codes: Ints, draws: Ints, *, leave_one_out: bool) -> tuple[Floats, Floats]:
-        """The mean of each cell's rate given each draw, and its variance over that mean squared.
+    def mean_rates(self, codes: Ints, draws: Ints, *, leave_one_out: bool = False) -> Floats:
+        """The mean of each cell's rate given each draw, shape (draws, cells).
 
-        Both have shape (draws, cells). Where a draw fixes the rates, the second is 0 and
-        `leave_one_out` changes nothing.
+        Where a draw fixes the rates, `leave_one_out` changes nothing.
         """
+
+    def spread(self, codes: Ints, draws: Ints) -> Floats:
+        """Likewise its variance, over that mean squared."""
+        return np.zeros((len(draws), len(codes)))
 
     @abstractmethod
     def draw_cells(self, draw: int, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -120,7 +123,7 @@ class Member[M: RateModel](ABC):
 
     def empty_shares(self, codes: Ints, draws: Ints, rng: np.random.Generator) -> Floats:
         """Draws of the shares of empty cells, shape (draws, cells)."""
-        rates, spread = self.moments(codes, draws, leave_one_out=False)
+        rates, spread = self.mean_rates(codes, draws), self.spread(codes, draws)
         shape, nobody = 1 / spread.clip(1e-12), np.zeros(len(codes), dtype=np.int64)
         rates = (rates * rng.standard_gamma(shape, rates.shape) / shape).clip(_TINY)
         for i, draw in enumerate(draws):
@@ -134,7 +137,7 @@ class Member[M: RateModel](ABC):
 
         All cells use the same random numbers, so none depends on which others are asked about.
         """
-        weight, spread = self.moments(codes, draws, leave_one_out=False)
+        weight, spread = self.mean_rates(codes, draws), self.spread(codes, draws)
         # Meeting a record adds 1 to a gamma's shape. Its quantile is Wilson and Hilferty's.
         ninth, normal = spread / (1 + spread) / 9, rng.standard_normal((len(draws), 1))
         rates = weight * (1 + spread) * (1 - ninth + normal * np.sqrt(ninth)).clip(0) ** 3
@@ -150,7 +153,7 @@ class Member[M: RateModel](ABC):
 
     def next_row(self, cells: Cells, draws: Ints, *, leave_one_out: bool) -> Floats:
         """Given each draw, the chance that one more row falls in each cell: (draws, cells)."""
-        rates, _ = self.moments(cells.codes, draws, leave_one_out=leave_one_out)
+        rates = self.mean_rates(cells.codes, draws, leave_one_out=leave_one_out)
         joining = self._joining(cells.counts - leave_one_out, rates, draws)
         return (joining / self._normaliser[draws, None]).clip(_TINY, 1)
 
@@ -196,7 +199,7 @@ class Member[M: RateModel](ABC):
         alone = np.array([sizes.v[1] for d in draws if (sizes := self.clump_sizes(d, 1))])
         sums = alone * self.total[draws]
         for chunk in Cells.occupied(self.table).chunks(_COPIES * len(draws)):
-            rates, _ = self.moments(chunk.codes, draws, leave_one_out=False)
+            rates = self.mean_rates(chunk.codes, draws)
             sums += self._joining(chunk.counts, rates, draws).sum(1) - alone * rates.sum(1)
         return np.full(self.count, sums.mean())
 

@@ -30,6 +30,9 @@ from rarecast.models.tables.variates import (
 # Up to this many cells, a fit's draws hold every conditional probability.
 MAX_CELLS_DRAWN_WHOLE = 1_000
 
+# Of one layer: a pair's customers, its context's plus the concentration, and the concentration.
+type _Seating = tuple[Floats, Floats, Floats]
+
 
 class NetworkMember(Member[Network]):
     """A draw holds the concentrations, and either the customers or the probabilities."""
@@ -86,39 +89,51 @@ class NetworkMember(Member[Network]):
         return network_gibbs.cell_rates(pairs.leaf, probability, self.total[draw])
 
     @override
-    def moments(self, codes: Ints, draws: Ints, *, leave_one_out: bool) -> tuple[Floats, Floats]:
+    def mean_rates(self, codes: Ints, draws: Ints, *, leave_one_out: bool = False) -> Floats:
         """With the probabilities summed out, given the customers.
 
-        Given the one above, a pair's probability is Beta, with mean (c + a above) / (n + a) for c
-        of the context's n customers. A row that is left out takes its customer from the deepest
-        layer, and one from the layer above with the chance that it sat alone.
+        A row that is left out takes its customer from the deepest layer, and one from the layer
+        above with the chance that it sat alone.
         """
+        rates = np.tile(self.total[draws], (len(codes), 1))
+        for path, even, layers in self._paths(codes, draws):
+            means, gone = _beta_means(even, layers), np.ones(1)
+            for depth in reversed(range(len(layers) if leave_one_out else 0)):
+                (c, n, a), above = layers[depth], means[depth]
+                removed = gone * (c > 0)
+                layers[depth] = c - removed, n - removed, a
+                gone = gone * a * above / (a * above + np.maximum(c - 1, 0))
+            rates *= (_beta_means(even, layers) if leave_one_out else means)[-1][path]
+        return np.ascontiguousarray(rates.T)
+
+    @override
+    def spread(self, codes: Ints, draws: Ints) -> Floats:
+        ratio = np.ones((len(codes), len(draws)))
+        for path, even, layers in self._paths(codes, draws):
+            means, square = _beta_means(even, layers), even**2
+            for (c, n, a), above in zip(layers, means, strict=False):
+                square = (c * (c + 1) + (2 * c + 1) * a * above + a * a * square) / (n * (n + 1))
+            ratio *= (square / means[-1] ** 2)[path]
+        return (ratio.T - 1).clip(0, 1e200)
+
+    def _paths(self, codes: Ints, draws: Ints) -> Iterator[tuple[Ints, Floats, list[_Seating]]]:
+        """For each node: each cell's path of layers, and each path's prior mean and seating."""
         tree = self.model.tree
-        rates, ratio = np.tile(self.total[draws], (len(codes), 1)), np.ones((len(codes), 1))
         for number, (target, _) in enumerate(tree.nodes):
             steps, width = list(tree.walk(number, codes)), target.even_split.shape[1]
-            leaves, path = distinct(
-                steps[-1][1].context * width + target.branch[codes[:, target.key]]
-            )
+            deepest = steps[-1][1].context * width + target.branch[codes[:, target.key]]
+            leaves, path = distinct(deepest)
             (row, branch), layers = np.divmod(leaves, width), []
             for index, layer, known in reversed(steps):
                 context = np.where(known < 0, -1, tree.pairs.first_context[index] + known)[row]
-                own = self._customers.T[
-                    np.ix_(tree.find(index, known[row] * width + branch), draws)
-                ]
-                crowd = self._crowds.T[np.ix_(context, draws)]
-                layers.append((own.astype(float), crowd, self._concentration[draws, index]))
+                pair, a = (
+                    tree.find(index, known[row] * width + branch),
+                    self._concentration[draws, index],
+                )
+                own, crowd = self._customers.T[pair][:, draws], self._crowds.T[context][:, draws]
+                layers.append((own.astype(float), crowd + a, a))
                 row = layer.above[row]
-            even = target.even_split[row, branch, None]
-            means, square = _beta_moments(even, layers)
-            if leave_one_out:
-                gone = np.ones_like(square)
-                for depth, ((c, n, a), above) in enumerate(zip(layers, means[1:], strict=True)):
-                    layers[depth] = c - gone * (c > 0), n - gone * (c > 0), a
-                    gone = gone * a * above / (a * above + np.maximum(c - 1, 0))
-                means, square = _beta_moments(even, layers)
-            rates, ratio = rates * means[0][path], ratio * (square / means[0] ** 2)[path]
-        return np.ascontiguousarray(rates.T), (ratio.T - 1).clip(0, 1e200)
+            yield path, target.even_split[row, branch, None], layers[::-1]
 
     def every_share(self, rng: np.random.Generator) -> Floats:
         """Every cell's share, (draws, cells), from the kept probabilities alone."""
@@ -216,16 +231,9 @@ def _conditionals(
         yield layer, log_p
 
 
-def _beta_moments(
-    even: Floats, layers: list[tuple[Floats, Floats, Floats]]
-) -> tuple[list[Floats], Floats]:
-    """A probability's mean at each layer from the deepest up, and its mean square at the deepest.
-
-    Each layer, in that order, has the pair's customers, its context's, and the concentration.
-    """
-    means, square = [even], even**2
-    for c, crowd, a in reversed(layers):
-        n, prior = crowd + a, a * means[0]
-        square = (c * (c + 1) + (2 * c + 1) * prior + a * a * square) / (n * (n + 1))
-        means.insert(0, (c + prior) / n)
-    return means, square
+def _beta_means(even: Floats, layers: list[_Seating]) -> list[Floats]:
+    """A probability's prior mean, then its mean at each layer. Given the one above, it is Beta."""
+    means = [even]
+    for c, n, a in layers:
+        means.append((c + a * means[-1]) / n)
+    return means

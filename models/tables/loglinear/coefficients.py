@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.loglinear.design import Design, every_cell, refuse_past
@@ -91,6 +90,8 @@ class Coefficients:
     @cached_property
     def _basis(self) -> tuple[Ints, Floats]:
         """Contrasts that span the rest on the possible cells, and the map from all onto them."""
+        from scipy import linalg
+
         count = len(self._contrasts)
         refuse_past(MAX_COEFFICIENTS_TO_ALIAS, count, "coefficients beside its structural zeros")
         matrix = self._design.matrix(possible_cells(self._design))[:, self._contrasts]

@@ -19,11 +19,11 @@ from tests.tables.posteriors import (
     table_of,
 )
 
-LAWS = [np.array(p) for p in ([0.5, -0.3, -2.0], [-2.0, 0.6, -5.0], [2.0, 0.0, -0.8])]
+SIZES = [np.array(p) for p in ([0.5, -0.3, -2.0], [-2.0, 0.6, -5.0], [2.0, 0.0, -0.8])]
 
 
 def twins_and_weights(log_twins, log_spread, log_solitary):
-    """The law of y, written from the model's description. The nodes are on the last axis."""
+    """The distribution of y, written from the model's description. The nodes are on the last axis."""
     nodes = np.linspace(-4, 4, 65)
     c, s, solitary = (np.exp(x)[..., None] for x in (log_twins, log_spread, log_solitary))
     weights = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()
@@ -42,9 +42,9 @@ def simulate_cells(parameters, rate, cells, rng):
 
 
 def probabilities(parameters, rate, largest):
-    law = clumps.clump_sizes(parameters, largest)
-    q = np.array([clumps.q(law.bell, f, rate) for f in range(largest + 1)])
-    return np.exp(-law.rho * rate) * q
+    sizes = clumps.clump_sizes(parameters, largest, clumps.REMNANTS)
+    q = sizes.bell @ rate ** np.arange(largest + 1)
+    return np.exp(-sizes.rho * rate) * q
 
 
 def assert_frequencies(values, chances):
@@ -59,29 +59,32 @@ def assert_frequencies(values, chances):
     assert stats.chi2.sf(statistic, common.sum()) > FALSE_ALARMS
 
 
-@pytest.mark.parametrize("parameters", [LAWS[0], LAWS[2]])
+@pytest.mark.parametrize("parameters", [SIZES[0], SIZES[2]])
 def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
     rng, rate = np.random.default_rng(0), 2.0
     intensity, counts, seen = simulate_cells(parameters, rate, 40_000, rng)
-    chances, law = probabilities(parameters, rate, 60), clumps.clump_sizes(parameters, 60)
+    chances, sizes = (
+        probabilities(parameters, rate, 60),
+        clumps.clump_sizes(parameters, 60, clumps.REMNANTS),
+    )
     assert_frequencies(counts, chances)
-    new, missed = clumps.Arrivals(law), clumps.Arrivals(law, 3.0)
+    new, missed = clumps.Arrivals(sizes), clumps.Arrivals(sizes, 3.0)
     assert_frequencies(new.rows_in(rng.poisson(new.per_rate * rate, 40_000), rng), chances)
     ours = missed.rows_in(rng.poisson(missed.per_rate * rate, 40_000), rng)
     assert stats.ks_2samp(ours, rng.poisson(3 * intensity[counts == 0])).pvalue > FALSE_ALARMS
 
     for count in (0, 1, 2, 5):
         same, rates = np.full(20_000, count), np.full(20_000, rate)
-        drawn = draw_intensities(law, same, rates, rng)
+        drawn = draw_intensities(sizes, same, rates, rng)
         # The chance of no further row in a population of 2 and of 10 samples, and the mean.
         for statistic in (lambda x: np.exp(-x), lambda x: np.exp(-9 * x), lambda x: x):
             ours, theirs = statistic(drawn), statistic(intensity[counts == count])
             error = ours.std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
             assert abs(ours.mean() - theirs.mean()) < 4 * error
-        joining = clumps.next_row_rates(law, same[:1], rates[:1])
+        joining = clumps.next_row_rates(sizes, same[:1], rates[:1])
         assert_means(drawn.reshape(4, -1), joining)
         if count > 1:
-            split = split_counts(law, same, rates, 1.0, rng)
+            split = split_counts(sizes, same, rates, rng)
             assert stats.ttest_ind(split, seen[counts == count]).pvalue > FALSE_ALARMS
 
 
@@ -90,17 +93,20 @@ def test_with_no_twins_the_counts_are_poisson():
     np.testing.assert_allclose(chances, stats.poisson.pmf(np.arange(16), 3.0), rtol=1e-4)
 
 
-@pytest.mark.parametrize("parameters", LAWS)
+@pytest.mark.parametrize("parameters", SIZES)
 def test_pymc_and_the_kernel_have_one_likelihood(parameters):
     counts = np.array([0, 1, 2, 7, 40, MAX_EXACT_COUNT, MAX_EXACT_COUNT + 1, 5000])
     rates = np.array([0.5, 1e-4, 3.0, 2.0, 30.0, 150.0, 150.0, 4000.0])
     with pm.Model(coords={"cell": range(len(counts))}) as model:
         clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
     given = pm.do(model, dict(zip(PARAMETERS, parameters, strict=True)))
-    law = clumps.clump_sizes(parameters, MAX_EXACT_COUNT)
-    kernel = [clumps.sum_log_q(law, counts[[i]], rates[[i]], 1.0) for i in range(len(counts))]
+    sizes = clumps.clump_sizes(parameters, MAX_EXACT_COUNT, clumps.REMNANTS)
+    kernel = [
+        clumps.sum_log_q(sizes.bell, sizes.dispersion, counts[[i]], rates[[i]], 1.0)
+        for i in range(len(counts))
+    ]
     (declared,) = given.compile_logp(sum=False, **UNCOMPILED)({})
-    np.testing.assert_allclose(declared, kernel - law.rho * rates, rtol=1e-8)
+    np.testing.assert_allclose(declared, kernel - sizes.rho * rates, rtol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])

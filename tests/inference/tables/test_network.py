@@ -8,6 +8,7 @@ import rarecast as rc
 from rarecast.inference.tables.rates import network
 from rarecast.inference.tables.samplers.random_steps import count_tables
 from rarecast.inference.tables.sampling import from_draws
+from rarecast.models.tables.variates import stream_of
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -113,11 +114,11 @@ def test_predictive_probabilities_add_up_and_simulated_samples_follow_them(clump
 
 @pytest.mark.parametrize(
     ("customers", "a"),
-    [(5, 0.3), (64, 2.0), (300, 0.5), (4000, 900.0), (10**6, 200.0), (10**6, 1e8)],
+    [(5, 0.3), (64, 2.0), (300, 0.5), (500, 150.0), (4000, 900.0), (10**6, 200.0), (10**6, 1e8)],
 )
 def test_the_number_of_tables_is_a_sum_of_bernoulli_trials(customers, a):
     rng, opens = np.random.default_rng(0), a / (a + np.arange(customers))
-    tables = np.reshape([count_tables(customers, a, rng) for _ in range(4000)], (4, -1))
+    tables = np.reshape([count_tables(customers, a, stream_of(rng)) for _ in range(4000)], (4, -1))
     assert_means(tables, opens.sum())
     assert_means((tables - opens.sum()) ** 2, opens @ (1 - opens))
 
