@@ -23,7 +23,7 @@ SIZES = [np.array(p) for p in ([0.5, -0.3, -2.0], [-2.0, 0.6, -5.0], [2.0, 0.0, 
 
 
 def twins_and_weights(log_twins, log_spread, log_solitary):
-    """The distribution of y, written from the model's description. The nodes are on the last axis."""
+    """The values of y and their chances, as the model describes ."""
     nodes = np.linspace(-4, 4, 65)
     c, s, solitary = (np.exp(x)[..., None] for x in (log_twins, log_spread, log_solitary))
     weights = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()

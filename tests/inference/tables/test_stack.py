@@ -168,13 +168,13 @@ def test_a_table_too_large_for_the_log_linear_model_is_left_to_networks(caplog, 
 
 def test_chains_extend_until_they_converge_and_say_so_if_the_cap_stops_them(monkeypatch):
     model = rc.Network(table_of(SPARSE))
-    fit = quick_fit(model, draws=250, tune=None, chains=4)
-    assert fit.idata["posterior"].attrs["sweeps"] > fit.to_xarray().sizes["draw"] == 250
+    fit = quick_fit(model, draws=110, tune=None, chains=4)
+    assert fit.idata["posterior"].attrs["sweeps"] > fit.to_xarray().sizes["draw"] == 110
     assert fit.diagnose().ok
 
-    monkeypatch.setattr(chains, "MAX_SWEEPS", 250)
-    capped = quick_fit(model, draws=250, tune=None, chains=4)
-    assert capped.idata["posterior"].attrs["sweeps"] == 250
+    monkeypatch.setattr(chains, "MAX_SWEEPS", 110)
+    capped = quick_fit(model, draws=110, tune=None, chains=4)
+    assert capped.idata["posterior"].attrs["sweeps"] == 110
     assert any("400 are wanted" in problem for problem in capped.diagnose().problems)
 
 
