@@ -29,7 +29,7 @@ def main() -> None:
                 rng.integers(50_000, size=ROWS)
             ),
             "at": np.datetime64("2024-01-01T00:00:00") + 3 * row,
-            "amount": rng.lognormal(3, 1, ROWS),
+            "amount": rng.lognormal(3, 1, ROWS).round(2),
         },
     }
     results = []

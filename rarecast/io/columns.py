@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rarecast.inference.progress import log
 from rarecast.io.distinct import SAMPLE, Causes, Distinct, is_text, matches, spelt_missing
@@ -13,7 +15,6 @@ from rarecast.io.labels import free_text, in_stated_order, labels, spell
 from rarecast.io.numbers import Numerals, PlainNumbers, narrowed
 from rarecast.io.options import Options, Others, Role
 from rarecast.io.times import Stamps, iso_times
-from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError
 
 _SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
@@ -26,7 +27,7 @@ _MAY_BE_DATE = (
 class Places:
     """Where a frame's rows and columns lie in their file, counted from 0."""
 
-    rows: Ints
+    rows: NDArray[np.int32]
     columns: dict[str, int]
     sheet: str | None = None
 
@@ -136,7 +137,9 @@ def _named(
 
 
 def _numbers(column: pa.ChunkedArray) -> Any:
-    return narrowed(column.cast(pa.float64(), safe=False).to_numpy())
+    if column.type == pa.int64() and not column.null_count:
+        return np.require(column.to_numpy(), requirements="W")
+    return narrowed(np.require(column.cast(pa.float64(), safe=False).to_numpy(), requirements="W"))
 
 
 def _times(column: Distinct, options: Options) -> Numerals | Stamps:
@@ -155,6 +158,8 @@ def _times(column: Distinct, options: Options) -> Numerals | Stamps:
 
 def _inferred(name: str, column: pa.ChunkedArray, options: Options) -> Any:
     """Numbers or dates if every value is one, and otherwise text. The first rows rule most out."""
+    if not is_text(column):
+        return _numbers(column) if (times := iso_times(column)) is None else times
     head = Distinct.of(name, column[:SAMPLE], spell)
     typed = _typed(head, options)
     if isinstance(typed, Stamps) and (times := iso_times(column)) is not None:
@@ -162,7 +167,7 @@ def _inferred(name: str, column: pa.ChunkedArray, options: Options) -> Any:
     if isinstance(typed, Numerals) and (plain := PlainNumbers.of(name, column, careful=True)):
         return plain
     wordy = matches(head.texts, r".*[a-z].*")[~spelt_missing(head.texts)].any()
-    if typed is None and wordy and options.letter_case != "merge" and is_text(column):
+    if typed is None and wordy and options.letter_case != "merge":
         return free_text(column)
     texts = Distinct.of(name, column, spell)
     return _typed(texts, options) or labels(texts, options.letter_case or "keep")

@@ -1,7 +1,8 @@
 """A column as its distinct texts, so that each is converted once however many rows repeat it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -32,6 +33,12 @@ def without_gaps(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pc.any(short := pc.equal(pc.binary_length(column), 2)).as_py():
         gaps = pc.or_(gaps, pc.and_(short, pc.equal(column, "NA")))
     return pc.if_else(gaps, None, column) if pc.any(gaps).as_py() else column
+
+
+def stored_bytes(column: pa.ChunkedArray) -> Iterator[NDArray[np.uint8]]:
+    """The bytes behind each chunk of text, which NumPy can scan far faster than Arrow can."""
+    buffers = (chunk.buffers()[2] for chunk in column.chunks)
+    return (np.frombuffer(buffer, np.uint8) for buffer in buffers if buffer)
 
 
 def trimmed(texts: pa.Array) -> pa.Array:
@@ -67,8 +74,10 @@ class Distinct:
 
     name: str
     texts: pa.Array
-    codes: NDArray[np.int32]
-    causes: Causes | None = None
+    causes: Causes | None
+    column: pa.ChunkedArray
+    stored: pa.Array  # the distinct values as they are in `column`
+    text_of_stored: NDArray[np.int32]
 
     @classmethod
     def of(
@@ -81,12 +90,14 @@ class Distinct:
         """Encode a column, whose distinct values `spell` turns into text."""
         if pa.types.is_dictionary(column.type) or isinstance(column.type, pa.BaseExtensionType):
             column = pa.chunked_array([spell(column.combine_chunks())])
-        whole = column if len(column) else pa.nulls(0, column.type)  # it may have no chunk
-        raw = pc.dictionary_encode(whole, null_encoding="encode")
-        raw = raw.combine_chunks() if len(column) else raw
-        clean = pc.dictionary_encode(trimmed(spell(raw.dictionary)))
-        codes = clean.indices.to_numpy()[raw.indices.to_numpy()]
-        return cls(name, clean.dictionary, codes, causes)
+        stored = pc.unique(column)
+        clean = pc.dictionary_encode(trimmed(spell(stored)))
+        return cls(name, clean.dictionary, causes, column, stored, clean.indices.to_numpy())
+
+    @cached_property
+    def codes(self) -> NDArray[np.int32]:
+        """Each row's position in `texts`."""
+        return self.text_of_stored[np.asarray(pc.index_in(self.column, self.stored), np.int32)]
 
     def text(self, index: int) -> str:
         """One of the texts, quoted for a message."""

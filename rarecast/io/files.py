@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rarecast.io import layout, sources
 from rarecast.io.columns import Places, Reading, as_stored, convert
-from rarecast.io.formats import delimited, labelled, parquet
+from rarecast.io.formats import clean, delimited, labelled, parquet
 from rarecast.io.layout import Records
 from rarecast.io.options import Options, Others, Role, settle
 from rarecast.models.errors import InputError
@@ -41,11 +41,17 @@ def read_file(
         records = Records.of(table, rejecting=rejecting)
         others = "keep" if others == "infer" else others  # these formats state their types
     else:
-        grid, sheet = _grid(path, roles, options)
-        header_at, found = layout.find_header(grid, roles)
-        if found < 0:
-            raise InputError(f"{path.name!r} is empty. Export it again.")
-        records = layout.records(grid, header_at, roles, optional, options.totals, rejecting)
+        is_text = suffix not in sources.WORKBOOK_SUFFIXES and not rejecting
+        if is_text and (typed := clean.grid(path, roles, options, infer=others == "infer")):
+            (grid, header), header_at = typed, 0
+        else:
+            grid, sheet = _grid(path, roles, options)
+            header_at, found = layout.find_header(grid, roles)
+            if found < 0:
+                raise InputError(f"{path.name!r} is empty. Export it again.")
+            (header,) = grid.rows([header_at])
+        names = layout.column_names(header, roles, optional)
+        records = layout.records(grid, header_at, header, names, options.totals, rejecting)
         decimal = grid.decimal
     records = records.without_totals(roles, options.totals)
     if not (len(records.table) or rejecting):

@@ -10,7 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import Distinct, is_text, matches, normalised, quoted, trimmed
+from rarecast.io.distinct import (
+    Distinct,
+    is_text,
+    matches,
+    normalised,
+    quoted,
+    stored_bytes,
+    trimmed,
+)
 from rarecast.io.options import settle
 
 # What a word processor or a web page makes of the marks on a keyboard.
@@ -60,13 +68,15 @@ def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ())
         earlier = pa.array(known, texts.type)
         texts = _one_spelling(column, texts, earlier, letter_case == "merge")
         _warn_of_stray_stops(column.name, pa.concat_arrays([earlier, texts]))
-    return pc.if_else(pc.equal(texts, ""), None, texts).take(column.codes).to_pandas()
+    texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    return (column.column if texts.equals(column.stored) else texts.take(column.codes)).to_pandas()
 
 
 def free_text(column: pa.ChunkedArray) -> pd.Series:
     """What `labels` gives for words whose case is kept, without finding the distinct ones."""
-    texts = normalised(trimmed(column), "NFC")
-    empty = pc.equal(texts, "")
+    bare = all(text.min() > ord(" ") and text.max() < 0x80 for text in stored_bytes(column))
+    texts = column if bare else normalised(trimmed(column), "NFC")
+    empty = pc.equal(pc.binary_length(texts), 0)
     return (pc.if_else(empty, None, texts) if pc.any(empty).as_py() else texts).to_pandas()
 
 

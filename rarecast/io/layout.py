@@ -1,16 +1,18 @@
 """Where the table lies in a grid: its header, its records, and the rows that are neither."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import Causes, is_text, matches, quoted, trimmed
+from rarecast.io.distinct import Causes, is_text, matches, quoted, stored_bytes, trimmed
+from rarecast.io.labels import spell
 from rarecast.io.options import Role, settle
 from rarecast.models.arrays import Bools, Ints
 from rarecast.models.errors import InputError, bad_row, unknown
@@ -41,11 +43,11 @@ class Grid:
         cells = pa.table({str(place): column for place, column in enumerate(columns)})
         return cls(cells, np.array([len(row) for row in rows], np.int64), decimal)
 
-    def rows(self, places: Sequence[int] | Ints) -> list[list[str]]:
+    def rows(self, places: Iterable[int]) -> list[list[str]]:
         """Some rows, without the spaces around their cells."""
-        taken = [self.cells.slice(place, 1) for place in places]
-        columns = pa.concat_tables(taken).columns if taken else []
-        return [list(row) for row in zip(*(trimmed(c).to_pylist() for c in columns), strict=True)]
+        taken = pa.concat_tables([self.cells.slice(place, 1) for place in places]).combine_chunks()
+        columns = (trimmed(spell(column.chunk(0))).to_pylist() for column in taken.columns)
+        return [list(row) for row in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,20 @@ class Records:
     """
 
     table: pa.Table
-    rows: Ints
+    rows: NDArray[np.int32]
     columns: dict[str, int]
     causes: Causes | None
 
     @classmethod
-    def of(cls, table: pa.Table, *, rejecting: bool) -> "Records":
+    def of(cls, table: pa.Table, *, rejecting: bool, start: int = 0) -> "Records":
         """From a table that has nothing but records."""
         columns = {name: place for place, name in enumerate(table.column_names)}
         causes = np.full(len(table), "", object) if rejecting else None
-        return cls(table, np.arange(len(table)), columns, causes)
+        return cls(table, np.arange(start, start + len(table), dtype=np.int32), columns, causes)
 
     def only(self, kept: Bools) -> "Records":
         """Some of the rows."""
-        count = int(kept.sum())
+        count = np.count_nonzero(kept)
         rows = slice(count) if kept[:count].all() else kept
         table = self.table[rows] if isinstance(rows, slice) else self.table.filter(kept)
         causes = None if self.causes is None else self.causes[rows]
@@ -97,10 +99,9 @@ class Records:
 
 
 def _totals(column: pa.ChunkedArray) -> Ints:
-    """The rows that read Total or the like. Most columns have no such word in all their bytes."""
-    texts = (chunk.buffers()[2] for chunk in column.chunks)
-    lower = (text.to_pybytes().lower() for text in texts if text is not None)
-    if not any(b"m" in text or b"l" in text for text in lower):
+    """The rows that read Total or the like."""
+    # Each spelling has one of L, M, l and m, which these two bits turn into m.
+    if not any(((text | 0x21) == ord("m")).any() for text in stored_bytes(column)):
         return np.zeros(0, np.int64)
     words = pc.unique(column).drop_null()
     words = words.filter(matches(words, _TOTAL))
@@ -117,7 +118,7 @@ def find_header(grid: Grid, wanted: Collection[str]) -> tuple[int, int]:
     It is the first row with the most of those names. Where none has any, it is the first row
     that fills the most of the columns in use; the first column is left out, as titles fill it.
     """
-    head = grid.rows(range(min(len(grid.cells), HEAD_ROWS)))
+    head = grid.rows(range(min(len(grid.cells), HEAD_ROWS))) if len(grid.cells) else []
     if not any(map(any, head)):
         return 0, -1
     names = {_folded(name) for name in wanted}
@@ -159,15 +160,15 @@ def column_names(
 def records(
     grid: Grid,
     header_at: int,
-    wanted: Collection[str],
-    optional: Collection[str],
+    header: Sequence[str],
+    names: Sequence[str],
     totals: str | None,
     rejecting: bool,
 ) -> Records:
     """The rows below the header, less blank rows, repeats of the header and unused columns."""
-    (header,), start = grid.rows([header_at]), header_at + 1
-    table = grid.cells[start:].rename_columns(column_names(header, wanted, optional))
-    found = Records.of(table, rejecting=rejecting)
+    start = header_at + 1
+    table = grid.cells[start:].rename_columns(names)
+    found = Records.of(table, rejecting=rejecting, start=start)
     widths, width = grid.widths[start:], max(n for n, name in enumerate(header, 1) if name)
     kept = ~_blank_or_header(table, header)
     hollow = ~kept & (widths > 1)  # may also be a record whose every value is missing
@@ -189,7 +190,9 @@ def records(
                 table = table.drop_columns(name)
     notes = np.zeros(len(kept), bool)
     if totals != "keep" and kept.any():
-        notes = _notes(grid, start + np.flatnonzero(kept), table.num_columns)[start:]
+        notes = _notes(grid, found.rows if kept.all() else found.rows[kept], table.num_columns)[
+            start:
+        ]
         if totals is None:
             mend = settle("totals", "drop", "keep")
             refuse(notes, f"looks like a total, a note or units. Remove it, or give {mend}.")
@@ -200,22 +203,26 @@ def records(
         f"does not have the header's {width} fields. Complete it, quote any value that "
         f"holds the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
     )
-    if n_hollow := int(hollow[: np.flatnonzero(kept).max(initial=0)].sum()):
+    if kept.any() and (n_hollow := hollow[: len(kept) - np.argmax(kept[::-1])].sum()):
         log.warning("Rows skipped for being empty or repeating the header: %d.", n_hollow)
-    return replace(found, table=table, rows=found.rows + start).only(kept)
+    return replace(found, table=table).only(kept)
 
 
 def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
     blank, repeat = np.ones((2, len(table)), bool)
+    for column in (column for column in table.columns if not is_text(column)):
+        blank &= np.asarray(column.is_null()) if column.null_count else False
+        repeat[:] = False
     for column, name in zip(table.columns, header, strict=True):
-        left = blank | repeat
+        if not (is_text(column) and (left := blank | repeat).any()):
+            continue
         cells = trimmed(column if left.all() else column.filter(left))
         blank[left] &= np.asarray(pc.equal(cells, ""))
         repeat[left] &= np.asarray(pc.equal(cells, name))
     return np.asarray(blank | repeat)
 
 
-def _notes(grid: Grid, places: Ints, width: int) -> Bools:
+def _notes(grid: Grid, places: NDArray[np.int32], width: int) -> Bools:
     """Which of the rows at `places` are units under the header, or notes at the end."""
     notes, tail = np.zeros(len(grid.cells), bool), places[-HEAD_ROWS:]
     rows = [[cell for cell in row if cell] for row in grid.rows(tail)]

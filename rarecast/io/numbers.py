@@ -17,6 +17,7 @@ from rarecast.io.distinct import (
     matches,
     normalised,
     spelt_missing,
+    stored_bytes,
     without_gaps,
 )
 from rarecast.io.labels import spell
@@ -25,7 +26,8 @@ from rarecast.models.arrays import Bools, Floats
 
 _OTHER_MARK = {".": ",", ",": "."}
 _LARGEST_EXACT = 2**53
-_SURE_POINT = r"-?(?:0?|\d{4,})\..*|.*\.(?:\d{0,2}|\d{4,})(?:e.*)?"
+SURE_POINT = r"-?(?:0?|\d{4,})\..*|.*\.(?:\d{0,2}|\d{4,})(?:e.*)?"
+_COMPACT_DATE = r"(?:(?:19|20)\d{6})?"
 _CURRENCY = "[$€£¥₹]"
 _REWRITES = (
     ("\u2212", "-"),
@@ -147,40 +149,43 @@ class PlainNumbers:
             parsed = pa.chunked_array([c.cast(pa.float64()) for c in texts.chunks], "f8").to_numpy()
         except pa.ArrowInvalid:
             return None
-        largest = np.fmax.reduce(np.abs(parsed), initial=-1)
+        largest = max(np.fmax.reduce(parsed, initial=-1), -np.fmin.reduce(parsed, initial=1))
         if largest < 0 or largest >= (1e15 if careful else np.inf):
             return None
-        if careful:
-            low = texts.filter(pc.less(texts, "0:"))  # in ASCII, the colon follows the digits
-            codes = pc.or_(pc.greater_equal(low, "00"), pc.starts_with(low, "+"))
-            if pc.any(codes).as_py() or matches(column[:SAMPLE], r"(?:(?:19|20)\d{6})?").all():
-                return None
+        if careful and (_has_codes(column) or matches(column[:SAMPLE], _COMPACT_DATE).all()):
+            return None
         return cls(name, column, causes, parsed)
 
     def mark(self) -> str | None:
         """A point, if some value could not have one between its thousands."""
-        if matches(self.column[:SAMPLE], _SURE_POINT).any():
+        if matches(self.column[:SAMPLE], SURE_POINT).any():
             return "."
         pointed = self.column.filter(pc.match_substring(self.column, ".")) if self._pointed else []
-        return "." if len(pointed) and matches(pointed, _SURE_POINT).any() else None
+        return "." if len(pointed) and matches(pointed, SURE_POINT).any() else None
 
     def values(self, given: str | None, proved: str | None, usual: str | None) -> NDArray[Any]:
         """What `Numerals.values` gives."""
         if (given or self.mark() or proved or usual) == "." or not self._pointed:
-            return narrowed(self.parsed)
+            return narrowed(np.require(self.parsed, requirements="W"))
         return Numerals(Distinct.of(self.name, self.column, spell, self.causes)).values(
             given, proved, usual
         )
 
     @cached_property
     def _pointed(self) -> bool:
-        texts = (chunk.buffers()[2] for chunk in self.column.chunks)
-        return any(text is not None and b"." in text.to_pybytes() for text in texts)
+        return any((text == ord(".")).any() for text in stored_bytes(self.column))
+
+
+def _has_codes(column: pa.ChunkedArray) -> bool:
+    """Whether some text starts with a plus, or with a zero and another digit."""
+    low = column.filter(pc.less(column, "1"))
+    return bool(pc.any(pc.or_(pc.greater_equal(low, "00"), pc.starts_with(low, "+"))).as_py())
 
 
 def narrowed(values: Floats) -> NDArray[Any]:
     """Integers if every value is whole, so that 12 and 12.0 read alike."""
     if (values[:SAMPLE] != np.round(values[:SAMPLE])).any():
         return values
-    whole = (np.abs(values) <= _LARGEST_EXACT) & (values == np.round(values))
-    return values.astype(np.int64) if whole.all() else values
+    if not -_LARGEST_EXACT <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST_EXACT:
+        return values
+    return whole if ((whole := values.astype(np.int64)) == values).all() else values

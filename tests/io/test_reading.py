@@ -13,6 +13,7 @@ import pytest
 import rarecast as rc
 from rarecast.io import sources
 from rarecast.io.files import read_file
+from rarecast.io.formats import clean
 from rarecast.io.options import Options
 from rarecast.models.dates import wall_clock
 
@@ -73,8 +74,13 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
+@pytest.fixture(params=["closely", "quickly"])
+def save(tmp_path, request, monkeypatch):
+    """Every case is also read as a large file would be, its types guessed from its first rows."""
+    if request.param == "quickly":
+        monkeypatch.setattr(clean, "LEAST_BYTES", 1)
+        monkeypatch.setattr(clean, "_HEAD_BYTES", 60)
+
     def save(content, name="data.csv"):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return tmp_path / name
@@ -409,3 +415,13 @@ def test_percentages_are_shares_as_in_a_spreadsheet(save):
 def test_a_value_far_below_the_first_rows_still_counts(save, first, last, expected):
     found = rc.read(save("k,x\n" + f"a,{first}\n" * 1500 + f"a,{last}\n"))["x"].iloc[-1]
     assert pd.isna(found) if expected is None else found == expected
+
+
+def test_a_clean_file_is_typed_in_one_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(clean, "LEAST_BYTES", 1)
+    (path := tmp_path / "data.csv").write_text(CLEAN)
+    grid, header = clean.grid(path, {}, Options(), infer=True)
+    assert header == list(EXPECTED) and grid.cells.schema.types[2:] == [pa.timestamp("us"), "f8"]
+    frame = rc.read(path)
+    frame.loc[0, ["day", "amount"]] = None  # the frame is the user's to change
+    assert frame["amount"].count() == 1

@@ -46,7 +46,12 @@ class _Text:
 
 def grid(path: Path, options: Options) -> Grid:
     """The cells of a delimited file, compressed or not."""
-    text = _text(path, options)
+    return split(path, sources.content(path), options)[0]
+
+
+def split(path: Path, written: bytes, options: Options) -> tuple[Grid, str]:
+    """The cells in all or the first of a file's lines, and its delimiter."""
+    text = _text(path, written, options)
     if not (options.encoding or text.encoding.startswith("utf")):
         log.warning(
             "Read %s as %s. If its text looks wrong, give --encoding.", path.name, text.encoding
@@ -55,14 +60,15 @@ def grid(path: Path, options: Options) -> Grid:
         found = _split(text)
     if b'"' in text.content:
         _check_quotes(path, text, found)
-    return Grid(found.cells[:-1], found.widths[:-1], "." if text.delimiter == "," else None)
+    decimal = "." if text.delimiter == "," else None
+    return Grid(found.cells[:-1], found.widths[:-1], decimal), text.delimiter
 
 
 def write_copy(
     source: Path, target: Path, cells: Mapping[int, pd.Series], options: Options
 ) -> None:
     """Copy a file with new `cells`, by column and row. Every other character stays as it is."""
-    text = _text(source, options)
+    text = _text(source, sources.content(source), options)
     delimiter = re.escape(text.delimiter)
     field = ('(?: *"(?:[^"]|"")*+")?' if text.quoting else "") + f"[^{delimiter}\r\n]*+"
     lines = re.findall(f"({field}(?:{delimiter}{field})*+)(\r\n?|\n|\\Z)", text.content.decode())
@@ -85,8 +91,7 @@ def write_copy(
     sources.write(target, text.mark + content.removeprefix(text.mark))
 
 
-def _text(path: Path, options: Options) -> _Text:
-    written = sources.content(path)
+def _text(path: Path, written: bytes, options: Options) -> _Text:
     content, encoding = _as_utf8(path, written, options.encoding)
     content = content.removeprefix(codecs.BOM_UTF8)
     mark = next((mark for mark in _MARKS if written.startswith(mark)), b"")
