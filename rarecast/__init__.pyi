@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import plots as plots
 from .comparisons.priors import prior_sensitivity as prior_sensitivity
 from .comparisons.samplers import compare_samplers as compare_samplers
+from .comparisons.states import compare_states as compare_states
 from .decisions.actions.costs import Costs as Costs
 from .decisions.actions.decide import decide as decide
 from .decisions.actions.evaluation import evaluate as evaluate
