@@ -58,9 +58,8 @@ def alarms(runs):
 def earthquakes():
     years = pd.read_csv(SHARED / "data/earthquakes.csv")
     series = rc.Sequences.from_frame(years, time="year", value="count")
-    models = {count: rc.HMM(series, states=count, emission="poisson") for count in (1, 2, 3, 4)}
-    fits = {count: rc.fit(m, random_seed=1, progressbar=False) for count, m in models.items()}
-    return rc.compare_models(fits, progressbar=False).to_frame().rename_axis("states").reset_index()
+    found = rc.compare_states(series, 4, emission="poisson", random_seed=1, progressbar=False)
+    return found.to_frame()[["elpd_diff", "dse", "verdict"]].rename_axis("states").reset_index()
 
 
 def main():

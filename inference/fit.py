@@ -59,6 +59,7 @@ class Fit(Displayed):
         return az.summary(self.idata, ci_prob=0.95, round_to="none")
 
     def sampler_checks(self) -> list[Check]:
+        """The checks of convergence, which need only the draws."""
         from rarecast.inference.diagnostics.convergence import convergence_checks
 
         return convergence_checks(self.idata)

@@ -40,16 +40,24 @@ class ModelComparison(Displayed):
         What is left out and predicted: an "entity", a "record", or the next step's "forecast".
     pointwise
         The log score of each unit under each model, as (model, unit).
+    fits
+        The fits, by name.
     """
 
     unit: str
     pointwise: xr.DataArray
+    fits: dict[str, Fit]
     _table: pd.DataFrame
 
     @property
     def best(self) -> str:
         """The name of the fit that predicts best."""
         return str(self._table.index[0])
+
+    @property
+    def simplest(self) -> str:
+        """The first fit, in the order given, that is not clearly worse than the best."""
+        return next(name for name in self.fits if self._table.loc[name, "verdict"] != "worse")
 
     def to_frame(self) -> pd.DataFrame:
         """One row a model, the best first.
@@ -108,7 +116,7 @@ def compare_models(
     table["unreliable"] = [scores[name].unreliable for name in table.index]
     clear = -table["elpd_diff"] > np.maximum(_STANDARD_ERRORS * table["dse"], _LEAST_DIFFERENCE)
     table["verdict"] = ["best", *np.where(clear, "worse", "cannot tell")[1:]]
-    return ModelComparison(unit, pointwise, table)
+    return ModelComparison(unit, pointwise, {str(name): fit for name, fit in fits.items()}, table)
 
 
 def _check(fits: Mapping[Any, Any]) -> None:
@@ -120,7 +128,7 @@ def _check(fits: Mapping[Any, Any]) -> None:
         if not data.equals(reference):
             raise InputError(
                 f"{name!r} and {first!r} were fitted to different data, so their scores cannot be "
-                "compared. Fit both to the same sequences or table."
+                "compared. Fit both to the same sequences or table, and with the same `ar`."
             )
         if _atoms(fits[name]) != _atoms(fits[first]):
             raise InputError(
@@ -138,8 +146,11 @@ def _data(name: object, fit: Any) -> pd.DataFrame:
         raise InputError(f"{name!r} holds no rows, since it was loaded or built. Fit it again.")
     sequences = fit.model.sequences
     values = sequences.frame[list(sequences.columns.value)]
+    scored = fit.model.rows.filled(fit.spec, 0)[1]
+    if len(sequences.entities) == 1:  # a rolling forecast never scores the first quarter
+        scored &= sequences.step >= np.quantile(sequences.step, 0.25, method="lower")
     rows = values.set_axis(range(values.shape[1]), axis=1).assign(
-        entity=sequences.entity_index, has_verdict=fit.model.rows.known >= 0
+        entity=sequences.entity_index, has_verdict=fit.model.rows.known >= 0, scored=scored
     )
     return rows.iloc[np.lexsort((sequences.step, sequences.entity_index))].reset_index(drop=True)
 

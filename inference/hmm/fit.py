@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, cast, override
+from typing import Any, Self, cast, override
 
 import numpy as np
 import pandas as pd
@@ -12,27 +12,29 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.hmm import pointwise
 from rarecast.inference.hmm.filtering import passes, paths
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
 from rarecast.inference.hmm.filtering.filter import Filter, refuse_impossible
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
+from rarecast.inference.hmm.forecast import Forecast, forecast
 from rarecast.inference.hmm.monitor import Filtered, MonitorFit, on_clock
 from rarecast.inference.hmm.parameters import at_prevalence, given_parameters, parameter_draws
+from rarecast.inference.hmm.residuals import Residuals, residuals
 from rarecast.inference.samplers.chains import as_tree, in_threads
-from rarecast.inference.sampling import at_least
-from rarecast.models.arrays import Seed
+from rarecast.inference.sampling import at_least, job_of
+from rarecast.models.arrays import Floats, Seed
+from rarecast.models.declared import refuse_edited
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
+from rarecast.models.hmm.model import HMM
 from rarecast.models.hmm.simulation import simulate
 from rarecast.models.hmm.specification import Specification
-
-if TYPE_CHECKING:
-    from rarecast.inference.hmm.residuals import Residuals
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -78,6 +80,18 @@ class HMMFit(MonitorFit):
         idata = as_tree(posterior, dims=spec.dims, coords=spec.coords)
         return cls(idata=idata, method="given", spec=spec)
 
+    @classmethod
+    def from_idata(cls, idata: xr.DataTree, model: HMM) -> Self:
+        """A fit around draws of `model.pymc_model` from any sampler, such as `pm.sample`.
+
+        It scores, saves and is diagnosed like any other.
+        """
+        if not isinstance(model, HMM):
+            raise InputError("Give the HMM whose pymc_model was sampled, after the draws.")
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
+            raise InputError("Give the DataTree that the sampler returned, with its `posterior`.")
+        return cast("Self", job_of(model).from_draws(model, idata.copy(), "own"))
+
     @property
     def emission(self) -> str | dict[str, str]:
         """The emission's name or, with several value columns, a dict of them."""
@@ -113,9 +127,9 @@ class HMMFit(MonitorFit):
     def smooth(self, sequences: Sequences, *, draws: int | None = None) -> Belief:
         """The probability of each state on each row, given all its entity's rows and verdicts."""
         sequences = on_clock(self.spec, sequences)
-        likelihood, parameters = self.likelihood(sequences), self.parameter_draws(draws)
+        likelihood, parameters = self._likelihood(sequences), self.parameter_draws(draws)
 
-        def one_pass(draw: int) -> Any:
+        def one_pass(draw: int) -> Floats:
             return passes.smooth_pass(likelihood.arrays(parameters[draw]))
 
         probabilities = passes.average(one_pass, len(parameters), likelihood.layout)
@@ -127,15 +141,40 @@ class HMMFit(MonitorFit):
             each_draw=partial(passes.each, one_pass, len(parameters), likelihood.layout),
         )
 
+    def forecast(
+        self,
+        sequences: Sequences,
+        *,
+        steps: int = 1,
+        future: object = None,
+        draws: int | None = None,
+        random_seed: Seed = None,
+    ) -> Forecast:
+        """The states and values of the `steps` after each entity's last row, ready for `decide`.
+
+        Parameters
+        ----------
+        future
+            A frame of the covariates to come, and of any other columns that costs read. Its rows
+            are matched by entity and time where it has those columns, and otherwise in order.
+            Trials and exposure stay at their last values unless it has them.
+        draws
+            How many posterior draws to average, as in `filter`.
+        """
+        rng = np.random.default_rng(self.random_seed if random_seed is None else random_seed)
+        history, steps = on_clock(self.spec, sequences), at_least(1, "steps", steps)
+        made = forecast(history, self.spec, self.parameter_draws(draws), steps, future, rng)
+        return replace(made, fit=self)
+
     def viterbi(self, sequences: Sequences) -> xr.DataArray:
         """(row,): the state's name on each entity's likeliest path, at the posterior mean."""
-        path = paths.viterbi(self.likelihood(sequences), self._mean_parameters)
+        path = paths.viterbi(self._likelihood(sequences), self._mean_parameters)
         return xr.DataArray(np.array(self.states)[self.spec.hidden[path]], dims="row", name="state")
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""
         totals = np.sum(
-            in_threads(self.likelihood(sequences).log_likelihood, self.parameter_draws(draws)),
+            in_threads(self._likelihood(sequences).log_likelihood, self.parameter_draws(draws)),
             axis=1,
         )
         return float(logsumexp(totals) - np.log(len(totals)))
@@ -154,11 +193,9 @@ class HMMFit(MonitorFit):
 
     def predictive_check(
         self, sequences: Sequences | None = None, *, random_seed: Seed = None
-    ) -> "Residuals":
+    ) -> Residuals:
         """One-step-ahead residuals and their autocorrelation, by default on the fitted rows."""
-        from rarecast.inference.hmm.residuals import residuals
-
-        sequences = self.fitted_model.sequences if sequences is None else sequences
+        sequences = self._fitted.sequences if sequences is None else sequences
         sequences = on_clock(self.spec, sequences)
         rng = np.random.default_rng(self.random_seed if random_seed is None else random_seed)
         return residuals(sequences, self.spec, self._mean_parameters, rng)
@@ -168,25 +205,23 @@ class HMMFit(MonitorFit):
 
         A single series has one entry a row instead: its density given all the other rows.
         """
-        from rarecast.inference.hmm.pointwise import with_log_likelihood
-
-        return self.idata if "log_likelihood" in self.idata else with_log_likelihood(self)
+        if "log_likelihood" in self.idata:
+            return self.idata
+        refuse_edited(self._fitted, "This log-likelihood", "Use pm.compute_log_likelihood.")
+        return pointwise.with_log_likelihood(self._fitted.likelihood, self.idata)
 
     def rolling_forecast(self, *, refits: int = 3, random_seed: Seed = None) -> xr.DataArray:
         """The log score of each row in the last three quarters of time, from earlier rows alone."""
-        from rarecast.inference.hmm.pointwise import rolling_forecast
-
-        return rolling_forecast(
-            self, refits, self.random_seed if random_seed is None else random_seed
-        )
+        seed = self.random_seed if random_seed is None else random_seed
+        return pointwise.rolling_forecast(self._fitted, refits, seed)
 
     @property
-    def fitted_model(self) -> Any:
+    def _fitted(self) -> HMM:
         if self.model is None:
             raise InputError(
                 "This needs the fitted rows, which a loaded or given fit does not hold."
             )
-        return self.model
+        return cast("HMM", self.model)
 
     @cached_property
     def _mean_parameters(self) -> Parameters:
@@ -202,12 +237,14 @@ class HMMFit(MonitorFit):
         return digest.hexdigest()
 
     def parameter_draws(self, count: int | None) -> list[Parameters]:
+        """So many draws, spread evenly, or by default those that a belief averages."""
         count = self.belief_draws if count is None else at_least(1, "draws", count)
         return parameter_draws(self.to_xarray(), self.spec, count)
 
-    def likelihood(self, sequences: Sequences) -> Likelihood:
+    def _likelihood(self, sequences: Sequences) -> Likelihood:
         return Likelihood(self.spec, Observations.of(on_clock(self.spec, sequences), self.spec))
 
+    @override
     def sampler_checks(self) -> list[Check]:
         if self.method == "given":
             return [Check("convergence", "skipped", "The parameters were given, not sampled.")]

@@ -1,7 +1,6 @@
 """Log scores by which to compare HMMs: of each entity, or of each step of a rolling forecast."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,27 +15,28 @@ from rarecast.models.arrays import Floats, Seed
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
+from rarecast.models.hmm.model import HMM
 
 _MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
 _CHEAP_VALUES, _CHEAP_WORK = 2_000_000, 1_000_000_000
 _FORECAST_DRAWS = 1000
 
 
-def is_cheap(fit: Any) -> bool:
+def is_cheap(likelihood: Likelihood, idata: xr.DataTree) -> bool:
     """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
-    likelihood, sizes = fit.model.likelihood, fit.to_xarray().sizes
+    sizes = idata["posterior"].sizes
     draws = sizes["chain"] * sizes["draw"]
     return bool(
         draws * _unit(likelihood)[1] <= _CHEAP_VALUES and draws * likelihood.work <= _CHEAP_WORK
     )
 
 
-def with_log_likelihood(fit: Any) -> xr.DataTree:
-    """The fit's draws, with a `log_likelihood` group."""
-    likelihood, sizes = fit.fitted_model.likelihood, fit.to_xarray().sizes
+def with_log_likelihood(likelihood: Likelihood, idata: xr.DataTree) -> xr.DataTree:
+    """The draws, with a `log_likelihood` group."""
+    sizes = idata["posterior"].sizes
     unit, count = _unit(likelihood)
     step = -(-sizes["chain"] * sizes["draw"] * count // _MOST_VALUES)
-    idata = fit.idata.isel(draw=slice(None, None, step)).copy()
+    idata = idata.isel(draw=slice(None, None, step)).copy()
     posterior = idata["posterior"].to_dataset()
 
     def scores(parameters: Parameters) -> Floats:
@@ -51,7 +51,7 @@ def with_log_likelihood(fit: Any) -> xr.DataTree:
     array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
     idata["log_likelihood"] = xr.Dataset({likelihood.spec.observed_name: array}, coords)
-    return idata  # type: ignore[no-any-return]
+    return idata
 
 
 def _unit(likelihood: Likelihood) -> tuple[str, int]:
@@ -70,13 +70,13 @@ def _given_other_rows(likelihood: Likelihood, parameters: Parameters) -> Floats:
     return np.asarray(-np.logaddexp.reduce(terms, axis=1)[observed])
 
 
-def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
+def rolling_forecast(model: HMM, refits: int, random_seed: Seed) -> xr.DataArray:
     """Leave-future-out log scores (Bürkner, Gabry and Vehtari, 2020).
 
     The model is refitted to the rows before each of `refits` origins. Between origins its draws
     take in each step as it passes, through their importance weights.
     """
-    model, seed = fit.fitted_model, whole_seed(random_seed)
+    seed = whole_seed(random_seed)
     likelihood, step = model.likelihood, model.rows.step
     times = np.unique(step[(~np.isnan(model.rows.values)).any(axis=1)])
     if len(times) < 8:
@@ -91,11 +91,14 @@ def rolling_forecast(fit: Any, refits: int, random_seed: Seed) -> xr.DataArray:
         begun = likelihood.first < times[origin]
         past = model.rows.of_entities(begun)
         earlier = model.on_rows(past.take(past.step < times[origin]))
-        refit: Any = job_of(model).fit(
+        refit = job_of(model).fit(
             earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
         )
         by_row = np.array(
-            [forecasts(likelihood, draw)[1] for draw in refit.parameter_draws(_FORECAST_DRAWS)]
+            [
+                forecasts(likelihood, draw)[1]
+                for draw in parameter_draws(refit.to_xarray(), model.spec)
+            ]
         )
         by_time = np.stack(
             [by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1

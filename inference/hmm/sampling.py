@@ -1,10 +1,12 @@
 """Which sampler fits an `HMM`, and the fit that its draws make."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
+from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.hmm.checks import state_checks
 from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
@@ -14,12 +16,13 @@ from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import find_modes
 from rarecast.inference.progress import NOTICE, log
 from rarecast.inference.samplers.chains import Sampler
+from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.model import HMM
 
-_DRAWS = {"gibbs": 3000, "nuts": 1000}
+_DRAWS = {"gibbs": 3000, "metropolis": None}  # any other sampler draws 1,000
 _NUTS_WORK = 2_000_000  # NUTS takes some fifty thousand gradients: minutes, at this cost a pass
-_WORTH_TRYING = 0.05  # the proposal's efficiency
+_WORTH_TRYING = 0.02  # the proposal's efficiency
 _BELIEF_WORK, _BELIEF_DRAWS = 40_000_000, (20, 200)
 
 
@@ -37,52 +40,57 @@ def fit(
     """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
     for notice in model.notices():
         log.log(NOTICE, "%s", notice)
-    if method == "auto" and model.partitioned is not None:
-        method = "metropolis"
-    if method == "auto":
+    if method == "auto" and model.partitioned is None:
         method, idata = _quickest(model, draws, tune, chains, random_seed)
     else:
-        draws = draws or _DRAWS.get(method) or _metropolis_draws(model.likelihood.work)
+        method = "metropolis" if method == "auto" else method
+        count = cast("int", draws or _DRAWS.get(method, 1000))
         idata = samplers(model)[method](
-            model, draws=draws, tune=tune, chains=chains, random_seed=random_seed
+            model, draws=count, tune=tune, chains=chains, random_seed=random_seed
         )
-    log.info("Checking the states")
-    result = replace(from_draws(model, idata, method), random_seed=random_seed)
-    checks = state_checks(model.likelihood, result.to_xarray(), np.random.default_rng(random_seed))
+    result = replace(from_draws(model, idata, method, random_seed), random_seed=random_seed)
     if model.partitioned is not None:  # its rows are a sample, which must not pass for the data
-        return replace(result, model=None, data_checks=checks)
-    return replace(
-        result,
-        idata=with_log_likelihood(result) if is_cheap(result) else idata,
-        data_checks=checks,
-    )
+        return replace(result, model=None)
+    if edits(model) or not is_cheap(model.likelihood, result.idata):
+        return result
+    return replace(result, idata=with_log_likelihood(model.likelihood, result.idata))
 
 
-def from_draws(model: HMM, idata: xr.DataTree, method: str) -> HMMFit:
-    """A fit around draws that any sampler returned."""
-    missing = [name for name in model.spec.dims if name not in idata["posterior"]]
-    if missing:
+def from_draws(model: HMM, idata: xr.DataTree, method: str, seed: int = 0) -> HMMFit:
+    """A fit around draws that any sampler returned, with its states checked."""
+    spec, posterior = model.spec, idata["posterior"].to_dataset()
+    if missing := [name for name in spec.dims if name not in posterior]:
         raise InputError(
             f"The draws of {method!r} lack {', '.join(missing)}. Return every variable."
         )
+    for name, dims in spec.dims.items():
+        if posterior[name].dims != ("chain", "draw", *dims) or not all(
+            list(posterior[dim].values) == spec.coords[dim] for dim in dims
+        ):
+            raise InputError(
+                f"The draws of {name!r} must have the dims {('chain', 'draw', *dims)}, labelled as "
+                "in the model's pymc_model. Give the model that was sampled."
+            )
+    log.info("Checking the states")
+    checks = state_checks(model.likelihood, posterior, np.random.default_rng(seed))
+    if spec.observed_name in edits(model):
+        checks = (Check("states", "skipped", "The observed variable of pymc_model was edited."),)
     count = int(np.clip(_BELIEF_WORK // model.likelihood.work, *_BELIEF_DRAWS))
-    return HMMFit(idata=idata, method=method, model=model, spec=model.spec, belief_draws=count)
-
-
-def _metropolis_draws(work: int) -> int:
-    return 1000 if work < 5_000_000 else 500
+    return HMMFit(
+        idata=idata, method=method, model=model, spec=spec, belief_draws=count, data_checks=checks
+    )
 
 
 def _quickest(
     model: HMM, draws: int | None, tune: int | None, chains: int, seed: int
 ) -> tuple[str, xr.DataTree]:
     rng, posterior = np.random.default_rng(seed), posterior_of(model)
-    modes, work = find_modes(model, posterior, rng), posterior.likelihood.work
-    proposal = metropolis.tuned_proposal(posterior, modes, tune, chains, rng)
-    if work > _NUTS_WORK or proposal.efficiency > _WORTH_TRYING:
-        idata = metropolis.run(posterior, proposal, draws or _metropolis_draws(work), chains, rng)
-        if work > _NUTS_WORK or metropolis.mixed(idata):
+    modes, costly = find_modes(model, posterior, rng), posterior.likelihood.work > _NUTS_WORK
+    density, proposal = metropolis.prepared(posterior, modes, tune, chains, rng)
+    if costly or proposal.efficiency > _WORTH_TRYING:
+        idata = metropolis.run(density, proposal, draws, chains, rng)
+        if costly or metropolis.mixed(idata):
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
-    draws = draws or _DRAWS["nuts"]
-    return "nuts", nuts.run(model, posterior.prior, ModeJumps(modes), draws, tune, chains, seed)
+    modes_at = ModeJumps(modes)
+    return "nuts", nuts.run(model, posterior.prior, modes_at, draws or 1000, tune, chains, seed)

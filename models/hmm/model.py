@@ -200,7 +200,7 @@ class HMM(Declared):
     def alternative_priors(self) -> dict[str, dict[str, Tensor]]:
         """The default priors at twice and at half their spread, for `prior_sensitivity`."""
         return {
-            label: {name: prior.dist(width) for name, prior in self.spec.priors.items()}
+            label: {name: prior.widened(width).dist() for name, prior in self.spec.priors.items()}
             for label, width in {"wider": 2, "narrower": 0.5}.items()
         }
 

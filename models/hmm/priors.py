@@ -108,14 +108,19 @@ class Prior:
         normal = -(((linked - first) / second) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * second)
         return normal - link.log_slope(NUMPY, linked)
 
-    def dist(self, width: float = 1.0) -> Tensor:
-        """The prior as an unnamed PyMC distribution. `width` multiplies its spread."""
+    def dist(self) -> Tensor:
+        """The prior as an unnamed PyMC distribution."""
         import pymc as pm
 
-        arguments = [np.asarray(argument, float) for argument in self.arguments]
+        return getattr(pm, self.family).dist(*(np.asarray(one, float) for one in self.arguments))
+
+    def widened(self, factor: float) -> Self:
+        """The prior with its standard deviation multiplied, or its counts divided."""
         if self.family in _NORMAL_ON:
-            return getattr(pm, self.family).dist(arguments[0], width * arguments[1])
-        return getattr(pm, self.family).dist(*(count / width for count in arguments))
+            return replace(
+                self, arguments=(self.arguments[0], np.multiply(self.arguments[1], factor))
+            )
+        return replace(self, arguments=tuple(np.divide(one, factor) for one in self.arguments))
 
     def along(self, dim: str) -> Self:
         """The same prior for each entry of one more axis, which comes last."""

@@ -41,6 +41,9 @@ class Specification:
     order: str = "increasing"
     order_by: str | None = None  # the parameter that orders the states, if not the first mean
     level_points: int = 1
+    level_window: tuple[int, int] | None = (
+        None  # if those are part of a grid: where, and of how many
+    )
     terms: tuple[Term, ...] = ()
     transition_terms: tuple[Term, ...] = ()
     shared: tuple[str, ...] = ()
@@ -101,8 +104,10 @@ class Specification:
     def level_grid(self) -> tuple[Floats, Floats]:
         """The standard scores of the levels, and their log probabilities."""
         span = LEVEL_RANGE if self.level_points > 1 else 0
-        scores = np.linspace(-span, span, self.level_points)
-        return scores, -(scores**2) / 2 - np.logaddexp.reduce(-(scores**2) / 2)
+        first, total = self.level_window or (0, self.level_points)
+        scores = np.linspace(-span, span, total)
+        own = scores[first : first + self.level_points]
+        return own, -(own**2) / 2 - np.logaddexp.reduce(-(scores**2) / 2)
 
     def pinned(self, xp: Namespace, learned: Parameters) -> Parameters:
         """Those of `initial` and `transition` that are not learned themselves."""

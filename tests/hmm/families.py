@@ -50,8 +50,9 @@ def small_model(name):
     trials = "n" if "binomial" in emissions else None
     sequences = rc.Sequences.from_frame(frame, entity="who", value=list(columns), trials=trials)
     model = rc.HMM(sequences, emission=dict(zip(columns, emissions, strict=True)), **options)
-    firm = {name: prior.dist(width=0.3) for name, prior in model.spec.priors.items()}
-    return model.with_priors(firm | priors)
+    # Narrower defaults, which the samplers still evaluate in closed form.
+    model.spec.priors.update({k: prior.widened(0.3) for k, prior in model.spec.priors.items()})
+    return model.with_priors(priors)
 
 
 def prior_draws(model, count, seed):

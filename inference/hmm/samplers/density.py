@@ -7,6 +7,7 @@ the points. Only the kernel is called for each point in turn.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ from rarecast.models.hmm.model import HMM
 from rarecast.models.hmm.specification import Specification
 
 _BATCH_WORK = 4_000_000  # of the points that share one NumPy call, which bounds its arrays
-_VALUE = "log_likelihood"
+VALUE = "log_likelihood"
 
 
 def finite(density: Floats, slopes: Floats) -> tuple[Floats, Floats]:
@@ -50,36 +51,45 @@ def in_batches(
     return {name: np.concatenate([one[name] for one in results]) for name in results[0]}
 
 
+class LikelihoodSum(Protocol):
+    """The log-likelihood of all the data, wherever it is held. `work` is what one pass costs."""
+
+    work: int
+
+    def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
+        """Its value under each of a batch, as `VALUE`, and if wanted its gradient by name."""
+
+
 class LocalLikelihood:
     """The likelihood of rows that this process holds."""
 
     def __init__(self, likelihood: Likelihood) -> None:
-        self._likelihood, self.work = likelihood, likelihood.work
+        self.likelihood, self.work = likelihood, likelihood.work
 
     def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
-        """The "log_likelihood" under each and, if wanted, its gradient by parameter name."""
+        """See `LikelihoodSum`."""
         return in_batches(self._gradients if gradient else self._values, batch, self.work)
 
     def _values(self, batch: Parameters) -> Parameters:
         each = ({k: v[i] for k, v in batch.items()} for i in range(len(batch["initial"])))
-        return {_VALUE: np.array([self._likelihood.log_likelihood(one).sum() for one in each])}
+        return {VALUE: np.array([self.likelihood.log_likelihood(one).sum() for one in each])}
 
     def _gradients(self, batch: Parameters) -> Parameters:
         found = []
         for i in range(len(batch["initial"])):
             traced = {name: Traced(values[i]) for name, values in batch.items()}
             with np.errstate(all="ignore"):
-                chain = self._likelihood.chain(NUMPY, traced)
+                chain = self.likelihood.chain(NUMPY, traced)
                 wanted = ("gradient", "statistics")[: 1 + isinstance(chain.statistics, Traced)]
                 out, slopes = calls.gradient(KernelInputs(*map(value_of, chain)), None, wanted)
                 found.append([out.sum(), *pull_back(zip(chain, slopes), traced.values())])
-        return dict(zip([_VALUE, *batch], map(np.array, zip(*found))))
+        return dict(zip([VALUE, *batch], map(np.array, zip(*found))))
 
     def __reduce__(self) -> tuple[object, ...]:  # with `__sizeof__`, so Dask can spill and move it
-        return _packed, (self._likelihood.spec, self._likelihood.rows)
+        return _packed, (self.likelihood.spec, self.likelihood.rows)
 
     def __sizeof__(self) -> int:
-        return 2 * sum(int(array.nbytes) for array in self._likelihood.rows.arrays().values())
+        return 2 * sum(int(array.nbytes) for array in self.likelihood.rows.arrays().values())
 
 
 class PartitionedLikelihood:
@@ -95,22 +105,20 @@ class PartitionedLikelihood:
         self.work: int = model.likelihood.work * rows // sampled
 
     def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
-        """As for `LocalLikelihood`."""
+        """See `LikelihoodSum`."""
         return self._parts.map(partial(_of_part, batch, gradient)).fold(_added)
 
 
 class Posterior:
     """Prior times likelihood, over points."""
 
-    def __init__(
-        self, prior: JointPrior, likelihood: LocalLikelihood | PartitionedLikelihood
-    ) -> None:
+    def __init__(self, prior: JointPrior, likelihood: LikelihoodSum) -> None:
         self.prior, self.likelihood = prior, likelihood
 
     def log_density(self, points: Floats) -> Floats:
         """The log-density of each point; -inf where it is not a number."""
         log_prior, values = self.prior.at(points)
-        density = log_prior + self._likelihood(log_prior, values, False)[_VALUE]
+        density = log_prior + self._likelihood(log_prior, values, False)[VALUE]
         return np.where(np.isfinite(density), density, -np.inf)
 
     def gradients(self, points: Floats) -> tuple[Floats, Floats]:
@@ -122,13 +130,13 @@ class Posterior:
             *((values[name], found[name]) for name in self.prior.spec.dims),
         ]
         with np.errstate(all="ignore"):
-            return finite(log_prior.value + found[_VALUE], *pull_back(outputs, [traced]))
+            return finite(log_prior.value + found[VALUE], *pull_back(outputs, [traced]))
 
     def _likelihood(self, log_prior: Floats, values: Parameters, gradient: bool) -> Parameters:
         """Zeros at the points that the prior rules out, which the kernel never sees."""
         inside = np.isfinite(log_prior)
         batch = {name: value_of(values[name]) for name in self.prior.spec.dims}
-        found = {name: np.zeros(v.shape) for name, v in (batch | {_VALUE: log_prior}).items()}
+        found = {name: np.zeros(v.shape) for name, v in (batch | {VALUE: log_prior}).items()}
         if inside.any():
             chosen = {name: value[inside] for name, value in batch.items()}
             for name, value in self.likelihood(chosen, gradient).items():

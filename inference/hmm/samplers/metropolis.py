@@ -21,38 +21,60 @@ from rarecast.inference.diagnostics.mixing import mixing, scalars
 from rarecast.inference.hmm.samplers.density import Posterior, posterior_of
 from rarecast.inference.hmm.samplers.modes import Mode, find_modes
 from rarecast.inference.hmm.samplers.proposal import Proposal
+from rarecast.inference.hmm.samplers.windows import windowed
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.model import HMM
 
 _WARM_UP = 20
 _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the least
-_OVERHEAD = 250_000  # what a pass costs in Python, in the same units
-_MOST_THINNING = 12
+_OVERHEAD = 40_000  # what a pass costs in Python, in the same units
+_CHEAP_WORK, _DRAWS, _FEWEST_DRAWS, _WANTED_ESS = 500_000, 1000, 300, 900
+_MOST_PILOT, _MOST_THINNING = 48_000, 32
 _LEAST_EFFICIENCY = 0.15  # effective draws for each one kept
-_ENOUGH_TO_JUDGE = 2000  # fewer draws fail the convergence checks however well they mix
+_ENOUGH_TO_JUDGE = 1200  # fewer draws may fail the convergence checks however well they mix
 
 
 def sample(
-    model: HMM, *, draws: int, tune: int | None, chains: int, random_seed: int
+    model: HMM, *, draws: int | None, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
     """Find the modes, tune a proposal on `tune` pilot draws a chain, and run the chains."""
     rng, posterior = np.random.default_rng(random_seed), posterior_of(model)
-    proposal = tuned_proposal(posterior, find_modes(model, posterior, rng), tune, chains, rng)
-    return run(posterior, proposal, draws, chains, rng)
+    modes = find_modes(model, posterior, rng)
+    return run(*prepared(posterior, modes, tune, chains, rng), draws, chains, rng)
+
+
+def prepared(
+    posterior: Posterior, modes: list[Mode], tune: int | None, chains: int, rng: np.random.Generator
+) -> tuple[Posterior, Proposal]:
+    """The density to weigh proposals by, and a proposal tuned on discarded pilot draws."""
+    log.info("Tuning the proposal")
+    posterior = windowed(posterior, modes, rng)
+    pilot = int(np.clip(_affordable(posterior) // 3, 1050, _MOST_PILOT))
+    count = pilot if tune is None else tune * chains
+    return posterior, Proposal.at(modes).tuned(posterior.log_density, count, rng)
 
 
 def run(
-    posterior: Posterior, proposal: Proposal, draws: int, chains: int, rng: np.random.Generator
+    posterior: Posterior,
+    proposal: Proposal,
+    draws: int | None,
+    chains: int,
+    rng: np.random.Generator,
 ) -> xr.DataTree:
     """Run the chains, thinned where proposals are cheap and often refused.
 
-    A run that sticks is discarded, and serves as the pilot of one twice as long. That
-    happens at most twice, or once where passes are costly.
+    Where passes are costly, the default is only as many draws as the convergence checks need. A run
+    that sticks is discarded, and serves as the pilot of one twice as long. That happens at most
+    twice, or once where passes are very costly.
     """
-    wanted = math.ceil(0.7 / np.fmax(proposal.efficiency, 0.01))
-    thin = max(1, min(wanted, _MOST_THINNING, affordable_passes(posterior) // (draws * chains)))
-    for _ in range(2 if affordable_passes(posterior) < draws * chains else 3):
+    efficiency, affordable = np.fmax(proposal.efficiency, 0.01), _affordable(posterior)
+    if draws is None and posterior.likelihood.work > _CHEAP_WORK:
+        draws = int(np.clip(round(_WANTED_ESS / efficiency / chains, -2), _FEWEST_DRAWS, 500))
+    draws = draws or _DRAWS
+    wanted = math.ceil(0.5 / efficiency)
+    thin = max(1, min(wanted, _MOST_THINNING, affordable // (draws * chains)))
+    for _ in range(2 if affordable < draws * chains else 3):
         points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
         log_density = _weigh(posterior, points)
         log_weights = log_density - proposal.log_density(points)
@@ -102,20 +124,7 @@ def accept_or_reject(log_weights: Floats, rng: np.random.Generator) -> Ints:
     return np.array(visited[1:])
 
 
-def tuned_proposal(
-    posterior: Posterior, modes: list[Mode], tune: int | None, chains: int, rng: np.random.Generator
-) -> Proposal:
-    """A proposal at the modes, matched to pilot draws that are then discarded."""
-    log.info("Tuning the proposal")
-    pilot = (
-        int(np.clip(affordable_passes(posterior) // 3, 900, 12_000))
-        if tune is None
-        else tune * chains
-    )
-    return Proposal.at(modes).tuned(posterior.log_density, pilot, rng)
-
-
-def affordable_passes(posterior: Posterior) -> int:
+def _affordable(posterior: Posterior) -> int:
     """How many passes over the data take some tens of seconds. It goes by work, not by a clock."""
     return int(_BUDGET // (posterior.likelihood.work + _OVERHEAD))
 

@@ -12,9 +12,9 @@ from rarecast.models.errors import InputError
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.model import HMM
 
-_SEARCH_WORK = 4_000_000  # the starts climb on a sample of entities that costs no more than this
+_SEARCH_WORK = 2_000_000  # the starts climb on a sample of entities that costs no more than this
 _RIVAL = 10.0  # a mode further below the best than this, in log-density, carries no weight
-_STEP = 1e-4
+_STEP = 1e-5
 _MOST_STEPS, _LONGEST_STEP, _CLOSE = 400, 2.0, 1e-3
 _PROBE, _FLAT, _FALLEN = 8.0, 4.0, 8.0  # a normal log-density falls by 32 in 8 standard deviations
 
@@ -128,9 +128,8 @@ def _distinct(posterior: Posterior, points: Floats, densities: Floats) -> list[M
 
 def _covariance(posterior: Posterior, point: Floats) -> Floats:
     """The inverse of the curvature, from differences of the gradient."""
-    steps = _STEP * np.eye(len(point))
-    _, slopes = posterior.gradients(np.concatenate([point + steps, point - steps]))
-    curvature = (slopes[len(point) :] - slopes[: len(point)]) / (2 * _STEP)
+    _, slopes = posterior.gradients(point + _STEP * np.eye(len(point) + 1, len(point)))
+    curvature = (slopes[-1] - slopes[:-1]) / _STEP
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     # The priors have a curvature of about 0.25 or more, so a flatter direction is a ridge.
     return np.asarray((vectors / np.abs(values).clip(0.1, 1e12)) @ vectors.T)

@@ -60,7 +60,7 @@ class JointPrior:
             for name, prior in spec.priors.items()
         }
         self._transforms = {name: prior.transform for name, prior in spec.priors.items()}
-        self._constant, self._centres, self._places, end = 0.0, {}, {}, 0
+        self._constant, self._centres, self.places, end = 0.0, {}, {}, 0
         for name, prior in spec.priors.items():
             typical, scale = (
                 np.broadcast_to(self.parts[name].typical, self.shapes[name]),
@@ -73,7 +73,7 @@ class JointPrior:
                 if name not in given or given[name].ndim == 0:  # as in `ordered`
                     self._constant = math.lgamma(n + 1)
             centre = self._centres[name] = np.asarray(scale.forward(NUMPY, typical))
-            self._places[name], end = slice(end, end + centre.size), end + centre.size
+            self.places[name], end = slice(end, end + centre.size), end + centre.size
         self.centre = self.locate({})
 
     def at(self, points: Tensor) -> tuple[Tensor, Parameters]:
@@ -81,7 +81,7 @@ class JointPrior:
         count, total, values = len(points), self._constant, {}
         with np.errstate(all="ignore"):  # a wild point gives NaN, which callers reject
             for name, transform in self._transforms.items():
-                free = points[:, self._places[name]].reshape((count, *self._centres[name].shape))
+                free = points[:, self.places[name]].reshape((count, *self._centres[name].shape))
                 values[name], jacobian = transform.backward(NUMPY, free)
                 for part in (self.parts[name].log_density(values[name]), jacobian):
                     total = total + part.reshape((count, -1)).sum(axis=1)

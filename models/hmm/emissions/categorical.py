@@ -9,7 +9,7 @@ from scipy import special
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_text, column
+from rarecast.models.frames import as_text, column, level_codes
 from rarecast.models.hmm.emissions.base import Emission, is_count
 from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Random, Tensor
 from rarecast.models.hmm.priors import Prior
@@ -49,17 +49,15 @@ class Categorical(Emission):
 
     def read(self, frame: pd.DataFrame, name: str, trials: Floats) -> Floats:
         """Each category's position. One that the fit never saw says nothing about the state."""
-        labels = as_text(column(frame, name).dropna())
-        codes = pd.Index(self.categories).get_indexer(labels)
-        if (codes < 0).any():
+        labels = column(frame, name)
+        codes = level_codes(labels, self.categories)
+        if len(unseen := as_text(labels[(codes < 0) & labels.notna()])):
             warnings.warn(
-                f"Column {name!r} has {(codes < 0).sum():,} values in categories that the fit "
-                f"never saw, such as {labels[codes < 0].iloc[0]!r}. They are read as missing.",
+                f"Column {name!r} has {len(unseen):,} values in categories that the fit never "
+                f"saw, such as {unseen.iloc[0]!r}. They are read as missing.",
                 stacklevel=2,
             )
-        x = np.full(len(frame), np.nan)
-        x[labels.index[codes >= 0]] = codes[codes >= 0]
-        return x
+        return np.where(codes < 0, np.nan, codes)
 
     def allows(self, x: Floats, trials: Floats) -> Bools:
         return is_count(x) & (x < len(self.categories))

@@ -3,4 +3,6 @@
 from rarecast.models.hmm.terms import smooth
 from rarecast.models.hmm.terms.base import FormulaTerm
 
+__all__ = ["TERMS", "FormulaTerm"]
+
 TERMS: dict[str, type[FormulaTerm]] = {term.name: term for term in (smooth.Smooth,)}

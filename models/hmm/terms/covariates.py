@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
+from typing import override
 
 import numpy as np
 
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_text, refuse
+from rarecast.models.frames import as_text, level_codes, refuse
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
 from rarecast.models.hmm.priors import Prior
@@ -60,8 +61,9 @@ class Factor:
             problem = f"{self.labels[0]} is not a finite number here. Correct the value."
             refuse(self.column, np.isinf(columns).any(axis=1), lambda _: problem)
             return columns
-        text = as_text(sequences.covariate(self.column).dropna())
-        other = text[~text.isin([*self.levels, self.reference])]
+        values = sequences.covariate(self.column)
+        codes = level_codes(values, [*self.levels, *filter(None, [self.reference])])
+        other = as_text(values[(codes < 0) & values.notna()])
         if other.nunique() > (self.reference is None):
             listed = ", ".join(map(repr, other.unique()[:5]))
             which = "never saw" if self.reference else "knows at most one of"
@@ -71,10 +73,8 @@ class Factor:
                 f"{len(other):,} rows {fate}. Fit again to learn their effects.",
                 stacklevel=2,
             )
-        text = text if self.reference is None else text.drop(other.index)
-        columns = np.full((len(sequences), len(self.levels)), np.nan)
-        columns[text.index] = np.column_stack([text == level for level in self.levels])
-        return columns
+        unknown = np.asarray(codes < 0 if self.reference else values.isna())
+        return np.where(unknown[:, None], np.nan, codes[:, None] == np.arange(len(self.levels)))
 
 
 @dataclass(frozen=True)
@@ -117,21 +117,26 @@ class Slopes(Term):
     covariates: tuple[Covariate, ...]
 
     @property
+    @override
     def inputs(self) -> tuple[str, ...]:
         return tuple(factor.column for one in self.covariates for factor, _ in one.parts)
 
     @property
+    @override
     def coords(self) -> dict[str, list[str]]:
         return {"covariate": [covariate.label for covariate in self.covariates]}
 
+    @override
     def columns(self, sequences: Sequences) -> Floats:
         read = cache(partial(Factor.read, sequences=sequences))
         centred = [one.values(read) - one.centre for one in self.covariates]
         return np.nan_to_num(np.column_stack(centred), copy=False)
 
+    @override
     def priors(self, spread: float) -> dict[str, Prior]:
         spreads = np.array([covariate.spread for covariate in self.covariates])
         return {"slope": Prior("Normal", (0, spread / spreads), ("covariate",))}
 
+    @override
     def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
         return parameters["slope"]

@@ -1,6 +1,7 @@
 """Autoregression: the first column's own earlier values, on the scale of its link."""
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -23,20 +24,25 @@ class Lags(Term):
     centre: float = 0.0
 
     @property
+    @override
     def inputs(self) -> tuple[str, ...]:
         return ()
 
     @property
+    @override
     def coords(self) -> dict[str, list[str]]:
         return {"lag": [f"lag {lag}" for lag in range(1, self.order + 1)]}
 
+    @override
     def columns(self, sequences: Sequences) -> Floats:
         """Not yet known: `Observations.with_lags` fills them in."""
         return np.full((len(sequences), self.order), np.nan)
 
+    @override
     def priors(self, spread: float) -> dict[str, Prior]:
         return {"ar": Prior("Normal", (0, 1), ("lag",))}
 
+    @override
     def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
         return parameters["ar"]
 

@@ -1,6 +1,7 @@
 """A penalised spline, whose smoothness is learned."""
 
 from dataclasses import dataclass
+from typing import override
 
 import numpy as np
 
@@ -22,12 +23,14 @@ class Smooth(FormulaTerm):
     name = "smooth"
 
     @property
+    @override
     def coords(self) -> dict[str, list[str]]:
         count = self.arguments[0] if self.arguments else 8
         if len(self.arguments) > 1 or count not in range(3, 51):
             raise InputError("smooth takes a column and from 3 to 50 steps, as in smooth(age, 8).")
         return {f"{self.column}_knot": [str(step) for step in range(1, int(count) + 1)]}
 
+    @override
     def columns(self, sequences: Sequences) -> Floats:
         from scipy.interpolate import BSpline
 
@@ -39,12 +42,14 @@ class Smooth(FormulaTerm):
 
         return ramps(self.scaled(sequences).clip(0, 1)) - ramps(np.linspace(0, 1, 101)).mean(axis=0)
 
+    @override
     def priors(self, spread: float) -> dict[str, Prior]:
         return {
             f"{self.column}_steps": Prior("Normal", (0, 1), tuple(self.coords)),
             f"{self.column}_step_sd": Prior("LogNormal", (np.log(spread / self.width**0.5), 1)),
         }
 
+    @override
     def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
         steps, sd = parameters[f"{self.column}_steps"], parameters[f"{self.column}_step_sd"]
         return steps * sd[..., None, :]

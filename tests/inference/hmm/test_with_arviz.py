@@ -130,13 +130,8 @@ def test_a_strong_prior_changes_more_decisions_than_chance(fits):
         rc.prior_sensitivity(fits["two"], [{"means": strong["mean"]}])
 
 
-@pytest.mark.slow
-def test_the_earthquakes_want_about_three_states(shared):
-    years = pd.read_csv(shared / "data/earthquakes.csv")
-    series = rc.Sequences.from_frame(years, time="year", value="count")
-    models = {n: rc.HMM(series, states=n, emission="poisson") for n in (1, 2, 3, 4)}
-    fits = {n: rc.fit(model, random_seed=1, progressbar=False) for n, model in models.items()}
-    result = rc.compare_models(fits, progressbar=False)
-    verdict = result.to_frame()["verdict"]
-    assert verdict["3"] != "worse"
-    assert verdict["1"] == "worse"
+def test_the_number_of_states_is_chosen_in_one_call(counts):
+    options = {"entity_level": False, "random_seed": 1, "progressbar": False}
+    result = rc.compare_states(sequences_of(counts), 2, emission="poisson", **options)
+    assert result.to_frame()["verdict"].to_dict() == {"2": "best", "1": "worse"}
+    assert result.fits[result.simplest].states == ("0", "1")

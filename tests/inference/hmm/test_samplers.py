@@ -8,6 +8,8 @@ import pytest
 from scipy import integrate, stats
 
 import rarecast as rc
+from rarecast.inference.hmm.samplers.density import Posterior, posterior_of
+from rarecast.inference.hmm.samplers.windows import WindowedLikelihood
 from tests.hmm.families import FAMILIES, prior_draws, small_model
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -73,13 +75,29 @@ def test_an_unsupported_sampler_names_those_that_work():
         rc.fit(small_model("hurdle gamma with levels"), method="gibbs")
 
 
-def test_three_states_find_the_best_mode_of_the_earthquakes(shared):
-    frame = pd.read_csv(shared / "data" / "earthquakes.csv")
-    model = rc.HMM(
-        rc.Sequences.from_frame(frame, time="year", value="count"), states=3, emission="poisson"
+@pytest.mark.slow
+def test_three_states_find_the_best_mode_and_held_out_prediction_chooses_them():
+    moves = 0.03 + 0.91 * np.eye(3)
+    known = rc.HMMFit.from_parameters(
+        states=3, emission="poisson", mean=[8, 18, 32], transition=moves, initial=np.ones(3) / 3
     )
-    fit = rc.fit(model, **QUIET)
-    np.testing.assert_allclose(
-        fit.to_xarray()["mean"].mean(["chain", "draw"]), [13, 20, 30], atol=1
-    )
-    assert fit.diagnose().ok
+    blank = rc.Sequences.from_frame(pd.DataFrame({"n": np.zeros(240)}), value="n")
+    counts = rc.Sequences.from_frame(known.simulate(blank, random_seed=1), value="n")
+    result = rc.compare_states(counts, 4, emission="poisson", **QUIET)
+    assert (result.unit, result.simplest) == ("forecast", "3")
+    mean = result.fits["3"].to_xarray()["mean"]
+    assert (abs(mean.mean(["chain", "draw"]) - [8, 18, 32]) < 4 * mean.std(["chain", "draw"])).all()
+    assert result.fits["3"].diagnose().ok
+
+
+def test_windows_of_levels_estimate_the_likelihood_without_bias():
+    """They are made far too narrow here, so that what they leave out shows."""
+    model, rng = small_model("hurdle gamma with levels"), np.random.default_rng(0)
+    posterior = posterior_of(model)
+    wanted = np.zeros((len(model.likelihood.lengths), model.spec.level_points), bool)
+    wanted[:, 10:-10] = True
+    windowed = Posterior(posterior.prior, WindowedLikelihood(posterior.likelihood, wanted, rng))
+    points = np.tile(posterior.prior.centre, (4000, 1))
+    ratios = np.exp(windowed.log_density(points) - posterior.log_density(points[:1]))
+    assert np.median(ratios) < 0.7
+    assert ratios.mean() == pytest.approx(1, abs=4 * ratios.std() / np.sqrt(len(ratios)))

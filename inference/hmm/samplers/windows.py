@@ -1,0 +1,82 @@
+"""A cheaper likelihood for models with entity levels, under which Metropolis is still exact.
+
+An entity's rows rule out most of the grid of levels. So entities are grouped by level, and each
+group is summed over its own window of the grid. That leaves out a sliver of the likelihood. To put
+it back, one evaluation in `_AUDIT` also sums over the whole grid, and counts the difference
+`_AUDIT` times. The result is an unbiased estimate of the likelihood, and a Metropolis chain on such
+an estimate has the exact posterior as its target (Andrieu and Roberts, 2009).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from rarecast.inference.hmm.samplers.density import VALUE, LocalLikelihood, Posterior
+from rarecast.inference.hmm.samplers.modes import Mode
+from rarecast.inference.samplers.chains import in_threads
+from rarecast.models.arrays import Bools, Floats
+from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel.layout import WIDTH
+from rarecast.models.hmm.kernel.likelihood import Likelihood
+from rarecast.models.hmm.maths import Parameters
+
+_AUDIT = 100
+_LEFT_OUT = 0.01  # about the most that all the entities together may lose, at any probe
+_REACH = 2.5  # of the probes from a mode, in standard deviations
+_LEAST_WORK, _MOST_GROUPS, _WORTH_IT = 1_000_000, 24, 0.7
+
+
+class WindowedLikelihood:
+    """The unbiased estimate. `wanted` (entities, levels) marks what each window must include."""
+
+    def __init__(self, whole: LocalLikelihood, wanted: Bools, rng: np.random.Generator) -> None:
+        self._whole, self._rng, self._groups = whole, rng, []
+        spec, rows = whole.likelihood.spec, whole.likelihood.rows
+        low, high = wanted.argmax(axis=1), spec.level_points - wanted[:, ::-1].argmax(axis=1)
+        wide = high - low > 2 * np.median(high - low)  # these would widen any group that they join
+        order, size = np.lexsort((low + high, wide)), WIDTH * -(-len(low) // (WIDTH * _MOST_GROUPS))
+        for group in np.split(order, range(size, len(order), size)):
+            first = min(int(low[group].min()), spec.level_points - 2)
+            points = max(int(high[group].max()) - first, 2)
+            window = replace(spec, level_points=points, level_window=(first, spec.level_points))
+            own = rows.of_entities(np.isin(np.arange(len(order)), group))
+            self._groups.append(LocalLikelihood(Likelihood(window, own)))
+        self.work = sum(group.work for group in self._groups) + whole.work // _AUDIT
+
+    def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
+        """The log of the estimate under each of a batch. It has no gradient."""
+        total = np.sum([group(batch, False)[VALUE] for group in self._groups], axis=0)
+        audited = self._rng.random(len(total)) < 1 / _AUDIT
+        if audited.any():
+            whole = self._whole({name: v[audited] for name, v in batch.items()}, False)[VALUE]
+            with np.errstate(invalid="ignore"):  # where neither has any probability
+                missed = -np.expm1(np.minimum(total[audited] - whole, 0))
+            total[audited] = whole + np.log1p((_AUDIT - 1) * missed)
+        return {VALUE: total}
+
+
+def windowed(posterior: Posterior, modes: list[Mode], rng: np.random.Generator) -> Posterior:
+    """The posterior with windows about these modes, if they save enough, and otherwise as it is."""
+    whole, prior = posterior.likelihood, posterior.prior
+    if not isinstance(whole, LocalLikelihood) or "level_sd" not in prior.places:
+        return posterior
+    if whole.work < _LEAST_WORK:
+        return posterior
+    # The common mean slides the grid, and `level_sd` stretches it.
+    axes = [prior.places[name].start for name in (prior.spec.name("mean", 0), "level_sd")]
+    probes = []
+    for mode in modes[:3]:
+        steps = _REACH * mode.covariance[axes] / np.sqrt(mode.covariance[axes, axes])[:, None]
+        probes += [*(mode.point + steps), *(mode.point - steps)]
+    likelihood, (_, values) = whole.likelihood, prior.at(np.array(probes))
+
+    def needed(probe: int) -> Bools:
+        inputs = likelihood.arrays({name: value[probe] for name, value in values.items()})
+        joint: Floats = logsumexp(calls.filtered(inputs, keep=likelihood.lengths - 1)[1], axis=2)
+        return np.asarray(
+            ~(joint - joint.max(axis=1, keepdims=True) < np.log(_LEFT_OUT / len(joint)))
+        )
+
+    cheaper = WindowedLikelihood(whole, np.any(in_threads(needed, range(len(probes))), axis=0), rng)
+    return Posterior(prior, cheaper) if cheaper.work < _WORTH_IT * whole.work else posterior
