@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import logodds
 
 from rarecast.models.errors import InputError, choose
 from rarecast.models.hmm.graph.distribution import HiddenMarkov
@@ -54,13 +56,10 @@ def declare(
     """The entities lie end to end in one sequence, and the chain starts afresh at each."""
     row = {name: forecasts[name].copy() for name in forecasts.dtype.names or ()}
     with pm.Model(coords={"row": range(len(forecasts))}) as model:
-
-        def parameter(name: str, dims: str | None = None) -> Tensor:
-            shape = () if dims is None else (len(model.coords[dims]),)
-            fresh = pm.distributions.shape_utils.change_dist_size(priors[name], shape)
-            return model.register_rv(fresh, name, dims=dims)
-
-        learned = {name: parameter(name) for name in default_priors(spec)}
+        learned = {
+            name: model.register_rv(change_dist_size(priors[name], ()), name, default_transform=logodds)
+            for name in default_priors(spec)
+        }
         for name, value in derived(spec, learned).items():
             pm.Deterministic(name, value)
         named = with_pinned(spec, learned)
@@ -93,7 +92,9 @@ def declare(
 
         if verdicts is not None:
             model.add_coords({"feature": weight_names(spec), "judged": range(len(verdicts.offset))})
-            log_odds = verdicts.offset + pt.dot(verdicts.design, parameter("weight", "feature"))
+            prior = change_dist_size(priors["weight"], verdicts.prior_sd.shape)
+            weights = model.register_rv(prior, "weight", dims="feature")
+            log_odds = verdicts.offset + pt.dot(verdicts.design, weights)
             pm.Bernoulli("verdict", logit_p=log_odds, observed=verdicts.is_event, dims="judged")
     return model
 

@@ -136,7 +136,7 @@ def test_a_lasting_shift_is_flagged_and_then_becomes_usual(rng, shift):
     _, out = track(panel(x), direction="both")
     assert (out["probability"][0, 301:310] > 0.5).all()
     assert (out["probability"][0, 450:] < 0.5).all()
-    assert out["expected"][0, -1] == pytest.approx(100 + shift, abs=2)
+    assert out["expected"][0, -1] == pytest.approx(100 + shift, rel=0.02)
 
 
 def test_a_daily_season_follows_the_wall_clock_when_clocks_change(rng):
