@@ -17,49 +17,71 @@ from rarecast.models.hmm.tracking.density import ChainDensity, constrained, deri
 from rarecast.models.hmm.tracking.model import TrackingHMM
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
 
-_DRAWS, _WARM_UP, _BATCH = 500, 20, 100
+_DRAWS, _WARM_UP = 500, 20
 
 
 def metropolis(
     model: TrackingHMM, *, draws: int, tune: int | None, chains: int, random_seed: int
 ) -> xr.DataTree:
-    """Independence Metropolis. The chain's parameters and the layer's are independent blocks."""
-    log.info("Sampling by independence Metropolis")
+    """Metropolis around the mode. The chain's parameters and the layer's are independent."""
+    log.info("Sampling by Metropolis")
     rng = np.random.default_rng(random_seed)
-    points, logp = _block(model.density, draws, tune, chains, rng)
+    points, logp = _independent(model.density, draws, tune, chains, rng)
     posterior = constrained(model.spec, points)
     posterior |= derived(model.spec, posterior)
     if model.verdicts is not None:
-        posterior["weight"], of_weights = _block(model.verdicts, draws, tune, chains, rng)
+        posterior["weight"], of_weights = _hamiltonian(model.verdicts, draws, tune, chains, rng)
         logp = logp + of_weights
-    coords = {"feature": weight_names(model.spec)}
-    return as_tree(
-        posterior, dims={"weight": ["feature"]}, coords=coords, sample_stats={"logp": logp}
-    )
+    coords, stats = {"feature": weight_names(model.spec)}, {"logp": logp}
+    return as_tree(posterior, dims={"weight": ["feature"]}, coords=coords, sample_stats=stats)
 
 
-def _block(
-    density: ChainDensity | Verdicts,
-    draws: int,
-    tune: int | None,
-    chains: int,
-    rng: np.random.Generator,
+def _independent(
+    density: ChainDensity, draws: int, tune: int | None, chains: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
+    """Independence Metropolis, which needs no gradient and suits two or three parameters."""
+
     def weigh(points: Floats) -> Floats:
-        return np.concatenate(
-            in_threads(density, np.array_split(points, len(points) // _BATCH + 2))
-        )
+        return np.concatenate(in_threads(density, np.array_split(points, 8)))
 
     centre, covariance = density.laplace
     proposal = Proposal(np.ones(1), centre[None], covariance[None])
-    proposal = proposal.tuned(weigh, 200 * len(centre) if tune is None else tune * chains, rng)
-    thin = int(np.clip(np.round(0.5 / np.fmax(proposal.efficiency, 0.01) ** 2), 1, 10))
+    proposal = proposal.tuned(weigh, 600 if tune is None else tune * chains, rng)
+    efficiency = max(np.nan_to_num(proposal.efficiency, nan=1.0), 0.25)  # NaN if never tuned
+    thin = max(round(0.5 / efficiency**2), 1)
     points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
     logp = weigh(points)
     log_weights = (logp - proposal.log_density(points)).reshape(chains, -1)
     visited = np.array([accept_or_reject(chain, rng) for chain in log_weights])
     kept = (visited + log_weights.shape[1] * np.arange(chains)[:, None])[:, _WARM_UP::thin]
     return points[kept], logp[kept]
+
+
+def _hamiltonian(
+    density: Verdicts, draws: int, tune: int | None, chains: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Hamiltonian Monte Carlo for all chains at once, scaled by the curvature at the mode.
+
+    The posterior is log-concave, so a quarter of an orbit of its normal approximation is enough.
+    """
+    centre, covariance = density.laplace
+    root, leaps = np.linalg.cholesky(covariance), 2 + int(len(centre) ** 0.25)
+    point = centre + rng.normal(size=(chains, len(centre))) @ root.T / 2
+    logp, slope, kept = density(point), density.slope(point) @ root, []
+    for _ in range((_WARM_UP if tune is None else tune) + draws):
+        step, momentum = rng.uniform(0.8, 2.2, (chains, 1)) / leaps, rng.normal(size=point.shape)
+        energy, moved, pull = (momentum**2).sum(axis=1) / 2 - logp, point, slope
+        for _ in range(leaps):
+            momentum = momentum + step / 2 * pull
+            moved = moved + step * momentum @ root.T
+            pull = density.slope(moved) @ root
+            momentum = momentum + step / 2 * pull
+        arrived = density(moved)
+        accept = energy + rng.exponential(size=chains) > (momentum**2).sum(axis=1) / 2 - arrived
+        point, slope = np.where(accept[:, None], [moved, pull], [point, slope])
+        kept.append((point, logp := np.where(accept, arrived, logp)))
+    points, logps = zip(*kept[-draws:], strict=True)
+    return np.stack(points, axis=1), np.stack(logps, axis=1)
 
 
 def samplers(model: TrackingHMM) -> dict[str, Sampler]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm.tracking.baseline import from_scale, variance_of
-from rarecast.models.hmm.tracking.records import CHAINS, EVENT_SIZES, EVENTS, LOG, Records
+from rarecast.models.hmm.tracking.records import CHAINS, EVENT_SIZES, EVENTS, Records
 from rarecast.models.hmm.tracking.smoother import Record
 
 # The order of a vector of parameters.
@@ -27,19 +27,6 @@ _SPREAD_WEIGHT, _DURATION, _EVENT_SHARE, _PREVALENCE = range(len(PARAMETERS))
 
 SLOPE = math.pi / math.sqrt(3)  # of the logistic distribution with variance 1
 CERTAIN = 1000.0  # the log-odds of a row whose own verdict is known
-FEATURES = (
-    "log_odds",
-    "log_odds_short_memory",
-    "log_odds_long_memory",
-    "error",
-    "absolute_error",
-    "recent_error",
-    "relative_change",
-    "value",
-    "usual_value",
-    "usual_spread",
-    "wait",
-)
 _SIZES = len(EVENT_SIZES)
 FAR = 300.0  # beyond this z, a usual row's density would underflow
 
@@ -235,30 +222,3 @@ def fill_outputs(
                 point = from_scale(settings, forecast.centre + sd * z)
             point = min(point, expected) if column == 3 else max(point, expected)
             out[row, column] = point * sizes[row]
-
-
-@kernel()
-def fill_features(
-    all_settings: Records, parameters: Floats, forecasts: Records, log_odds: Floats, out: Floats
-) -> None:
-    """(rows, features): what the verdict layer learns from. Long tails are drawn in by asinh."""
-    settings = all_settings[0]
-    for row in range(len(forecasts)):
-        forecast = forecasts[row]
-        sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
-        value = forecast.centre if math.isnan(forecast.value) else forecast.value
-        error, unit = value - forecast.centre, forecast.magnitude + 1e-3 * settings.magnitude
-        for memory in range(3):
-            out[row, memory] = math.asinh(log_odds[row, memory] / 4)
-        out[row, 3] = math.asinh(error / sd)
-        out[row, 4] = abs(out[row, 3])
-        recent = math.asinh(forecast.recent / sd)
-        out[row, 5] = recent if settings.side else abs(recent)
-        if settings.scale == LOG:
-            out[row, 6], out[row, 7], out[row, 8], unit = error, value, forecast.centre, 1.0
-        else:
-            out[row, 6] = math.asinh(10 * value / unit) - math.asinh(10 * forecast.centre / unit)
-            out[row, 7] = math.asinh(5 * value / settings.magnitude)
-            out[row, 8] = math.asinh(5 * forecast.magnitude / settings.magnitude)
-        out[row, 9] = math.log(sd / unit)
-        out[row, 10] = math.log(min(forecast.wait / settings.wait, 100.0) + 0.001)

@@ -57,7 +57,9 @@ def declare(
     row = {name: forecasts[name].copy() for name in forecasts.dtype.names or ()}
     with pm.Model(coords={"row": range(len(forecasts))}) as model:
         learned = {
-            name: model.register_rv(change_dist_size(priors[name], ()), name, default_transform=logodds)
+            name: model.register_rv(
+                change_dist_size(priors[name], ()), name, default_transform=logodds
+            )
             for name in default_priors(spec)
         }
         for name, value in derived(spec, learned).items():

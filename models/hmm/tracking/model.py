@@ -18,7 +18,6 @@ from rarecast.models.hmm.specification import state_names
 from rarecast.models.hmm.terms.covariates import Factor, interaction
 from rarecast.models.hmm.tracking import defaults
 from rarecast.models.hmm.tracking.density import ChainDensity, constrained, with_pinned
-from rarecast.models.hmm.tracking.records import Records
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.seasons import SeasonOption, steps_in
 from rarecast.models.hmm.tracking.specification import DIRECTIONS, Pinned, TrackingSpecification
@@ -110,9 +109,7 @@ class TrackingHMM(Declared):
         rows = Rows.of(sequences, spec)
         self.sequences, self.sample = sequences, defaults.sample_of(rows)
         spec = defaults.settle(spec, rows, self.sample, scale, season)
-        self.density = ChainDensity(
-            spec, _learned_from(defaults.forecasts_of(spec, self.sample)[0])
-        )
+        self.density = chain_density(spec, self.sample)
 
         self.verdict_counts = np.bincount(rows.known + 1, minlength=3)[1:]
         self.verdicts: Verdicts | None = None
@@ -208,12 +205,13 @@ def _rows_remembered(spec: TrackingSpecification, memory: float | str) -> float:
     return rows
 
 
-def _learned_from(forecasts: Records) -> Records:
-    """The rows that have values or, if they are many, evenly spaced runs of them.
+def chain_density(spec: TrackingSpecification, sample: Rows) -> ChainDensity:
+    """The posterior given the rows that have values or, if they are many, evenly spaced runs of them.
 
     So few parameters are settled long before the rows run out. The chain starts afresh after a
     run, and goes on through a row that has no value.
     """
+    forecasts = defaults.forecasts_of(spec, sample)[0]
     steps = np.where(np.isinf(forecasts["elapsed"]), 0, forecasts["elapsed"]).cumsum()
     entity = np.isinf(forecasts["elapsed"]).cumsum()
     kept = np.flatnonzero(~np.isnan(forecasts["value"]))
@@ -224,4 +222,4 @@ def _learned_from(forecasts: Records) -> Records:
     follows = np.append(False, chosen[:-1] & (np.diff(entity[kept]) == 0))[chosen]
     learned = forecasts[kept[chosen]]
     learned["elapsed"] = np.where(follows, np.diff(steps[kept[chosen]], prepend=0), np.inf)
-    return learned
+    return ChainDensity(spec, learned)

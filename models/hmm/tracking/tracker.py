@@ -12,6 +12,7 @@ from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.data.time_grid import SECOND
 from rarecast.models.hmm.tracking import chain
 from rarecast.models.hmm.tracking.baseline import forecast_rows
+from rarecast.models.hmm.tracking.features import FEATURES, FIRST_FEATURE, fill_features
 from rarecast.models.hmm.tracking.records import (
     EVENTS,
     FORECAST,
@@ -43,13 +44,12 @@ class Tracker:
         self.settings, self.seasons, self.size, self.season_size = layout_of(spec)
         self._parameters = np.array([parameters[name] for name in chain.PARAMETERS], float)
         self._weights = None
-        if spec.layer is not None and "weight" in parameters:
-            # Rows of weights on the raw features: none before the first verdicts, then each stage.
-            last, layer = np.asarray(parameters["weight"]), spec.layer
-            weights = np.array([0 * last, *layer.earlier, last])
-            weights[:, 1:] /= layer.spreads
-            weights[:, 0] -= weights[:, 1:] @ layer.centres
-            self._weights, self._starts = weights, np.array(layer.starts or [-np.inf])
+        if (layer := spec.layer) is not None:
+            self._standard = np.array([layer.centres, layer.spreads])
+            self._covariate_spreads = np.array([covariate.spread for covariate in spec.covariates])
+            self._starts = np.array(layer.starts or [-np.inf])
+            if "weight" in parameters:
+                self._weights = np.array([*layer.earlier, parameters["weight"]])
 
     def start(self) -> Floats:
         """The state of an entity that has no rows yet."""
@@ -150,12 +150,12 @@ class Tracker:
         return out
 
     def features(self, forecasts: Records, log_odds: Floats, design: ArrayLike | None) -> Floats:
-        """(rows, features and terms): what the verdict layer sees."""
-        own = len(chain.FEATURES)
+        """(rows, weights): what the verdict layer sees. The covariates come last."""
+        own, spread_weight = FIRST_FEATURE + 2 * len(FEATURES), self._parameters[0]
         out = np.zeros((len(forecasts), own + len(self.spec.covariates)))
-        chain.fill_features(self.settings, self._parameters, forecasts, log_odds, out)
+        fill_features(self.settings, spread_weight, forecasts, log_odds, self._standard, out)
         if self.spec.covariates and design is not None:
-            out[:, own:] = design
+            out[:, own:] = np.divide(design, self._covariate_spreads)
         return out
 
     def _outputs(
@@ -169,11 +169,10 @@ class Tracker:
     ) -> Floats:
         out, log_odds = np.empty((len(time), len(OUTPUTS))), each_memory[:, 0]
         if self._weights is not None:
-            weights = self._weights[self._starts.searchsorted(time, "right")]
+            stage = self._starts.searchsorted(time, "right") - 1
             features = self.features(forecasts, each_memory, design)
-            taught = tempered(log_odds) + weights[:, 0] + np.vecdot(weights[:, 1:], features)
-            as_it_was = (np.abs(log_odds) == chain.CERTAIN) | (time < self._starts[0])
-            log_odds = np.where(as_it_was, log_odds, taught)
+            taught = tempered(log_odds) + np.vecdot(self._weights[stage], features)
+            log_odds = np.where((stage < 0) | (np.abs(log_odds) == chain.CERTAIN), log_odds, taught)
         out[:, 1] = log_odds if hindsight is None else log_odds + hindsight[:, 0]
         chain.fill_outputs(self.settings, self._parameters, forecasts, size, out)
         return out

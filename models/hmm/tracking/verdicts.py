@@ -13,14 +13,13 @@ from typing import Self
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.tracking.chain import FEATURES
+from rarecast.models.hmm.tracking.features import FEATURES, FIRST_FEATURE, OF_LOG_ODDS
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.specification import Layer, TrackingSpecification
 from rarecast.models.hmm.tracking.tracker import Tracker, tempered
 
 _MOST_VERDICTS = 10_000  # of each state
 _GROWTH = 1.25  # dated verdicts are learned from again each time that they grow by this factor
-_INTERCEPT_SD, _FEATURE_SD, _COVARIATE_SD = 1.0, 0.3, 0.7
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,11 @@ class Verdicts:
         prior = (weights / self.prior_sd) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * self.prior_sd)
         return np.asarray(-losses.sum(axis=1) - prior.sum(axis=1))
 
+    def slope(self, weights: Floats) -> Floats:
+        """Its gradient."""
+        p = (1 + np.tanh((weights @ self.design.T + self.offset) / 2)) / 2
+        return np.asarray((self.is_event - p) @ self.design - weights / self.prior_sd**2)
+
     def first(self, count: int) -> Self:
         """The same with the earliest verdicts alone."""
         design, offset, is_event = self.design[:count], self.offset[:count], self.is_event[:count]
@@ -51,7 +55,7 @@ class Verdicts:
         weights, precision = np.zeros(len(self.prior_sd)), self.prior_sd**-2
         for _ in range(100):
             p = (1 + np.tanh((self.offset + self.design @ weights) / 2)) / 2
-            slope = (self.is_event - p) @ self.design - precision * weights
+            slope = self.slope(weights)
             curvature = self.design.T * (p * (1 - p)) @ self.design + np.diag(precision)
             step = np.linalg.solve(curvature, slope)
             if slope @ step < 1e-6:
@@ -63,17 +67,31 @@ class Verdicts:
 
 def weight_names(spec: TrackingSpecification) -> list[str]:
     """The labels of the layer's weights."""
-    return ["intercept", *FEATURES, *(f"covariate {term.label}" for term in spec.covariates)]
+    covariates = [f"covariate {covariate.label}" for covariate in spec.covariates]
+    return [
+        "intercept",
+        *OF_LOG_ODDS,
+        *FEATURES,
+        *(f"suspicion:{x}" for x in FEATURES),
+        *covariates,
+    ]
+
+
+def _prior_sd(spec: TrackingSpecification) -> Floats:
+    """Tighter on a grid of steps, where the many rows of one event say much the same thing."""
+    features = np.repeat([0.3, 0.3] if spec.by_row else [0.12, 0.25], len(FEATURES))
+    return np.array([1.0, 2.0, 2.0, 1.0, *features, *[0.7] * len(spec.covariates)])
 
 
 def learn_layer(
     spec: TrackingSpecification, parameters: dict[str, Floats], rows: Rows, sample: Rows
 ) -> tuple[Layer, Verdicts]:
     """The layer, from rows with verdicts of both states. `sample` sets its features' scale."""
-    tracker = Tracker(replace(spec, layer=Layer((), ())), parameters)
-    typical = _features(tracker, sample)[1]
-    centres, spreads = typical.mean(axis=0), np.maximum(typical.std(axis=0), 0.25)
-    centres[len(FEATURES) :], spreads[len(FEATURES) :] = 0, [t.spread for t in spec.covariates]
+    layer = Layer((0.0,) * len(FEATURES), (1.0,) * len(FEATURES))
+    raw = _features(Tracker(replace(spec, layer=layer), parameters), sample)[1]
+    raw = raw[:, FIRST_FEATURE:][:, : len(FEATURES)]
+    layer = Layer(tuple(raw.mean(axis=0).tolist()), tuple(raw.std(axis=0).clip(0.25).tolist()))
+    tracker = Tracker(replace(spec, layer=layer), parameters)
 
     judged = np.bincount(rows.entity_index, rows.known >= 0) > 0
     rows = rows.of_entities(judged)
@@ -83,14 +101,12 @@ def learn_layer(
     every = [-(-len(found) // _MOST_VERDICTS) for found in by_state]
     kept = np.concatenate([found[::n] for found, n in zip(by_state, every, strict=True)])
     kept = kept[np.argsort(rows.known_time[kept], kind="stable")]
-    counts = 1, len(FEATURES), len(spec.covariates)
     verdicts = Verdicts(
-        np.column_stack([np.ones(len(kept)), (features[kept] - centres) / spreads]),
+        features[kept],
         tempered(log_odds[kept]) + np.log(every[0] / every[1]),
         rows.known[kept],
-        np.repeat([_INTERCEPT_SD, _FEATURE_SD, _COVARIATE_SD], counts),
+        _prior_sd(spec),
     )
-    layer = Layer(tuple(centres.tolist()), tuple(spreads.tolist()))
     if spec.columns.known_at is None and not (rows.known_time > rows.time).any():
         return layer, verdicts
 
