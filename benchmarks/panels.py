@@ -79,7 +79,7 @@ def accuracy() -> None:
 
 
 def left_out() -> None:
-    """Tune the pinned constants on seven panels, each apart from the others, and score the eighth."""
+    """Tune each pinned constant by itself on seven panels, and score the eighth."""
     names, default = list(DIRECTION), Pinned()
     sequences = {name: rc.Sequences.from_frame(load(name), **ROLES) for name in names}
     models = {name: rc.TrackingHMM(sequences[name], direction=DIRECTION[name]) for name in names}
@@ -157,7 +157,8 @@ for (rows in split(seq_len(nrow(panel)), panel$entity)) {
       weightsThreshold = 2.58, pThresholdTrend = 1, thresholdMethod = "nbPlugin",
       alpha = 0.01, limit54 = c(0, 4))))
     expected <- found@control$expected
-    panel$score[rows[weeks]] <- (observed(found) - expected) / pmax(upperbound(found) - expected, 0.5)
+    room <- pmax(upperbound(found) - expected, 0.5)
+    panel$score[rows[weeks]] <- (observed(found) - expected) / room
   }
 }
 write.csv(panel["score"], paths[2], row.names = FALSE)

@@ -38,6 +38,7 @@ _PINNED = (
     "caution",
     "count_noise",
     "relative_floor",
+    "clustered",
     "quiet",
 )
 

@@ -1,7 +1,9 @@
 """The hidden chain, which sees each row's standardised error z.
 
 A usual z is logistic with variance 1. An event is a rise or a fall of one of a few sizes. Its z is
-log-logistic around that size, but for a share of rows that look usual. Rises and falls are always
+log-logistic around that size, but for a share of rows that look usual. Where each row is a
+step, only some rows of a spell are event rows, and most event rows come alone, outside any spell.
+Rises and falls are always
 both in the model, and `direction` only says which of them are reported.
 
 At each step the state is kept with probability `keep`, and is otherwise drawn afresh from the
@@ -59,10 +61,12 @@ def _emit(forecast: Record, z: float, events: Floats) -> tuple[float, float, flo
 
 
 @kernel()
-def long_run_share(prevalence: float, event_share: float, side: int) -> float:
-    """The share of steps in each kind of event, such that `prevalence` of the rows are reported."""
-    share = prevalence / event_share / (1 if side else 2)
-    return share / (1 + 2 * share) / _SIZES
+def _shares(settings: Record, parameters: Floats) -> tuple[float, float]:
+    """For each kind of event, its spells' share of the steps, and its chance on any other row."""
+    each = parameters[_PREVALENCE] / (_SIZES if settings.side else EVENTS)
+    clustered = settings.clustered if settings.by_row else 1.0
+    odds, lone = each * clustered / parameters[_EVENT_SHARE], each * (1 - clustered)
+    return odds / (1 + EVENTS * odds), lone / (1 + EVENTS * lone)
 
 
 @kernel()
@@ -71,7 +75,7 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
     settings, events, belief = all_settings[0], np.empty(EVENTS), np.zeros(EVENTS)
     for draw in range(len(draws)):
         parameters = draws[draw]
-        long_run = long_run_share(parameters[_PREVALENCE], parameters[_EVENT_SHARE], settings.side)
+        long_run, lone = _shares(settings, parameters)
         keep = 1 - 1 / parameters[_DURATION]
         striking = parameters[_EVENT_SHARE] * (1 - settings.quiet)
         total, product = 0.0, 1.0
@@ -80,12 +84,13 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
             sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
             usual, _, derivative = _emit(forecast, (forecast.value - forecast.centre) / sd, events)
             kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
-            density, calm = 0.0, 1.0
+            density, calm, outside = 0.0, 1.0, usual
             for k in range(EVENTS):
                 predicted = kept * belief[k] + (1 - kept) * long_run
                 belief[k] = predicted * (striking * events[k] + (1 - striking) * usual)
                 density, calm = density + belief[k], calm - predicted
-            density += calm * usual
+                outside += lone * (1 - settings.quiet) * (events[k] - usual)
+            density += calm * outside
             for k in range(EVENTS):
                 belief[k] *= 1 / density
             product *= density * derivative / sd if derivative else density
@@ -97,7 +102,7 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
 @kernel()
 def _observe(
     settings: Record,
-    event_share: float,
+    shares: tuple[float, float],
     forecast: Record,
     z: float,
     verdict: int,
@@ -112,18 +117,19 @@ def _observe(
     else:
         usual, z, _ = _emit(forecast, z, events)
         beyond = SLOPE * max(abs(z) - FAR, 0.0) * (1 if z * settings.side >= 0 else -1)
-    rare, ordinary, calm = 0.0, 0.0, 1.0
+    (event_share, lone), calm = shares, 1.0
     for k in range(EVENTS):
         calm -= belief[k]
-        event = (
-            belief[k] * event_share * ((1 - settings.quiet) * events[k] + settings.quiet * usual)
-        )
-        other = belief[k] * (1 - event_share) * usual
+    calm = max(calm, 1e-16)  # against rounding
+    rare, ordinary = 0.0, calm * (1 - EVENTS * lone) * usual
+    for k in range(EVENTS):
+        density = (1 - settings.quiet) * events[k] + settings.quiet * usual
+        event, other = belief[k] * event_share * density, belief[k] * (1 - event_share) * usual
+        alone = calm * lone * density
         if settings.side == (-1 if k < _SIZES else 1):  # the direction that is not reported
-            event, other = 0.0, event + other
-        rare, ordinary = rare + event, ordinary + other
+            event, other, ordinary, alone = 0.0, event + other, ordinary + alone, 0.0
+        rare, ordinary = rare + event + alone, ordinary + other
         belief[k] = (event if verdict != 0 else 0.0) + (other if verdict != 1 else 0.0)
-    ordinary += max(calm, 1e-16) * usual
     total = (rare if verdict != 0 else 0.0) + (ordinary if verdict != 1 else 0.0)
     for k in range(EVENTS):
         belief[k] /= total
@@ -155,8 +161,8 @@ def filter_rows(
     """
     settings, events, belief = all_settings[0], np.empty(EVENTS), np.empty(EVENTS)
     event_share, keep = parameters[_EVENT_SHARE], 1 - 1 / parameters[_DURATION]
-    long_run = long_run_share(parameters[_PREVALENCE], event_share, settings.side)
-    longest = 0
+    long_run, lone = _shares(settings, parameters)
+    shares, longest = (event_share, lone), 0
     for row in range(len(forecasts)):
         longest = max(longest, row - verdicts[2, row])
     before = np.empty(
@@ -181,9 +187,9 @@ def filter_rows(
                     variance = variance_of(forecast, parameters[_SPREAD_WEIGHT])
                     z = (forecast.value - forecast.centre - shift) / math.sqrt(variance)
                     verdict = verdicts[0, row] if verdicts[1, row] <= now else -1
-                    odds = _observe(settings, event_share, forecast, z, verdict, chain, events)
+                    odds = _observe(settings, shares, forecast, z, verdict, chain, events)
                     if len(later):
-                        odds = _observe(settings, event_share, forecast, z, verdict, belief, events)
+                        odds = _observe(settings, shares, forecast, z, verdict, belief, events)
                     log_odds[now, memory] = odds
 
 

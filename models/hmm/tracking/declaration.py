@@ -17,9 +17,9 @@ from rarecast.models.hmm.tracking.records import EVENT_SIZES, EVENTS, Records
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
 
-# For the usual state, then the rises, then the falls.
-_SIZE = np.array([1.0, *EVENT_SIZES, *EVENT_SIZES])
-_SIGN = np.repeat([0, 1, -1], [1, len(EVENT_SIZES), len(EVENT_SIZES)])
+# The kinds of event are the rises and then the falls. The first state is outside any spell.
+_SIZE, _SIGN = np.tile(EVENT_SIZES, 2), np.repeat([1, -1], len(EVENT_SIZES))
+_CALM, _OWN_KIND = np.eye(1 + EVENTS)[0], np.eye(1 + EVENTS)[:, 1:]
 
 
 def resolve_priors(
@@ -74,20 +74,20 @@ def declare(
         sd = pt.sqrt(floored * row["inflation"] + row["added_variance"])
 
         # The state is kept, or else drawn afresh from the long-run shares.
-        odds = spec.prevalence / event_share / (2 if spec.direction == "both" else 1)
-        long_run = ((_SIGN == 0) + (_SIGN != 0) * 2 * odds / EVENTS) / (1 + 2 * odds)
+        each = spec.prevalence / (EVENTS if spec.direction == "both" else len(EVENT_SIZES))
+        clustered = spec.pinned.clustered if spec.by_row else 1.0
+        odds, lone = each * clustered / event_share, each * (1 - clustered)
+        long_run = (_CALM + (1 - _CALM) * odds) / (1 + EVENTS * odds)
         begins = np.isinf(row["elapsed"])
         keep = (~begins * (1 - 1 / duration) ** pt.where(begins, 1, row["elapsed"]))[:, None, None]
         transition = keep * np.eye(1 + EVENTS) + (1 - keep) * long_run
 
-        striking = (_SIGN != 0) * event_share * (1 - spec.pinned.quiet)
+        # (state, kind): the chance that a row shows an event of that kind.
+        chances = _CALM[:, None] * lone / (1 + EVENTS * lone) + _OWN_KIND * event_share
+        striking = chances * (1 - spec.pinned.quiet)
+        columns = (column[:, None] for column in (row["centre"], sd, row["zero_share"]))
         emission = pm.CustomDist.dist(
-            row["centre"][:, None],
-            sd[:, None],
-            row["zero_share"][:, None],
-            pt.as_tensor(striking),
-            logp=_log_density,
-            dist=_draw,
+            *columns, striking, logp=_log_density, dist=_draw, signature="(),(),(),(kind)->()"
         )
         initial = pt.specify_shape(long_run, 1 + EVENTS)
         HiddenMarkov("value", initial, transition, emission, observed=row["value"], dims="row")
@@ -104,31 +104,34 @@ def declare(
 def _log_density(
     value: Tensor, centre: Tensor, sd: Tensor, zero_share: Tensor, striking: Tensor
 ) -> Tensor:
-    """(row, state). A share `striking` of a state's rows are log-logistic, and the rest usual."""
+    """(row, state): a mixture of a log-logistic z for each kind of event, and a logistic one."""
+    value, centre, sd, zero_share = (x[:, :1] for x in (value, centre, sd, zero_share))
+    striking = striking[(0,) * (striking.ndim - 2)]
+
+    def mixed(events: Tensor, usual: Tensor) -> Tensor:
+        return pt.log(pt.dot(events, striking.T) + usual * (1 - striking.sum(axis=1)))
+
+    # Where zeros are tracked apart, they are all z below a threshold, and the rest lie above it.
     apart = zero_share > 0
     logit = pt.special.logit(pt.where(apart, zero_share, 0.5))
+    odds = (pt.maximum(_SIGN * logit / SLOPE, 0) / _SIZE) ** 3
+    of_zero = mixed(pt.where(_SIGN > 0, odds, 1) / (1 + odds), pt.sigmoid(logit))
 
-    # Values other than zero are mapped to the z's above the zeros' threshold.
     z = (value - centre) / sd
     floored = pt.maximum(z, -FAR)
     log_derivative = pt.where(apart, -pt.softplus(logit - pt.softplus(logit) - SLOPE * floored), 0)
     z = pt.where(apart, floored + (pt.softplus(logit) - log_derivative) / SLOPE, z)
-    tail = pt.exp(-SLOPE * pt.minimum(abs(z), FAR))
-    ratio = pt.maximum(_SIGN * z, 0) / _SIZE
-    event, usual = 3 * ratio**2 / (_SIZE * (1 + ratio**3) ** 2), SLOPE * tail / (1 + tail) ** 2
-    of_value = pt.log(striking * event + (1 - striking) * usual) + log_derivative - pt.log(sd)
-
-    odds = (pt.maximum(_SIGN * logit / SLOPE, 0) / _SIZE) ** 3
-    below = pt.where(_SIGN > 0, odds, 1) / (1 + odds)
-    of_zero = pt.log(striking * below + (1 - striking) * pt.sigmoid(logit))
-    return pt.where(apart & pt.eq(value, 0), of_zero, of_value)
+    ratio, tail = pt.maximum(_SIGN * z, 0) / _SIZE, pt.exp(-SLOPE * pt.minimum(abs(z), FAR))
+    of_z = mixed(3 * ratio**2 / (_SIZE * (1 + ratio**3) ** 2), SLOPE * tail / (1 + tail) ** 2)
+    return pt.where(apart & pt.eq(value, 0), of_zero, of_z + log_derivative - pt.log(sd))
 
 
 def _draw(centre: Tensor, sd: Tensor, zero_share: Tensor, striking: Tensor, size: Tensor) -> Tensor:
     """The same distribution, forwards."""
-    shape = pt.broadcast_shape(centre, striking)
+    shape = pt.broadcast_shape(centre, striking[..., 0])
     noise = pm.Logistic.dist(0, 1, size=shape)
-    is_event = pm.Uniform.dist(size=shape) < striking
-    z = pt.where(is_event, _SIGN * _SIZE * pt.exp(noise / 3), noise / SLOPE)
+    kind = (pm.Uniform.dist(size=shape)[..., None] > striking.cumsum(axis=-1)).sum(axis=-1)
+    median = pt.as_tensor(np.append(_SIGN * _SIZE, 0))[kind]
+    z = pt.where(kind < EVENTS, median * pt.exp(noise / 3), noise / SLOPE)
     above = 1 - zero_share - zero_share * pt.exp(-SLOPE * pt.maximum(z, -FAR))
     return pt.where(above > 0, centre + sd * (z + pt.log(above) / SLOPE), 0)

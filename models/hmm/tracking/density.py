@@ -14,7 +14,7 @@ from rarecast.models.hmm.tracking.specification import TrackingSpecification
 
 # The likelihood would gladly give every entity one spread and call the more variable ones a
 # lasting event. So the rows that the pooled spread counts as, and the duration, are bounded.
-MOST_WEIGHT, LONGEST, LONGEST_BY_ROW = 40.0, 6.0, 20.0
+_MOST_WEIGHT, _LONGEST = 40.0, 6.0
 _STEP = 0.01  # of the differences that give a slope and a curvature
 
 
@@ -29,7 +29,7 @@ def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
     """The prior of each learned parameter. All are shares, which `derived` puts to use."""
     priors = {"pooling": Prior(-1.0, 1.0)}
     if spec.duration is None:
-        priors["persistence"] = Prior(-1.5 if spec.by_row else 0.5, 1.0)
+        priors["persistence"] = Prior(0.5, 1.0)
     if spec.by_row:
         priors["event_share"] = Prior(0.0, 0.75)
     return priors
@@ -37,10 +37,9 @@ def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
 
 def derived(spec: TrackingSpecification, learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What the shares stand for, as arrays or as PyTensor variables."""
-    found = {"spread_weight": MOST_WEIGHT * learned["pooling"]}
+    found = {"spread_weight": _MOST_WEIGHT * learned["pooling"]}
     if spec.duration is None:
-        longest = LONGEST_BY_ROW if spec.by_row else LONGEST
-        found["duration"] = 1 + (longest - 1) * learned["persistence"]
+        found["duration"] = 1 + (_LONGEST - 1) * learned["persistence"]
     return found
 
 

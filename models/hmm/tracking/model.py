@@ -106,6 +106,8 @@ class TrackingHMM(Declared):
         _check(spec)
         if memory is not None:
             spec = replace(spec, pinned=Pinned(memory=_rows_remembered(spec, memory)))
+        if spec.by_row:  # `event_share` already lets ordinary rows into a spell
+            spec = replace(spec, pinned=replace(spec.pinned, quiet=0.05))
         rows = Rows.of(sequences, spec)
         self.sequences, self.sample = sequences, defaults.sample_of(rows)
         spec = defaults.settle(spec, rows, self.sample, scale, season)
@@ -206,7 +208,7 @@ def _rows_remembered(spec: TrackingSpecification, memory: float | str) -> float:
 
 
 def chain_density(spec: TrackingSpecification, sample: Rows) -> ChainDensity:
-    """The posterior given the rows that have values or, if they are many, evenly spaced runs of them.
+    """The posterior given the rows with values or, if they are many, evenly spaced runs of them.
 
     So few parameters are settled long before the rows run out. The chain starts afresh after a
     run, and goes on through a row that has no value.

@@ -26,6 +26,7 @@ class Pinned:
     caution: float = 0.5  # how large a yearly season or a trend must be to be half believed
     count_noise: float = 0.3  # the least sd of a count's root; a Poisson count's is 0.5
     relative_floor: float = 0.04  # the least sd, as a share of the level, unless all are steadier
+    clustered: float = 0.1  # where each row is a step, the share of event rows that come in spells
     quiet: float = 0.2  # the share of an event's rows that look usual
 
 

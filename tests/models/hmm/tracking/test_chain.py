@@ -42,6 +42,8 @@ class Case:
         self.forecasts = self.tracker.forecast(
             self.tracker.starts(1), self.bounds, TIME, VALUE, self.ones
         )
+        self.event_share = self.parameters["event_share"]
+        self.clustered = self.spec.pinned.clustered if every else 1
         self.reported = {"up": SIGNS > 0, "down": SIGNS < 0, "both": SIGNS != 0}[direction]
 
     def densities(self, row):
@@ -63,13 +65,14 @@ class Case:
                 e.pdf(sign * z) * usual / USUAL.pdf(z)
                 for e, sign in zip(events, SIGNS[1:], strict=True)
             ]
-        mixing = self.parameters["event_share"] * (SIGNS != 0)
-        event = mixing * (0.8 * np.append(0, striking) + 0.2 * usual)
-        return event * self.reported, event * ~self.reported + (1 - mixing) * usual
+        lone = 0.05 * (1 - self.clustered) / self.reported.sum()
+        chance = np.vstack([np.full(6, lone / (1 + 6 * lone)), np.eye(6) * self.event_share])
+        event, reported = chance * (0.8 * np.array(striking) + 0.2 * usual), self.reported[1:]
+        return event @ reported, event @ ~reported + (1 - chance.sum(axis=1)) * usual
 
     def joint(self, rows, verdicts):
         """The probability of the first `rows` rows and these verdicts, over every path."""
-        odds = 0.05 / self.parameters["event_share"] / (self.reported.sum() / 3)
+        odds = 0.05 * self.clustered / self.event_share / (self.reported.sum() / 3)
         long_run = np.append(1, np.full(6, odds / 3)) / (1 + 2 * odds)
         keep = 1 - 1 / self.parameters["duration"]
         step = keep * np.eye(7) + (1 - keep) * long_run
