@@ -45,7 +45,7 @@ def _covering(covered: Floats) -> Check:
         return Check("expected_band", "skipped", "There are too few rows to test the band on.")
     return Check.judge(
         "expected_band",
-        ok=covered.mean() >= _LEAST_COVERED,
+        ok=float(covered.mean()) >= _LEAST_COVERED,
         finding=f"The 95% expected band holds {covered.mean():.1%} of the rows that look usual.",
         advice="The baseline misses something regular. Name the seasons with `season`, or try a "
         "shorter `memory` or another `scale`.",

@@ -121,6 +121,8 @@ def _observe(
     for k in range(EVENTS):
         calm -= belief[k]
     calm = max(calm, 1e-16)  # against rounding
+    if verdict == 1:  # unlike a mere outlier, a confirmed event is in a spell two times in three
+        lone *= settings.clustered / (1 - settings.clustered) / 2
     rare, ordinary = 0.0, calm * (1 - EVENTS * lone) * usual
     for k in range(EVENTS):
         density = (1 - settings.quiet) * events[k] + settings.quiet * usual

@@ -89,8 +89,7 @@ def declare(
         emission = pm.CustomDist.dist(
             *columns, striking, logp=_log_density, dist=_draw, signature="(),(),(),(kind)->()"
         )
-        initial = pt.specify_shape(long_run, 1 + EVENTS)
-        HiddenMarkov("value", initial, transition, emission, observed=row["value"], dims="row")
+        HiddenMarkov("value", long_run, transition, emission, observed=row["value"], dims="row")
 
         if verdicts is not None:
             model.add_coords({"feature": weight_names(spec), "judged": range(len(verdicts.offset))})

@@ -92,7 +92,7 @@ def _score(spec: TrackingSpecification, rows: Rows) -> float:
     forecasts = forecasts_of(spec, rows)[0]
     used = informative(forecasts)
     rate = np.abs(rows.value[used] / rows.size[used]) + spec.log_offset
-    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": 1.0}[spec.scale]
+    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": np.ones(len(rate))}[spec.scale]
     density = ChainDensity(spec, forecasts[used])
     return float(density.log_likelihood(density.centre[None])[0] + np.log(stretch).sum())
 
@@ -110,7 +110,7 @@ def _pool_zeros(is_zero: Bools, entity_index: Ints) -> Pooled:
         return Pooled()
     deviation = is_zero - share
     products = (np.bincount(entity_index, deviation) ** 2).sum() - deviation @ deviation
-    correlation = products / (share * (1 - share) * max(counts @ (counts - 1), 1))
+    correlation = products / (share * (1 - share) * max(int(counts @ (counts - 1)), 1))
     weight = np.clip(1 / max(correlation, 1e-9) - 1, 0.1, 20 if len(counts) >= 10 else 1)
     return Pooled(zero_share=share, zero_weight=float(weight))
 

@@ -49,7 +49,7 @@ class Rows:
             outside = (value < 0) | (value > size)
             refuse(name, outside, lambda _: "it must lie between 0 and its trials. Correct it.")
         known, known_step = verdict_codes(sequences, spec.states)
-        time, known_time = sequences.step, known_step
+        time, known_time = sequences.step.astype(float), known_step.astype(float)
         if spec.by_row:
             time, known_time = sequences.instants, sequences.verdict_instants
         design = np.empty((len(sequences), 0))
@@ -57,11 +57,11 @@ class Rows:
             design = Slopes(covariates=spec.covariates).columns(sequences)
         rows = cls(
             sequences.entity_index,
-            time.astype(float),
+            time,
             value,
             size,
             known,
-            np.where(known >= 0, np.maximum(known_time, time), time).astype(float),
+            np.where(known >= 0, np.maximum(known_time, time), time),
             design,
             np.arange(len(sequences)),
         )

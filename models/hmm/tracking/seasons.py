@@ -33,7 +33,7 @@ def possible_seasons(spec: TrackingSpecification, rows: Rows) -> list[Season]:
     """The seasons that fit the time step, and of which some entity has a cycle and a half."""
     if spec.by_row:
         return []
-    first, last = spans(rows.entity_index, rows.time.astype(int), rows.entity_index.max() + 1)
+    first, last = spans(rows.entity_index, rows.time.astype(int), len(rows.bounds()) - 1)
     periods = {f"{n} steps": float(n) for n in _COMMON_PERIODS}
     if spec.clock.kind != "number":
         lengths = {"day": DAY, "week": WEEK, "year": _YEAR}
@@ -96,13 +96,13 @@ def measured(spec: TrackingSpecification, states: Floats) -> list[tuple[Season, 
         for at in (zeros_at, values_at) if pooled.zero_share else (values_at,):
             count, explained = states[:, at + COUNT], _explained(season, states[:, at + offset :])
             share = explained / (explained + states[:, at + VARIANCE] + 1e-300)
-            helps |= share @ count > 0.03 * count.sum() + 5
-            helps |= (share * np.minimum(count, 200)).max() > 30
+            helps |= bool(share @ count > 0.03 * count.sum() + 5)
+            helps |= bool((share * np.minimum(count, 200)).max() > 30)
         # Nothing is explained during the first cycle, so that is left out of the mean.
         seen = np.maximum(count / (season.slots or season.period), 1.5)
         ratios = explained / (1 - 1 / seen) / expected_variance
         typical = np.quantile(ratios, 0.5, weights=count + 1e-9, method="inverted_cdf")
-        found.append((replace(season, strength=float(typical)), bool(helps)))
+        found.append((replace(season, strength=float(typical)), helps))
     return found
 
 

@@ -180,7 +180,7 @@ class Tracker:
 
 def tempered(log_odds: Floats) -> Floats:
     """Log-odds in the same order, with high ones drawn in so that verdicts can outweigh them."""
-    return np.minimum(log_odds, 4 * np.arcsinh(log_odds / 4))
+    return np.asarray(np.minimum(log_odds, 4 * np.arcsinh(log_odds / 4)))
 
 
 def _by_the_wall_clock(spec: TrackingSpecification, time: Floats) -> Floats:

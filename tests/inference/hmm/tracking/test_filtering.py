@@ -94,7 +94,7 @@ def test_an_ordinary_purchase_does_not_clear_a_compromised_card(by_row):
         by_row.filter(sequences.with_known([None] * 10 + [verdict, "normal", None])).to_frame()
         for verdict in ("normal", "rare")
     )
-    assert compromised["p_rare"].iloc[-1] > 10 * clean["p_rare"].iloc[-1]
+    assert compromised["p_rare"].iloc[-1] > 3 * clean["p_rare"].iloc[-1]
 
 
 def test_a_higher_prevalence_raises_every_belief(by_row, cards):

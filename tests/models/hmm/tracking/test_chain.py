@@ -16,6 +16,7 @@ from rarecast.models.hmm.tracking.tracker import Tracker
 USUAL = stats.logistic(scale=np.sqrt(3) / np.pi)
 SIGNS, SIZES = np.repeat([0, 1, -1], [1, 3, 3]), [None, 3, 8, 20, 3, 8, 20]
 TIME, VALUE = np.array([0.0, 1, 2, 5, 6]), np.array([20.0, 90, np.nan, 0, 70])
+ASKED = 2  # marks the row whose probability is wanted
 CASES = [
     ("up", None, 0.0),
     ("down", None, 0.3),
@@ -80,7 +81,9 @@ class Case:
         total = long_run[paths[0]]
         for row in range(rows):
             event, other = self.table[row]
-            total = total * {-1: event + other, 0: other, 1: event}[verdicts[row]][paths[row]]
+            confirmed = event * np.where(SIGNS == 0, 0.1 / 0.9 / 2, 1)
+            densities = {-1: event + other, 0: other, 1: confirmed, ASKED: event}
+            total = total * densities[verdicts[row]][paths[row]]
             if row:
                 gap = 1 if self.spec.by_row else int(TIME[row] - TIME[row - 1])
                 total *= np.linalg.matrix_power(step, gap)[paths[row - 1], paths[row]]
@@ -89,7 +92,7 @@ class Case:
     def probability(self, row, rows, verdicts):
         if verdicts[row] >= 0:
             return verdicts[row]
-        as_event = np.where(np.arange(5) == row, 1, verdicts)
+        as_event = np.where(np.arange(5) == row, ASKED, verdicts)
         return self.joint(rows, as_event) / self.joint(rows, verdicts)
 
 
