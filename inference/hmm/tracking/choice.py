@@ -10,8 +10,8 @@ from rarecast.models.hmm.defaults import ENOUGH_ENTITIES
 from rarecast.models.hmm.tracking.defaults import forecasts_of, informative
 from rarecast.models.hmm.tracking.model import TrackingHMM
 
-_STEADY_CORRELATION = 0.15
-_STEADY_GAIN = 0.1
+_STEADY_CORRELATION = 0.1
+_STEADY_GAIN = 0.04
 
 
 def choose_baseline(rows: Sequences) -> tuple[str, str]:
