@@ -15,7 +15,8 @@ class Checkpoint(BaseCheckpoint):
     """Each entity's belief after its last row, under each posterior draw that the filter used.
 
     Pass it to `HMMFit.filter` as `resume`. Its size grows with the entities, not with time. It
-    holds the entities' names, and any rows since one whose verdict is still to come.
+    holds the entities' names, the rows that are lags of later ones, and any rows since one whose
+    verdict is still to come.
 
     Attributes
     ----------

@@ -13,21 +13,22 @@ _CHUNK = 5_000_000  # steps x levels x states held at once
 def step_densities(likelihood: Likelihood, parameters: Parameters, verdicts: bool = True) -> Floats:
     """(steps, levels, states): the log-density at each of `likelihood.steps`, 0 where no row is."""
     spec, rows, (matrix, row_step) = likelihood.spec, likelihood.rows, likelihood.steps
-    density = np.zeros((len(matrix), spec.level_points, len(spec.states)))
+    density = np.zeros((len(matrix), spec.level_points, len(spec.hidden)))
     with np.errstate(divide="ignore"):
         columns = range(len(spec.emissions))
         density[row_step] = sum(rows.log_density(NUMPY, spec, parameters, c) for c in columns)
     if verdicts and (rows.known >= 0).any():
-        ruled_out = (rows.known[:, None] >= 0) & (
-            rows.known[:, None] != np.arange(len(spec.states))
-        )
+        ruled_out = (rows.known[:, None] >= 0) & (rows.known[:, None] != spec.hidden)
         density[row_step] += np.where(ruled_out, -np.inf, 0)[:, None]
     return density
 
 
 def _log_chain(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, Floats, Ints]:
     with np.errstate(divide="ignore"):
-        start = np.log(parameters["initial"]) + likelihood.spec.level_grid[1][:, None]
+        start = (
+            np.log(likelihood.spec.initial(NUMPY, parameters))
+            + likelihood.spec.level_grid[1][:, None]
+        )
         transitions = np.log(likelihood.spec.transitions(NUMPY, parameters, likelihood.moves))
     return start, transitions, likelihood.steps[0]
 
@@ -35,12 +36,12 @@ def _log_chain(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, 
 def viterbi(likelihood: Likelihood, parameters: Parameters) -> Ints:
     """Each row's state on its entity's likeliest path, taken jointly with the likeliest level."""
     spec, rows = likelihood.spec, likelihood.rows
-    chunk = likelihood.lengths.cumsum() * spec.level_points * len(spec.states) // _CHUNK
+    chunk = likelihood.lengths.cumsum() * spec.level_points * len(spec.hidden) // _CHUNK
     states = np.empty(len(rows), np.int64)
     for chosen in (chunk == number for number in np.unique(chunk)):
         part = Likelihood(spec, rows.of_entities(chosen))
         path = _best_path(*_log_chain(part, parameters), step_densities(part, parameters))
-        states[chosen[rows.entity_index]] = path[part.steps[1]]
+        states[chosen[rows.entity_index]] = spec.hidden[path[part.steps[1]]]
     return states
 
 

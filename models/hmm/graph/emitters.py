@@ -1,39 +1,42 @@
 """The two kinds of emission that `HiddenMarkov` takes: a PyMC distribution, or an `HMM`'s own."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant
-from pytensor.graph.op import Op
+from pymc.pytensorf import constant_fold
+from pytensor.graph.basic import Apply
+from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from pytensor.raise_op import Assert
 
-from rarecast.models.arrays import kernels_digest
-from rarecast.models.hmm.data.observations import Observations
-from rarecast.models.hmm.emissions import FAMILIES
+from rarecast.models.arrays import Floats, Ints, kernels_digest
+from rarecast.models.errors import InputError
+from rarecast.models.hmm.data.observations import Observations, verdict_codes
+from rarecast.models.hmm.graph.fusing import Fusion, data_of, is_constant
+from rarecast.models.hmm.graph.observed import Grid
 from rarecast.models.hmm.kernel.inputs import KernelInputs
-from rarecast.models.hmm.kernel.layout import Layout
+from rarecast.models.hmm.kernel.layout import PackedRows
 from rarecast.models.hmm.kernel.likelihood import Likelihood
+from rarecast.models.hmm.kernel.op import NumbaOnly
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.simulation import draw_values, walk
-from rarecast.models.hmm.specification import Specification
+
+_MOST_COMPARED = 2000
+_STALE = "An HMM's data has changed since this function was compiled. Compile it again."
 
 
-class Emitter(Protocol):
-    """Draws values and lays them out for the kernel. `inputs` begin with initial and transition."""
+class Chain(NamedTuple):
+    """What an emitter makes of a value, of `shape` steps. The parameters must meet `conditions`."""
 
-    @property
-    def batched(self) -> bool:
-        """Whether the value's first axis runs over entities."""
-
-    def draw(self, random: "Random", inputs: Sequence[Tensor]) -> Tensor:
-        """A forward draw."""
-
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
-        """The kernel's arguments for `value`, and its number of entities."""
+    inputs: KernelInputs
+    packed: PackedRows
+    shape: tuple[int, ...]
+    conditions: list[Tensor]
 
 
 class Random:
@@ -42,15 +45,15 @@ class Random:
     def __init__(self, rng: Tensor) -> None:
         self.rng = rng
 
-    def __getattr__(self, law: str) -> Any:
+    def __getattr__(self, family: str) -> Any:
         def draw(*parameters: Tensor, **options: Any) -> Tensor:
-            self.rng, values = getattr(self.rng, law)(*parameters, **options)
+            self.rng, values = getattr(self.rng, family)(*parameters, **options)
             return values
 
         return draw
 
 
-class Walk(Op):  # type: ignore[misc]
+class Walk(NumbaOnly):
     """`simulation.walk` in a graph."""
 
     __props__ = ()
@@ -78,44 +81,77 @@ class OwnEmission:
     """The emissions of an `HMM`, with their levels, covariates and known states.
 
     The value has shape (entity, step), or (entity, step, column), and is NaN where there is no row.
-    `names` are those of the parameters in `inputs`.
+    `names` are those of the parameters in `inputs`. An (entity, step) array follows them for each
+    of `settable`, which gives its column of the design and its centre.
     """
 
     likelihood: Likelihood
     names: tuple[str, ...]
+    grid: Grid | None = None
+    settable: tuple[tuple[int, float], ...] = ()
     batched = True
 
-    def observed(self) -> Any:
-        """The rows' values, in the shape of the variable."""
-        likelihood = self.likelihood
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The names of the states."""
+        return self.likelihood.spec.states
+
+    def observed(self) -> Floats:
+        """The rows' values, in the shape of the variable. Counts with no gap are integers."""
         values = np.full(self._shape, np.nan)
-        values[likelihood.rows.entity_index, likelihood.elapsed] = likelihood.rows.values
+        values[self._index] = self.likelihood.rows.values
+        whole = all(one.discrete for one in self.likelihood.spec.emissions)
+        values = values.astype(np.int64) if whole and not np.isnan(values).any() else values
         return values if values.shape[-1] > 1 else values[..., 0]
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
-        """Values at the rows that have them. Known states are not imposed."""
-        likelihood, parameters = self.likelihood, dict(zip(self.names, inputs, strict=True))
-        spec, rows = likelihood.spec, likelihood.rows
-        matrix, row_step = likelihood.steps
+        """Values at the rows that have them, given the observed lags. Verdicts are not imposed."""
+        likelihood, parameters = self.likelihood, dict(zip(self.names, inputs, strict=False))
+        spec, rows, (matrix, row_step) = likelihood.spec, likelihood.rows, likelihood.steps
+        design = rows.design
+        for (column, centre), x in zip(self.settable, inputs[len(self.names) :], strict=True):
+            design = pt.as_tensor(design)[:, column].set(x[self._index] - centre)
         transitions = spec.transitions(pt, parameters, likelihood.moves)
-        state = _path(random, parameters["initial"], transitions, matrix)[row_step]
-        drawn = pt.where(
-            np.isnan(rows.values), np.nan, draw_values(pt, random, spec, rows, parameters, state)
+        state = _path(random, spec.initial(pt, parameters), transitions, matrix)[row_step]
+        drawn = draw_values(pt, random, spec, replace(rows, design=design), parameters, state)
+        drawn = pt.where(np.isnan(rows.values), np.nan, drawn)
+        values = pt.full(self._shape, np.nan, "float64")[self._index].set(drawn)
+        return (values if self._shape[-1] > 1 else values[..., 0]).astype(
+            self.observed().dtype.name
         )
-        values = pt.full(self._shape, np.nan, "float64")[rows.entity_index, likelihood.elapsed].set(
-            drawn
-        )
-        return values if self._shape[-1] > 1 else values[..., 0]
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
-        """The statistics of `value` are taken now, so it must be data."""
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> Chain:
+        """The rows are packed now, so `value` must be data, and a later change is refused."""
         likelihood, rows = self.likelihood, self.likelihood.rows
-        values = _data(value).reshape(self._shape)[rows.entity_index, likelihood.elapsed]
-        if not np.array_equal(values, rows.values, equal_nan=True):
-            likelihood = Likelihood(likelihood.spec, replace(rows, values=values))
-        return likelihood.chain(pt, dict(zip(self.names, inputs, strict=True))), len(
-            likelihood.lengths
-        )
+        data = [value, *inputs[len(self.names) :]]
+        values, *covariates = arrays = [data_of(one) for one in data]
+        if any(array.shape[:2] != self._shape[:2] for array in arrays):
+            raise InputError(
+                f"An HMM's data must keep its shape of {self._shape[:2]} entities and steps. For "
+                "other rows, build another HMM, or score them with fit.filter."
+            )
+        new, design = values.reshape(self._shape)[self._index].astype(float), rows.design.copy()
+        if np.isfinite(values).sum() > np.isfinite(new).sum():
+            raise InputError("The new data has values at steps where the HMM has no row.")
+        for (column, centre), x in zip(self.settable, covariates, strict=True):
+            same = x[self._index] == design[:, column] + centre
+            design[:, column] = np.where(same, design[:, column], x[self._index] - centre)
+        if not (_equal(new, rows.values) and _equal(design, rows.design)):
+            for emission, x in zip(likelihood.spec.emissions, new.T, strict=True):
+                if not (np.isnan(x) | emission.allows(x, rows.trials)).all():
+                    raise InputError(f"The {emission.name} emission takes {emission.support}.")
+            design[:, design.shape[1] - likelihood.spec.lags :] = np.nan
+            rows = replace(rows, values=new, design=design).with_lags(likelihood.spec)
+            likelihood = Likelihood(likelihood.spec, rows)
+        chain = likelihood.chain(pt, dict(zip(self.names, inputs, strict=False)))
+        unchanged = [_unchanged(*pair) for pair in zip(data, arrays, strict=True)]
+        if not all(map(is_constant, data)):
+            chain = chain._replace(start=Assert(_STALE)(chain.start, *unchanged))
+        return Chain(chain, likelihood, self._shape[:2], [])
+
+    @property
+    def _index(self) -> tuple[Ints, Ints]:
+        return self.likelihood.rows.entity_index, self.likelihood.elapsed
 
     @property
     def _shape(self) -> tuple[int, int, int]:
@@ -123,100 +159,98 @@ class OwnEmission:
         return len(lengths), int(lengths.max()), len(self.likelihood.spec.emissions)
 
 
-@dataclass(frozen=True)
-class AnyEmission:
-    """A PyMC distribution of shape (..., step, state). It is the third of `inputs`."""
+def _equal(one: Floats, other: Floats) -> bool:
+    return np.array_equal(one, other, equal_nan=True)
 
-    batched: bool
+
+def _unchanged(data: Tensor, then: Floats) -> Tensor:
+    """Whether data is as it was. Of a large array, only so much is compared as costs nothing."""
+    stride = -(-then.size // _MOST_COMPARED)
+    now, before = data.ravel()[::stride], then.ravel()[::stride].copy()
+    return pt.all(pt.eq(now, before) | np.isnan(before))
+
+
+@dataclass(frozen=True, eq=False)
+class AnyEmission:
+    """A PyMC distribution whose size is (..., step, state). It is the third of `inputs`.
+
+    `shape` is that of the steps when the variable was made, and `states` names the states. `grid`
+    places any observed `Sequences`, whose known states the density takes in.
+    """
+
+    shape: tuple[int, ...]
+    states: tuple[str, ...]
+    grid: Grid | None = None
+
+    @property
+    def batched(self) -> bool:
+        """Whether the value's first axis runs over entities."""
+        return len(self.shape) == 2
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
         """Every state emits, and the path picks among them."""
-        initial, transition, emitted = inputs
-        matrices, matrix = _per_step(transition, emitted.shape[:-1], emitted.ndim - 1)
-        state = _path(random, initial, matrices, matrix[..., 0].set(-1).ravel())
-        flat = emitted.reshape((-1, emitted.shape[-1]))
-        return flat[pt.arange(state.size), state].reshape(emitted.shape[:-1], ndim=emitted.ndim - 1)
+        (initial, transition, emitted), ndim = inputs, len(self.shape)
+        steps, own = tuple(emitted.shape)[:ndim], tuple(emitted.shape)[ndim:]
+        leading = [n or transition.shape[i] for i, n in enumerate(transition.type.shape[:-2])]
+        position = pt.arange(math.prod(leading)).reshape(leading) if leading else 0
+        matrix = pt.broadcast_to(position, steps)[..., 0].set(-1).ravel()
+        state = _path(random, initial, transition.reshape((-1, own[0], own[0])), matrix)
+        picked = emitted.reshape((-1, *own))[pt.arange(state.size), state]
+        return picked.reshape((*steps, *own[1:]))
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> tuple[KernelInputs, int]:
-        """A familiar family is fused. Any other is a table of the log-density of every value."""
-        initial, transition, emission = inputs
-        shape = _shape_of(value, emission)
-        n_entities, n_steps = int(np.prod(shape[:-1])), shape[-1]
-        entity_index, elapsed = np.divmod(np.arange(n_entities * n_steps), n_steps)
-        likelihood = _fused(emission, value, Observations.plain(entity_index, elapsed))
-        if likelihood is not None:
-            own = _FUSABLE[type(emission.owner.op)][1](*_state_parameters(emission))
-            chain = likelihood.chain(pt, {"initial": initial, "transition": transition, **own})
-            layout = likelihood.layout
-        else:
-            layout = Layout.of(entity_index, elapsed, np.full(n_entities, n_steps))
-            chain = _tabulated(
-                layout, emission, value, shape, int(_data(initial.shape[0]))
-            )._replace(start=pt.log(initial)[None, None])
-        matrices, matrix = _per_step(transition, shape, len(shape))
-        if transition.ndim > 2:
-            index = matrix.ravel()[layout.pack(np.arange(len(elapsed)))]
-            chain = chain.with_arrays(transition_index=index)
-        return chain._replace(transition=matrices), n_entities
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> Chain:
+        """Every entry of the value is a row, in the order of the array."""
+        shape = tuple(known_shape(value)[: len(self.shape)])
+        shape = self.shape if None in shape else shape
+        grid, place = (int(np.prod(shape[:-1])), shape[-1]), np.arange(np.prod(shape))
+        rows = Observations.plain(*np.divmod(place, grid[1]))
+        if self.grid is not None and self.grid.sequences.verdicts is not None:
+            known, came = verdict_codes(self.grid.sequences, self.states)
+            delay = self.grid.spread(came - self.grid.sequences.step, 0).ravel()
+            known = self.grid.spread(known, -1).ravel()
+            rows = replace(rows, known=known, known_step=rows.step + delay)
+        on_grid = self.on_grid(
+            rows, None, place, grid, value if self.batched else value[None], inputs
+        )
+        return on_grid._replace(shape=shape)
 
+    def on_grid(
+        self,
+        rows: Observations,
+        first: Ints | None,
+        place: Ints,
+        grid: tuple[int, int],
+        value: Tensor,
+        inputs: Sequence[Tensor],
+    ) -> Chain:
+        """The chain of any rows, each at a flat `place` in a `grid` that the graph is spread over."""
+        (initial, transition, emission), n = inputs, len(self.states)
+        entities, steps = (not one for one in pt.atleast_Nd(transition, n=4).type.broadcastable[:2])
+        matrix = place // grid[1] * grid[1] ** steps * entities + place % grid[1] * steps
+        moves = matrix[:, None][:, : int(entities or steps)].astype(float)
+        packed = PackedRows(replace(rows, moves=moves), np.arange(n), first)
+        packed.rows = rows
+        sizes = (grid[0] if entities else 1, grid[1] if steps else 1, n, n)
+        matrices = pt.specify_shape(pt.atleast_Nd(transition, n=4), sizes).reshape((-1, n, n))
+        if entities or steps:
+            matrices = matrices[packed.moves[:, 0].astype(np.int64)]
 
-def _per_step(transition: Tensor, shape: Any, ndim: int) -> tuple[Tensor, Tensor]:
-    """The transition matrices in a row, and the position of the one that leads into each step."""
-    matrices = transition.reshape((-1, transition.shape[-1], transition.shape[-1]))
-    position = pt.arange(matrices.shape[0]).reshape(transition.shape[:-2], ndim=transition.ndim - 2)
-    return matrices, pt.broadcast_to(position, [shape[axis] for axis in range(ndim)])
-
-
-def _tabulated(
-    layout: Layout, emission: Tensor, value: Tensor, shape: tuple[int, ...], n_states: int
-) -> KernelInputs:
-    missing = pt.isnan(value)
-    # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
-    stand_in = pt.where(missing, -np.inf, value).max()
-    filled = pt.where(missing, stand_in, value).astype(emission.dtype)
-    density = pm.logp(emission, filled[..., None], warn_rvs=False)
-    table = pt.broadcast_to(density, (*shape, n_states)).reshape((-1, 1, n_states))
-    rows = np.arange(int(np.prod(shape)))
-    index = pt.concatenate([pt.where(missing.ravel(), -1, rows), [-1]])[layout.pack(rows, -1)]
-    return layout.bare_inputs(n_states).with_arrays(table=table, table_index=index)
-
-
-# PyMC's distributions whose parameters map onto those of a built-in family.
-_FUSABLE: dict[type, tuple[str, Any]] = {
-    pm.Exponential.rv_type: ("exponential", lambda scale: {"mean": scale}),
-    pm.Gamma.rv_type: ("gamma", lambda shape, scale: {"mean": shape * scale, "shape": shape}),
-    pm.Normal.rv_type: ("normal", lambda mean, sd: {"mean": mean, "sd": sd}),
-}
-
-
-def _state_parameters(emission: Tensor) -> list[Tensor]:
-    vectors = (p.ravel() for p in emission.owner.op.dist_params(emission.owner))
-    return [pt.broadcast_to(vector, emission.type.shape[-1:]) for vector in vectors]
+        present = ~pt.isnan(value).any(axis=tuple(range(2, value.ndim)))
+        present = pt.as_tensor(data_of(present)) if is_constant(value) else present
+        # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
+        stand_in = value.reshape((-1, *tuple(value.shape)[2:]))[present.ravel().argmax()]
+        filled = pt.where(present[:, :, *[None] * (value.ndim - 2)], value, stand_in)
+        filled = pt.as_tensor(data_of(filled)) if is_constant(value) else filled
+        density = pm.logp(emission, filled.astype(emission.dtype)[:, :, None], warn_rvs=False)
+        fusion = Fusion(packed, grid, place)
+        start = pt.log(pt.specify_shape(initial, n))[None, None]
+        chain = fusion.inputs(density, present)._replace(start=start, transition=matrices)
+        return Chain(chain, packed, grid, fusion.conditions)
 
 
-def _fused(emission: Tensor, value: Tensor, rows: Observations) -> Likelihood | None:
-    """Likelihood for the fused kernel, if the values are data and only the state sets their law."""
-    op, n_states = emission.owner.op, emission.type.shape[-1]
-    if type(op) not in _FUSABLE or not isinstance(value, Constant) or n_states is None:
-        return None
-    family, x = FAMILIES[_FUSABLE[type(op)][0]](), value.data.astype(float).reshape(-1, 1)
-    seen = x[~np.isnan(x)]
-    by_state = all(all(p.type.broadcastable[:-1]) for p in op.dist_params(emission.owner))
-    if not (by_state and seen.size and family.allows(seen, seen).all()):
-        return None
-    spec = Specification(tuple(map(str, range(n_states))), (replace(family, centre=seen.mean()),))
-    return Likelihood(spec, replace(rows, values=x))
-
-
-def _data(value: Tensor) -> Any:
-    return np.asarray(
-        value.data if isinstance(value, Constant) else value.eval(mode="FAST_COMPILE")
-    )
-
-
-def _shape_of(value: Tensor, emission: Tensor) -> tuple[int, ...]:
-    """The value's shape, which fixes the layout. A placeholder takes the distribution's own."""
-    if None not in value.type.shape:
-        return tuple(value.type.shape)
-    size = emission.type.shape[:-1]
-    return tuple(map(int, size if None not in size else _data(value.shape)))
+def known_shape(variable: Tensor) -> tuple[Any, ...]:
+    """A variable's shape with the data as it now is, None where a parameter's value sets it."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    sizes = map(pt.as_tensor, constant_fold(tuple(variable.shape), raise_not_constant=False))
+    return tuple(None if [*explicit_graph_inputs([n])] else int(data_of(n)) for n in sizes)

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.kernel import forward_backward
 from rarecast.models.hmm.kernel.inputs import ARRAYS, DIFFERENTIABLE, Form, KernelInputs
-from rarecast.models.hmm.kernel.recursions import Recursions
-from rarecast.models.hmm.kernel.tracing import Code
+from rarecast.models.hmm.kernel.lanes import forward_backward
+from rarecast.models.hmm.kernel.lanes.recursions import Recursions
+from rarecast.models.hmm.kernel.lanes.tracing import Code
 
 _COMPILING = threading.Lock()
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
@@ -152,7 +152,7 @@ def filtered(
     Returns
     -------
     out
-        (K + 1, S, W): the state probabilities, then the mean of `usual`.
+        (K, S, W): the state probabilities. With levels, one more row has the mean of `usual`.
     kept
         (entities, G, K): the joint log probabilities at `keep`, up to a constant.
     """
@@ -161,7 +161,8 @@ def filtered(
     keep = np.full(inputs.entity.max() + 1, -1) if keep is None else keep
     if rewind is None:
         rewind = steps_in_block(bounds) if inputs.form.has_verdicts else bounds
-    out = np.zeros((n_states + 1, bounds[-1], inputs.form.width))
+    shape = (n_states + (n_levels > 1), bounds[-1], inputs.form.width)
+    out = (np.zeros if n_levels > 1 else np.empty)(shape)
     kept = np.empty((len(keep), n_levels, n_states))
     run(("filtered",), inputs, usual, rewind, keep, out, kept)
     return out, kept

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rarecast.models.hmm.kernel.lanes.formula import Formula
 from rarecast.models.hmm.maths import Tensor
 
 ARRAYS = {
@@ -26,13 +27,20 @@ _OPTIONAL = {"table_index": "looks_up", "transition_index": "moves_vary", "known
 class Form(NamedTuple):
     """What a kernel is compiled for. Sizes that are not here may change from call to call."""
 
-    n_states: int
+    hidden: tuple[int, ...]  # for each state, in rising order, the named state that it is part of
     width: int
+    in_pieces: bool = False
+    has_levels: bool = False
     n_statistics: int = 0
     looks_up: bool = False
-    has_levels: bool = False
     moves_vary: bool = False
     has_verdicts: bool = False
+    formula: Formula = None  # the log-density, where it is not the sum that `KernelInputs` gives
+
+    @property
+    def n_states(self) -> int:
+        """How many states the kernel runs over."""
+        return len(self.hidden)
 
 
 class KernelInputs(NamedTuple):
@@ -47,10 +55,10 @@ class KernelInputs(NamedTuple):
     transition: Tensor  # (matrices, K, K), rows "from"
     natural: Tensor  # (G, K, J)
     statistics: Tensor  # (J, S, W)
-    table: Tensor  # (patterns, G, K)
+    table: Tensor  # (patterns, G, K), or such columns as `form.formula` reads
     table_index: Tensor  # (S, W), -1 where there is nothing to look up
     transition_index: Tensor  # (S, W): the matrix that leads into each slot
-    known: Tensor  # (2, S, W): the known state or -1, and how many steps later it becomes known
+    known: Tensor  # (3, S, W): a verdict's first state or -1, the end of its states, its delay
     bounds: Tensor  # these three are those of `Layout`
     entity: Tensor
     length: Tensor

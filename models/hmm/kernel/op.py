@@ -17,7 +17,9 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
-from pytensor.tensor.rewriting.basic import register_specialize
+from pytensor.raise_op import Assert
+from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 
 from rarecast.models.arrays import kernels_digest
 from rarecast.models.hmm.kernel import calls
@@ -29,23 +31,38 @@ _STATISTICS = KernelInputs._fields.index("statistics")
 
 def log_likelihood(chain: KernelInputs, n_entities: int) -> Tensor:
     """Each entity's log-likelihood, as a differentiable variable."""
+    return Forward(chain.form)(*_arrays(chain), pt.as_tensor(np.ones(n_entities)))
+
+
+def step_log_likelihood(chain: KernelInputs, shape: tuple[int, ...]) -> Tensor:
+    """Each step's log-density given those before it, as (entity, step) or (step,)."""
+    return ByStep(chain.form, shape=shape)(*_arrays(chain), pt.as_tensor(np.ones(shape[:-1] or 1)))
+
+
+def _arrays(chain: KernelInputs) -> list[Tensor]:
     dtypes = ("float64" if kind == "double" else "int64" for _, kind in ARRAYS.values())
-    arrays = [
-        pt.as_tensor(array).astype(dtype) for array, dtype in zip(chain, dtypes, strict=False)
-    ]
-    return Forward(chain.form)(*arrays, pt.as_tensor(np.ones(n_entities)))
+    return [pt.as_tensor(array).astype(dtype) for array, dtype in zip(chain, dtypes, strict=False)]
 
 
-class _Pass(Op):  # type: ignore[misc]
-    """Its inputs are the arrays of `KernelInputs`, and a weight for each entity."""
-
-    __props__ = ("form", "wanted")
-
-    def __init__(self, form: Form, wanted: tuple[str, ...] = ()) -> None:
-        self.form, self.wanted = form, wanted
+class NumbaOnly(Op):  # type: ignore[misc]
+    """An Op that JAX, PyTorch and MLX cannot run. Their errors quote its name, so that says so."""
 
     def __str__(self) -> str:
-        return type(self).__name__
+        return (
+            f"{type(self).__name__} of rarecast, which runs on the Numba and C back ends: use "
+            'nuts_sampler="nutpie" with backend="numba", or nuts_sampler="pymc"'
+        )
+
+
+class _Pass(NumbaOnly):
+    """Its inputs are the arrays of `KernelInputs`, and a weight for each entity."""
+
+    __props__ = ("form", "wanted", "shape")
+
+    def __init__(
+        self, form: Form, wanted: tuple[str, ...] = (), shape: tuple[int, ...] = ()
+    ) -> None:
+        self.form, self.wanted, self.shape = form, wanted, shape
 
 
 class Forward(_Pass):
@@ -75,6 +92,31 @@ class Forward(_Pass):
         return [*slopes, *(disconnected_type() for _ in inputs[DIFFERENTIABLE:])]
 
 
+class ByStep(Forward):
+    """The terms whose sum over the steps is `Forward`. Where only that is used, they never exist."""
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        """An array of `shape` comes out."""
+        return Apply(self, inputs, [pt.tensor(dtype="float64", shape=self.shape)])
+
+    def perform(self, node: Apply, inputs: Sequence[Tensor], outputs: list[list[Tensor]]) -> None:
+        """Run the kernel."""
+        out = np.zeros((len(inputs[-1]), self.shape[-1]))
+        calls.run(("scores",), KernelInputs._make([*inputs[:-1], self.form]), out)
+        outputs[0][0] = out.reshape(self.shape)
+
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """That of `Forward`, so all the steps of an entity must have one weight."""
+        weights = pt.atleast_2d(cotangents[0])
+        alike = Assert(
+            "HiddenMarkov has no gradient where an entity's steps are weighted unequally."
+        )
+        same = pt.eq(weights, weights[:, :1]) | pt.isnan(weights)
+        return super().pullback(inputs, outputs, [alike(weights[:, 0], same.all())])
+
+
 class ForwardBackward(_Pass):
     """Each entity's log-likelihood, and the gradient of their weighted sum.
 
@@ -96,14 +138,25 @@ class ForwardBackward(_Pass):
 @node_rewriter([Forward])  # type: ignore[untyped-decorator]
 def reuse_forward_pass(fgraph: FunctionGraph, node: Apply) -> list[Tensor] | None:
     """Where the gradient is wanted too, take the value from its pass."""
-    for client, _ in fgraph.clients[node.inputs[0]]:
-        same = isinstance(client.op, ForwardBackward) and client.inputs[:-1] == node.inputs[:-1]
+    for client, _ in fgraph.clients[node.inputs[0]] if type(node.op) is Forward else ():
+        same = isinstance(client.op, ForwardBackward) and client.op.form == node.op.form
+        same = same and client.inputs[:-1] == node.inputs[:-1]
         if same and node.outputs[0] not in ancestors(client.inputs[-1:]):
             return [node.outputs[0].type.filter_variable(client.outputs[0])]
     return None
 
 
+@node_rewriter([Sum])  # type: ignore[untyped-decorator]
+def sum_steps_in_the_kernel(fgraph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """A sum over all the steps needs no array of them."""
+    terms = node.inputs[0].owner
+    if terms is None or not isinstance(terms.op, ByStep) or node.outputs[0].ndim:
+        return None
+    return [Forward(terms.op.form)(*terms.inputs).sum()]
+
+
 register_specialize(reuse_forward_pass)
+register_specialize(register_canonicalize(sum_steps_in_the_kernel))
 
 
 def _in_numba(form: Form, job: tuple[str, ...]) -> tuple[Callable[..., None], int]:
@@ -150,6 +203,18 @@ def _compile_forward(op: Forward, **_: object) -> tuple[object, int]:
         return out
 
     return numba_njit(forward), salt
+
+
+@register_funcify_default_op_cache_key(ByStep)  # type: ignore[untyped-decorator]
+def _compile_by_step(op: ByStep, **_: object) -> tuple[object, int]:
+    (run, salt), shape = _in_numba(op.form, ("scores",)), op.shape
+
+    def by_step(*inputs: Tensor) -> Tensor:
+        out = np.zeros((len(inputs[-1]), shape[-1]))
+        run(_ordered(inputs) + (out,))  # noqa: RUF005
+        return out.reshape(shape)
+
+    return numba_njit(by_step), salt
 
 
 @register_funcify_default_op_cache_key(ForwardBackward)  # type: ignore[untyped-decorator]

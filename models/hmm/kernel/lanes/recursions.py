@@ -12,8 +12,9 @@ from itertools import product
 from math import inf
 
 from rarecast.models.hmm.kernel.inputs import ARRAYS, Form
-from rarecast.models.hmm.kernel.lanes import LOG_TWO, exp, frexp, larger, log
-from rarecast.models.hmm.kernel.tracing import Code, Number, Value, where
+from rarecast.models.hmm.kernel.lanes.formula import IN_LANES, Formula, evaluate, leaves, linear
+from rarecast.models.hmm.kernel.lanes.functions import LOG_TWO, exp, frexp, larger, log
+from rarecast.models.hmm.kernel.lanes.tracing import Code, Number, Value, where
 
 SAFE = 1e-100
 _TINY = 1e-307  # the most that a state loses in a step, and the unit of the bound
@@ -26,6 +27,8 @@ class Recursions:
 
     The joint probability of each state and the rows so far is exp(`total`) times `belief`, whose
     sum is `mass`. `filtered` keeps the belief of every step. Both are in logs if `in_logs`.
+    Where a lane is a piece of a series, `future` is the log of how each state at its end suits the
+    later pieces.
     """
 
     def __init__(self, code: Code, form: Form, in_logs: bool) -> None:
@@ -33,7 +36,13 @@ class Recursions:
         self.given = given = {name: code.argument(*array) for name, array in ARRAYS.items()}
         n = form.n_states
         self._unrolled = n <= _MOST_UNROLLED and not in_logs
-        self.start, self.belief, self.smoothed, self.looked_up = (code.local(n) for _ in range(4))
+        self.formula = form.formula or linear(form.n_statistics, form.looks_up)
+        tabled = [leaf for leaf in leaves(self.formula) if leaf[0] == "table"]
+        self.n_columns = max(
+            (first + stride * (n - 1) + 1 for _, first, stride in tabled), default=0
+        )
+        self._looked_up = code.local(self.n_columns)
+        self.start, self.belief, self.smoothed, self.future = (code.local(n) for _ in range(4))
         self._emitted, self._predicted, self._ratio = (code.local(n) for _ in range(3))
         self.lost, self._carried = code.local(n), code.local(n)
         self.total, self.mass, self._tops = code.local(), code.local(), code.local(_CHUNK)
@@ -48,8 +57,11 @@ class Recursions:
 
     def states(self, first: int = 0) -> Iterable[Number]:
         """A loop over the states. A few are written out, which keeps them in registers."""
-        n = self.form.n_states
-        return range(first, n) if self._unrolled else self.code.range(n, first)
+        return self.each(self.form.n_states, first)
+
+    def each(self, stop: int, first: int = 0) -> Iterable[Number]:
+        """A loop that is written out if that over the states is."""
+        return range(first, stop) if self._unrolled else self.code.range(stop, first)
 
     def edges(self) -> Iterator[tuple[Number, Number, Number]]:
         """A loop over each move's number, origin and target. Many states skip impossible moves."""
@@ -72,9 +84,9 @@ class Recursions:
         self.n_steps = self.given["bounds"][block + 1] - self.first
         self.length = self.given["length"].lanes[block]
 
-    def entities(self) -> Iterator[tuple[Value, Value]]:
+    def entities(self, first_piece: bool = False) -> Iterator[tuple[Value, Value]]:
         """A loop over each lane of the block that is in use, and its entity."""
-        for lane in self.code.range(self.code.width):
+        for lane in self.code.range(1 if first_piece and self.form.in_pieces else self.code.width):
             with self.code.when((entity := self.given["entity"][self.block, lane]) >= 0):
                 yield lane, entity
 
@@ -119,8 +131,35 @@ class Recursions:
 
     def log_likelihood(self) -> Value:
         """Of the steps so far; -inf if no path allows them, or if it is not a number."""
-        mass = self._sum(lambda k: self.probability(self.belief[k]))
-        return where(mass > 0.5, self.total[()] + log(self.mass[()]), -inf)
+        return where(self.belief_sum() > 0.5, self.total[()] + log(self.mass[()]), -inf)
+
+    def belief_sum(self) -> Value:
+        """It is `mass`, until a lane's entity has ended."""
+        return self._sum(lambda k: self.probability(self.belief[k]))
+
+    def look_up(self, slot: Value) -> None:
+        """Fetch the table's entries for a step, and ask the cache for later statistics."""
+        for leaf in leaves(self.formula):
+            if leaf[0] == "statistic":
+                self.given["statistics"].lanes.prefetch((leaf[1], slot))
+        for lane in self.code.range(self.code.width) if self.n_columns else ():
+            pattern = self.given["table_index"][slot, lane]
+            for column in self.each(self.n_columns):
+                entry = self.given["table"][larger(0, pattern), self.level, column]
+                self._looked_up.numbers[column, lane] = where(pattern >= 0, entry, 0.0)
+
+    def values(self, formulas: Iterable[Formula], k: Number, slot: Value) -> list[Value]:
+        """Formulas over the leaves of the log-density, in state k, after `look_up`."""
+        known, code = {}, self.code
+        for leaf in leaves(self.formula):
+            if leaf[0] == "natural":
+                known[leaf] = self.given["natural"][self.level, k, leaf[1]]
+            elif leaf[0] == "statistic":
+                known[leaf] = self.given["statistics"].lanes[leaf[1], slot]
+            else:
+                known[leaf] = self._looked_up[leaf[1] + leaf[2] * k]
+        operations = IN_LANES | {"number": lambda x: code.cast(x, "double", 1)}
+        return [evaluate(formula, known, operations) for formula in formulas]
 
     def step_back(self, t: Value) -> None:
         """Turn `smoothed` at step t into that at t - 1, and add the move's gradient to `flow`.
@@ -171,24 +210,15 @@ class Recursions:
 
     def _emit(self, t: Value, now: Number) -> None:
         """Fill `emitted` with each state's log-density."""
-        form, given, slot = self.form, self.given, self.first + t
-        statistics = given["statistics"].lanes
-        for j in range(form.n_statistics):
-            statistics.prefetch((j, slot))
-        if form.looks_up:
-            for lane in self.code.range(self.code.width):
-                pattern = given["table_index"][slot, lane]
-                for k in self.states():
-                    entry = given["table"][larger(0, pattern), self.level, k]
-                    self.looked_up.numbers[k, lane] = where(pattern >= 0, entry, 0.0)
+        known, slot = self.given["known"].lanes, self.first + t
+        self.look_up(slot)
         for k in self.states():
-            density = self.looked_up[k] if form.looks_up else -0.0
-            for j in range(form.n_statistics):
-                density = density + statistics[j, slot] * given["natural"][self.level, k, j]
-            if form.has_verdicts:
-                state, delay = given["known"].lanes[0, slot], given["known"].lanes[1, slot]
-                ruled_out = (state >= 0.0) & (delay + t <= now) & state.differs(k)
-                density = where(ruled_out, -inf, density)
+            (density,) = self.values([self.formula], k, slot)
+            if self.form.has_verdicts:
+                told = (known[0, slot] >= 0.0) & (known[2, slot] + t <= now)
+                density = where(
+                    told & ((known[0, slot] > k) | (known[1, slot] <= k)), -inf, density
+                )
             self._emitted[k] = density
         with self.code.when(t.equals(0)):
             for k in self.states():

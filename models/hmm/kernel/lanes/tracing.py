@@ -145,7 +145,7 @@ class Code:
             text = f"0x{struct.pack('>d', number).hex()}" if kind == "double" else str(int(number))
             return Value(self, text if width == 1 else f"splat ({kind} {text})", kind, width)
         if number.kind != kind:
-            convert = "uitofp" if number.kind == "i1" else "sitofp"
+            convert = "sitofp" if kind == "double" else "fptosi"
             target = _type(kind, number.width)
             number = self.assign(f"{convert} {number} to {target}", kind, number.width)
         if number.width == width:

@@ -50,7 +50,7 @@ def test_entity_levels_with_a_covariate(emission):
 
 @pytest.mark.parametrize("level_sd", [None, 0.6], ids=["pooled", "levels"])
 @pytest.mark.parametrize("lengths", [RAGGED, [6]], ids=["lanes", "one"])
-def test_two_states_which_have_recursions_of_their_own(lengths, level_sd):
+def test_two_states_with_values_far_in_the_tails(lengths, level_sd):
     rng = np.random.default_rng(1)
     frame = panel(lengths, x=lambda n: rng.choice([np.nan, 0.1, 2, 9, 30, 900], n))
     chain = {"initial": [0.7, 0.3], "transition": PAPER["transition"]}

@@ -2,7 +2,7 @@
 
 import math
 
-from rarecast.models.hmm.kernel.tracing import Number, Value, where
+from rarecast.models.hmm.kernel.lanes.tracing import Number, Value, where
 
 LOG_TWO = math.log(2)
 _LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10  # their sum is log(2)

@@ -6,13 +6,18 @@ Each takes the arrays of `KernelInputs` and then arrays of its own, and begins a
 
 from collections.abc import Iterable, Iterator
 from math import inf
+from typing import cast
 
-from rarecast.models.hmm.kernel.lanes import exp, larger, log_add
-from rarecast.models.hmm.kernel.recursions import Recursions
-from rarecast.models.hmm.kernel.tracing import Array, Number, Value, where
+from rarecast.models.hmm.kernel.lanes.formula import derivative, leaves
+from rarecast.models.hmm.kernel.lanes.functions import exp, larger, log, log_add
+from rarecast.models.hmm.kernel.lanes.pieces import join_pieces
+from rarecast.models.hmm.kernel.lanes.recursions import Recursions
+from rarecast.models.hmm.kernel.lanes.tracing import Array, Number, Value, where
+
+type Wanted = tuple[str, ...]
 
 _NEGLIGIBLE = 1e-17  # a level of less posterior weight than this cannot move a double
-_MOST_LOST = 1e290  # in units of 1e-307, so also too little to move a double
+_MOST_LOST = 667.0  # the log of 1e290, in units of 1e-307, so also too little to move a double
 
 
 def _blocks(run: Recursions, doubted: Array) -> Iterator[None]:
@@ -29,17 +34,31 @@ def _levels(run: Recursions) -> Iterable[Number]:
 def _forward(run: Recursions, level: Number, doubted: Array | None = None) -> Value:
     """Filter the block at one level, and return the joint log-likelihood."""
     bounded = doubted is not None and not run.in_logs
-    run.begin(level)
+    _begin(run, level)
     for t in run.advance(0, run.n_steps):
         if bounded:
             with run.code.when(run.unsafe):
                 run.bound_losses(t)
     if doubted is not None and bounded:
         with run.code.when(run.unsafe):
+            lost = run.code.local()
+            lost[()] = 0.0
             for k in run.states():
-                too_much = where(run.lost[k] < _MOST_LOST, 0.0, 1.0).sum() > 0.0
-                doubted[()] = where(too_much, run.block, doubted[()])
-    return run.log_likelihood()
+                lost[()] += run.lost[k]
+            # Pieces hand their losses on, so their bounds multiply.
+            worst = log(lost[()]).sum() if run.form.in_pieces else log(lost[()])
+            too_much = where(worst < _MOST_LOST, 0.0, 1.0).sum() > 0.0
+            doubted[()] = where(too_much, run.block, doubted[()])
+    if not run.form.in_pieces:
+        return run.log_likelihood()
+    (joint := run.code.local())[()] = run.log_likelihood()
+    return joint.numbers[run.code.width - 1]
+
+
+def _begin(run: Recursions, level: Number) -> None:
+    run.begin(level)
+    if run.form.in_pieces:
+        join_pieces(run)
 
 
 def likelihood(run: Recursions, *wanted: str) -> Value:
@@ -52,10 +71,9 @@ def likelihood(run: Recursions, *wanted: str) -> Value:
     """
     code, out = run.code, run.code.argument(1)
     weights, sums = code.argument(1), [code.argument(3) for _ in range(6 * bool(wanted))]
-    joint, moments = (
-        code.local(run.given["start"].shape[1]),
-        code.local(run.form.n_states, run.form.n_statistics),
-    )
+    joint = code.local(run.given["start"].shape[1])
+    n_natural = 1 + max((j for kind, j, *_ in leaves(run.formula) if kind == "natural"), default=-1)
+    scratch = code.local(run.form.n_states, n_natural), code.local(run.n_columns)
     total, weight, doubted = code.local(), code.local(), code.local(kind="i64", width=1)
     doubted[()] = -1
     for _ in _blocks(run, doubted):
@@ -71,39 +89,59 @@ def likelihood(run: Recursions, *wanted: str) -> Value:
             with code.when((share.sum() > _NEGLIGIBLE) & (doubted[()] < 0)):
                 if run.form.has_levels:
                     _forward(run, level)
-                _backward(run, share * weight[()] / run.mass[()], sums, moments, wanted)
+                _backward(run, share * weight[()] / run.mass[()], sums, scratch, wanted)
     return doubted[()]
 
 
 def _backward(
-    run: Recursions, share: Value, sums: list[Array], moments: Array, wanted: tuple[str, ...]
+    run: Recursions, share: Value, sums: list[Array], scratch: tuple[Array, Array], wanted: Wanted
 ) -> None:
-    """Smooth one level, and add its smoothed statistics, which are the gradient, to `sums`."""
+    """Smooth one level, and add the smoothed gradient of the log-density to `sums`."""
     code, form, given, level = run.code, run.form, run.given, run.level
     d_start, d_transition, d_natural, d_statistics, d_table, all_smoothed = sums
+    (moments, by_column), natural = scratch, range(cast("int", scratch[0].shape[1]))
+    kinds = ("natural", "table") * ("gradient" in wanted) + ("statistic",) * (
+        "statistics" in wanted
+    )
+    slopes = {x: derivative(run.formula, x) for x in leaves(run.formula) if x[0] in kinds}
     for k in run.states():
         run.smoothed[k] = 0.0
-        for j in range(form.n_statistics):
+        for j in natural:
             moments[k, j] = 0.0
     for edge, _, _ in run.edges():
         run.flow[edge] = 0.0
     for back in code.range(run.n_steps):
         t = run.n_steps - 1 - back
         slot = run.first + t
+        if form.formula:
+            run.look_up(slot)
+        for column in run.each(run.n_columns):
+            by_column[column] = -0.0
         for k in run.states():
-            last = run.probability(run.filtered[t, k]) * share
-            smoothed = run.smoothed[k] = where(run.length.equals(t + 1), last, run.smoothed[k])
-            run.looked_up[k] = smoothed
+            last, future = run.filtered[t, k], run.future[k] if form.in_pieces else 0.0
+            if run.in_logs:
+                last = exp(last + future)
+            elif isinstance(future, Value):
+                last *= exp(where(future < 700.0, future, 700.0))
+            smoothed = where(run.length.equals(t + 1), last * share, run.smoothed[k])
+            run.smoothed[k] = smoothed
             if "smoothed" in wanted:
                 all_smoothed.lanes[k, slot] += smoothed
-            for j in range(form.n_statistics):
-                moments[k, j] += smoothed * given["statistics"].lanes[j, slot]
-                if "statistics" in wanted:
-                    d_statistics.lanes[j, slot] += smoothed * given["natural"][level, k, j]
-        for lane in code.range(code.width) if form.looks_up and "gradient" in wanted else ():
+            for leaf, slope in zip(slopes, run.values(slopes.values(), k, slot), strict=True):
+                # A state that is ruled out may have an infinite slope.
+                term = smoothed * (
+                    where(smoothed.equals(0.0), 0.0, slope) if form.formula else slope
+                )
+                if leaf[0] == "natural":
+                    moments[k, leaf[1]] += term
+                elif leaf[0] == "statistic":
+                    d_statistics.lanes[leaf[1], slot] += term
+                else:
+                    by_column[leaf[1] + leaf[2] * k] += term
+        for lane in code.range(code.width) if run.n_columns and "gradient" in wanted else ():
             with code.when((pattern := given["table_index"][slot, lane]) >= 0):
-                for k in run.states():
-                    d_table[pattern, level, k] += run.looked_up.numbers[k, lane]
+                for column in run.each(run.n_columns):
+                    d_table[pattern, level, column] += by_column.numbers[column, lane]
         with code.when(t > 0):
             run.step_back(t)
             for lane in code.range(code.width) if form.moves_vary else ():
@@ -117,9 +155,9 @@ def _backward(
         d_transition[0, i, k] += run.flow[edge].sum()
     for k in run.states():
         run.start[k] = run.smoothed[k]
-        for j in range(form.n_statistics):
+        for j in natural:
             d_natural[level, k, j] += moments[k, j].sum()
-    for lane, entity in run.entities():
+    for lane, entity in run.entities(first_piece=True):
         for k in run.states():
             d_start[where(d_start.shape[0] > 1, entity, 0), level, k] += run.start.numbers[k, lane]
 
@@ -131,29 +169,55 @@ def filtered(run: Recursions) -> Value:
     out, kept = code.argument(3).lanes, code.argument(3)
     # By step: this level's `total`, and the total and the mass of the levels so far.
     so_far, mixed = code.local(run.given["bounds"][1]), code.local(run.given["bounds"][1], 2)
-    doubted = code.local(kind="i64", width=1)
-    # A checkpoint must keep a state however unlikely it is, if no other state would refill it.
-    doubted[()] = -1 if run.in_logs else where(run.unsafe, code.integer, -1)
+    doubted = _doubted_if_unsafe(run)
     for _ in _blocks(run, doubted):
         for level in _levels(run):
-            run.begin(level)
+            _begin(run, level)
             for now in _each_step(run, rewind, so_far):
                 factor, earlier = _shares(run, mixed, now)
                 slot = run.first + now
                 for k in run.states():
                     new = run.probability(run.belief[k]) * factor
                     out[k, slot] = new + out[k, slot] * earlier if form.has_levels else new
-                mean = usual[level] * (1.0 - earlier)
-                out[n_states, slot] = (
-                    mean + out[n_states, slot] * earlier if form.has_levels else mean
-                )
+                if form.has_levels:
+                    mean = usual[level] * (1.0 - earlier) + out[n_states, slot] * earlier
+                    out[n_states, slot] = mean
             for lane, entity in run.entities():
-                t = keep[entity]
-                for k in run.states():
-                    belief = run.log_probability(run.filtered.numbers[larger(0, t), k, lane])
-                    belief += so_far.numbers[larger(0, t), lane] if form.has_levels else 0.0
-                    kept[entity, level, k] = where(t < 0, run.start.numbers[k, lane], belief)
+                t = keep[entity] - (lane * (run.n_steps - 1) if form.in_pieces else 0)
+                with code.when(lane.equals(0) | (t > 0) | code.cast(not form.in_pieces, "i1", 1)):
+                    at = larger(0, where(t < run.n_steps, t, 0))  # else a later piece has it
+                    for k in run.states():
+                        belief = run.log_probability(run.filtered.numbers[at, k, lane])
+                        belief += so_far.numbers[at, lane] if form.has_levels else 0.0
+                        kept[entity, level, k] = where(t < 0, run.start.numbers[k, lane], belief)
     return doubted[()]
+
+
+def scores(run: Recursions) -> Value:
+    """Fill an array (entity, step) with each step's log-density given the steps before it."""
+    code, out = run.code, run.code.argument(2)
+    so_far, doubted = code.local(run.given["bounds"][1]), _doubted_if_unsafe(run)
+    for _ in _blocks(run, doubted):
+        for t in code.range(run.n_steps):
+            so_far[t] = -inf
+        for level in _levels(run):
+            _begin(run, level)
+            for t in run.advance(0, run.n_steps):
+                so_far[t] = log_add(so_far[t], run.log_likelihood())
+        for lane, entity in run.entities():
+            origin = lane * (run.n_steps - 1) * run.form.in_pieces
+            length = code.cast(run.given["length"][run.block, lane], "i64", 1)
+            for t in code.range(length, where(origin > 0, 1, 0)):
+                before = where(t > 0, so_far.numbers[larger(0, t - 1), lane], 0.0)
+                out[entity, origin + t] = larger(-inf, so_far.numbers[t, lane] - before)
+    return doubted[()]
+
+
+def _doubted_if_unsafe(run: Recursions) -> Array:
+    """For a pass that must keep a state however unlikely it is, if no other would refill it."""
+    doubted = run.code.local(kind="i64", width=1)
+    doubted[()] = -1 if run.in_logs else where(run.unsafe, run.code.integer, -1)
+    return doubted
 
 
 def _each_step(run: Recursions, rewind: Array, so_far: Array) -> Iterator[Value]:
