@@ -176,6 +176,8 @@ def hidden_markov_fit(
     """The fit of a model that observes a `HiddenMarkov` variable with an emission of its own."""
     variable = _observed_variable(model, var_name)
     emitter = variable.owner.op.emitter
+    if not isinstance(emitter, AnyEmission):
+        raise InputError("This is the pymc_model of an HMM. Give the HMM itself.")
     for free in set(model.free_RVs) & set(ancestors([variable], blockers=model.free_RVs)):
         choose("posterior variable", free.name, idata["posterior"].dataset)
     sequences = emitter.grid and emitter.grid.sequences
@@ -300,13 +302,18 @@ class _GraphDraws:
         return chain.packed, _by_draw(chain, graph.model, graph.idata, self.chosen), None
 
 
-def hidden_markov_variables(model: pm.Model) -> dict[str, Tensor]:
-    """The `HiddenMarkov` variables that a model observes."""
+def has_own_hmm(model: pm.Model) -> bool:
+    """Whether a model observes just one `HiddenMarkov` variable, whose emission is the user's."""
+    emitters = [rv.owner.op.emitter for rv in _hidden_markov_variables(model).values()]
+    return len(emitters) == 1 and isinstance(emitters[0], AnyEmission)
+
+
+def _hidden_markov_variables(model: pm.Model) -> dict[str, Tensor]:
     return {rv.name: rv for rv in model.observed_RVs if isinstance(rv.owner.op, HiddenMarkovRV)}
 
 
 def _observed_variable(model: pm.Model, name: str | None) -> Tensor:
-    found = hidden_markov_variables(model)
+    found = _hidden_markov_variables(model)
     if name is None and len(found) != 1:
         raise InputError(
             f"The model observes {len(found)} HiddenMarkov variables. Name one as var_name."

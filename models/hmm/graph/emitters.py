@@ -223,7 +223,7 @@ class AnyEmission:
         value: Tensor,
         inputs: Sequence[Tensor],
     ) -> Chain:
-        """The chain of any rows, each at a flat `place` in a `grid` that the graph is spread over."""
+        """The chain of any rows, each at a flat `place` in the `grid` that the graph covers."""
         (initial, transition, emission), n = inputs, len(self.states)
         entities, steps = (not one for one in pt.atleast_Nd(transition, n=4).type.broadcastable[:2])
         matrix = place // grid[1] * grid[1] ** steps * entities + place % grid[1] * steps
@@ -237,7 +237,7 @@ class AnyEmission:
 
         present = ~pt.isnan(value).any(axis=tuple(range(2, value.ndim)))
         present = pt.as_tensor(data_of(present)) if is_constant(value) else present
-        # A missing value is replaced before the density is taken, or its NaN would reach the gradient.
+        # A missing value is replaced first, or its NaN would reach the gradient.
         stand_in = value.reshape((-1, *tuple(value.shape)[2:]))[present.ravel().argmax()]
         filled = pt.where(present[:, :, *[None] * (value.ndim - 2)], value, stand_in)
         filled = pt.as_tensor(data_of(filled)) if is_constant(value) else filled

@@ -93,7 +93,7 @@ class Forward(_Pass):
 
 
 class ByStep(Forward):
-    """The terms whose sum over the steps is `Forward`. Where only that is used, they never exist."""
+    """The terms whose sum over the steps is `Forward`. They are not made if only it is used."""
 
     def make_node(self, *inputs: Tensor) -> Apply:
         """An array of `shape` comes out."""
