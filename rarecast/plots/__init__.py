@@ -4,24 +4,6 @@ A figure shows in a notebook as the value of a cell, and `figure.savefig` writes
 registered with pyplot, so none needs closing.
 """
 
-from rarecast.plots.checks import predictive
-from rarecast.plots.draws import posterior, samplers
-from rarecast.plots.evaluation import calibration, roc, savings
-from rarecast.plots.monitoring import boundary, flags, timelines
-from rarecast.plots.tables import cells, keys, protection, risk
+import lazy_loader
 
-__all__ = [
-    "boundary",
-    "calibration",
-    "cells",
-    "flags",
-    "keys",
-    "posterior",
-    "predictive",
-    "protection",
-    "risk",
-    "roc",
-    "samplers",
-    "savings",
-    "timelines",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,23 +3,21 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
-from rarecast.inference.hmm.residuals import Residuals
-from rarecast.inference.tables.predictive import PredictiveCheck
 from rarecast.models.arrays import Floats
-from rarecast.plots.canvas import BLUE, GREY, PALE, WIDE, expect, legend, plain, styled, tiles
+from rarecast.models.errors import InputError
+from rarecast.plots.chart import BLUE, PALE, WIDE, Axis, Chart, Mark, Panel, plain, plot
 
 _MOST_COLUMNS = 4
 _MOST_MARGINS = 2000
 _QUANTILES = 101
 
 
-@styled
-def predictive(check: Any, *, width: float = WIDE) -> Figure:
+@plot
+def predictive(check: Any, *, width: float = WIDE) -> Chart:
     """The data beside what the model expects of it.
 
     For an HMM these are the quantiles and the autocorrelation of one-step-ahead residuals, of up
@@ -31,69 +29,61 @@ def predictive(check: Any, *, width: float = WIDE) -> Figure:
         A fit, or the result of its `predictive_check`.
     """
     check = check.predictive_check() if hasattr(check, "predictive_check") else check
-    if isinstance(check, Residuals):
-        columns = check.residuals["column"].to_numpy()[:_MOST_COLUMNS]
-        figure, panels = tiles(2 * len(columns), width, 2.2)
-        for name, left, right in zip(columns, panels[::2], panels[1::2], strict=True):
-            _quantiles(left, check.residuals.sel(column=name).dropna("row").to_numpy())
-            _autocorrelation(right, check.autocorrelation.sel(column=name))
-            left.set_title(f"Residuals of {plain(name, 1.5)}")
-    else:
-        statistics = expect(check, PredictiveCheck, "fit or predictive_check").to_frame()
-        figure, panels = tiles(2, width, 2.2)
-        _frequencies(panels[0], statistics[statistics["statistic"] == "frequency"])
-        _margins(panels[1], statistics[statistics["statistic"] == "margin"])
-    legend(figure, panels)
-    return figure
+    if hasattr(check, "autocorrelation"):
+        panels = []
+        for name in check.residuals["column"].to_numpy()[:_MOST_COLUMNS]:
+            panels.append(_quantiles(name, check.residuals.sel(column=name).to_numpy()))
+            panels.append(_autocorrelation(check.autocorrelation.sel(column=name)))
+        return Chart(panels, width)
+    rows = check.to_frame() if type(check).__name__ == "PredictiveCheck" else None
+    if rows is None:
+        raise InputError(f"Expected the result of predictive_check, not {type(check).__name__}.")
+    frequencies, margins = (rows[rows["statistic"] == kind] for kind in ("frequency", "margin"))
+    return Chart([_frequencies(frequencies), _margins(margins)], width)
 
 
-def _observed(panel: Axes, x: Any, y: Any, size: float = 3.5) -> None:
-    panel.plot(x, y, "o", color=BLUE, markersize=size, markeredgewidth=0, label="observed")
-
-
-def _quantiles(panel: Axes, residuals: Floats) -> None:
-    reach = -ndtri(0.5 / max(len(residuals), 2))
-    ordered = np.sort(residuals)
+def _quantiles(name: str, residuals: Floats) -> Panel:
+    ordered = np.sort(residuals[np.isfinite(residuals)])
+    reach = -ndtri(0.5 / max(len(ordered), 2))
     expected = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-    marks = np.searchsorted(expected, np.linspace(-reach, reach, _QUANTILES))
-    shown = np.unique(marks.clip(max=len(ordered) - 1)) if len(ordered) else marks[:0]
-    panel.plot([-reach, reach], [-reach, reach], color=PALE, linewidth=4, label="expected")
-    _observed(panel, expected[shown], ordered[shown], 2.8)
-    panel.set(xlabel="quantile under the model", ylabel="residual")
+    places = np.searchsorted(expected, np.linspace(-reach, reach, _QUANTILES))
+    shown = np.unique(places.clip(max=len(ordered) - 1)) if len(ordered) else places[:0]
+    marks = [
+        Mark("line", [-reach, reach], [-reach, reach], PALE, "expected", size=4),
+        Mark("points", expected[shown], ordered[shown], BLUE, "observed", size=2.8),
+    ]
+    return Panel(
+        Axis("quantile under the model"), Axis(), marks, 1.7, f"Residuals of {plain(name, 1.5)}"
+    )
 
 
-def _autocorrelation(panel: Axes, correlation: Any) -> None:
+def _autocorrelation(correlation: xr.DataArray) -> Panel:
     lags, error = correlation["lag"].to_numpy(), 1.96 * correlation["standard_error"].to_numpy()
-    panel.fill_between(lags, -error, error, color=PALE, linewidth=0)
-    panel.axhline(0, color=GREY, linewidth=0.5)
-    _observed(panel, lags, correlation)
     reach = 1.15 * np.nanmax([0.1, *np.abs(correlation.to_numpy()), *error])
-    panel.set(title="Their autocorrelation", xlabel="lag (steps)", ylim=(-reach, reach))
-    panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    marks = [Mark("band", lags, -error, PALE, z=error), Mark("points", lags, correlation)]
+    x, y = Axis("lag in steps", form="whole"), Axis(limits=(-reach, reach))
+    return Panel(x, y, marks, 1.7, "Their autocorrelation")
 
 
-def _frequencies(panel: Axes, rows: Any) -> None:
-    places = np.arange(len(rows))
-    look: dict[str, Any] = {"color": PALE, "edgecolor": PALE, "label": "expected (95%)"}
-    panel.bar(places, rows["upper"] - rows["lower"], 0.7, rows["lower"], **look)
-    _observed(panel, places, rows["observed"])
-    formatter = panel.yaxis.get_major_formatter()
-    panel.set_yscale("symlog", linthresh=10, linscale=0.5)
-    panel.yaxis.set_major_formatter(formatter)
-    panel.set_ylim(-0.5, 1.5 * max(rows["upper"].max(), rows["observed"].max(), 10))
-    panel.set_xticks(places, rows["level"])
-    panel.set(title="Cells of each count", xlabel="records in the cell", ylabel="cells")
+def _frequencies(rows: pd.DataFrame) -> Panel:
+    places, top = np.arange(len(rows)), max(rows["upper"].max(), rows["observed"].max(), 10)
+    marks = [
+        Mark("rules", places, rows["lower"], PALE, "expected (95%)", size=10, z=rows["upper"]),
+        Mark("points", places, rows["observed"], BLUE, "observed"),
+    ]
+    x = Axis("records in the cell", (-0.6, len(rows) - 0.4), ticks=dict(enumerate(rows["level"])))
+    return Panel(x, Axis("", (-1, 1.5 * top), "asinh", knee=10), marks, 1.7, "Cells of each count")
 
 
-def _margins(panel: Axes, rows: Any) -> None:
+def _margins(rows: pd.DataFrame) -> Panel:
     """Each level's count less the simulated mean, in half-widths of the simulated interval."""
     half_width = ((rows["upper"] - rows["lower"]) / 2).clip(0.5)
     gap = ((rows["observed"] - rows["mean"]) / half_width).to_numpy()
     shown = np.argsort(-np.abs(gap), kind="stable")[:_MOST_MARGINS]
-    panel.axhspan(-1, 1, color=PALE, linewidth=0)
-    _observed(panel, rows["observed"].to_numpy()[shown].clip(0.7), gap[shown], 2.8)
-    formatter, reach = panel.xaxis.get_major_formatter(), 1.15 * max(2, np.abs(gap).max())
-    panel.set(xscale="log", xlim=(0.6, 1.5 * max(rows["observed"].max(), 10)), ylim=(-reach, reach))
-    panel.xaxis.set_major_formatter(formatter)
-    panel.minorticks_off()
-    panel.set(title="Each level of each key", xlabel="records", ylabel="excess, in half-widths")
+    ends, reach = (0.6, 1.5 * max(rows["observed"].max(), 10)), 1.15 * max(2, np.abs(gap).max())
+    marks = [
+        Mark("band", ends, [-1, -1], PALE, z=[1, 1]),
+        Mark("points", rows["observed"].to_numpy()[shown].clip(0.7), gap[shown], size=2.8),
+    ]
+    y = Axis("excess, in half-widths", (-reach, reach))
+    return Panel(Axis("records", ends, "log"), y, marks, 1.7, "Each level of each key")

@@ -1,31 +1,29 @@
 """Figures of posterior draws: the chains of one fit, and several samplers overlaid."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from scipy.ndimage import gaussian_filter1d
 
-from rarecast.comparisons.samplers import SamplerComparison
 from rarecast.inference.diagnostics.mixing import scalars, variables, varies
 from rarecast.inference.fit import Fit
-from rarecast.inference.hmm.parameters import evenly
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.plots.canvas import WIDE, expect, legend, plain, strokes, styled, tiles
+from rarecast.plots.chart import WIDE, Axis, Chart, Mark, Panel, expect, plain, plot, strokes
+
+if TYPE_CHECKING:
+    from rarecast.comparisons.samplers import SamplerComparison
 
 _PANELS, _MOST_PANELS = 6, 24
 _MOST_CHAINS, _MOST_TRACED = 6, 200
 _GRID = 160
 
 
-@styled
+@plot
 def posterior(
     fit: Fit, var_names: str | Iterable[str] | None = None, *, width: float = WIDE
-) -> Figure:
+) -> Chart:
     """Each chain's path, with its density at the right. Chains that agree lie on one another.
 
     Parameters
@@ -33,34 +31,30 @@ def posterior(
     var_names
         The variables to draw, up to 24 numbers in all. By default, six that decisions rest on.
     """
-    expect(fit, Fit, "fit")  # type: ignore[type-abstract]
+    expect(fit, Fit, "fit")
     labels, draws = leading(fit, _PANELS if var_names is None else _MOST_PANELS, var_names)
     if not labels:
         raise InputError("No parameter of this fit varies, so there is no posterior to draw.")
-    figure, panels = tiles(len(labels), width, 1.3)
-    length = draws.shape[2]
-    traced = evenly(length, _MOST_TRACED)
-    for panel, label, chains in zip(panels, labels, draws[:, :_MOST_CHAINS], strict=True):
+    length, panels = draws.shape[2], []
+    traced = np.arange(0, length, -(-length // _MOST_TRACED))
+    for label, chains in zip(labels, draws[:, :_MOST_CHAINS], strict=True):
         grid, densities = _densities(list(chains))
-        for number, (chain, stroke) in enumerate(zip(chains, strokes(), strict=False)):
-            panel.plot(traced, chain[traced], lw=0.4, alpha=0.6, c=stroke["color"])
-            beside = length * (1.04 + 0.3 * densities[number] / densities.max())
-            panel.plot(beside, grid, linewidth=1, label=f"chain {number}", **stroke)
-        panel.set(title=plain(label, 2.6), xticks=[0, length], xlim=(0, 1.36 * length))
-        panel.set_ylim(grid[0], grid[-1])
-        panel.spines["bottom"].set_bounds(0, length)
-        panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    legend(figure, panels)
-    return figure
+        beside, marks = length * (1.04 + 0.3 * densities / (densities.max() or 1)), []
+        for number, (chain, (colour, dash)) in enumerate(zip(chains, strokes(), strict=False)):
+            marks.append(Mark("line", traced, chain[traced], colour, size=0.4, opacity=0.6))
+            marks.append(Mark("line", beside[number], grid, colour, f"chain {number}", dash, 1))
+        x = Axis(limits=(0, 1.36 * length), ticks={0: "0", length: f"{length:,}"})
+        panels.append(Panel(x, Axis(limits=(grid[0], grid[-1])), marks, 0.85, plain(label, 2.6)))
+    return Chart(panels, width)
 
 
-@styled
+@plot
 def samplers(
-    comparison: SamplerComparison,
+    comparison: "SamplerComparison",
     var_names: str | Iterable[str] | None = None,
     *,
     width: float = WIDE,
-) -> Figure:
+) -> Chart:
     """Each sampler's posterior overlaid, for the parameters on which they differ most.
 
     A title gives the largest difference from the reference, in Monte Carlo standard errors.
@@ -70,6 +64,8 @@ def samplers(
     var_names
         The variables to choose among, up to 24 numbers in all. By default, six among all.
     """
+    from rarecast.comparisons.samplers import SamplerComparison
+
     gaps = expect(comparison, SamplerComparison, "compare_samplers").differences
     posteriors = {name: tree["posterior"].to_dataset() for name, tree in comparison.draws.items()}
     wanted = variables(next(iter(posteriors.values())), var_names)
@@ -83,18 +79,17 @@ def samplers(
         name: dict(zip(*scalars(own, sorted(needed & set(own))), strict=True))
         for name, own in posteriors.items()
     }
-    look = dict(zip(draws, strokes(), strict=False))
-    figure, panels = tiles(len(worst), width, 1.45)
-    for panel, (label, z) in zip(panels, worst.items(), strict=True):
+    look, panels = dict(zip(draws, strokes(), strict=False)), []
+    for label, z in worst.items():
         having = [name for name in draws if label in draws[name]]
         grid, densities = _densities([draws[name][label].ravel() for name in having])
-        for name, density in zip(having, densities, strict=True):
-            panel.plot(grid, density, label=plain(name, 2), **look[name])
-        panel.set(title=f"{plain(label, 2.2)}, z = {z:,.1f}", yticks=[], ylim=(0, None))
-        panel.spines["left"].set_visible(False)
-        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    legend(figure, panels)
-    return figure
+        marks = [
+            Mark("line", grid, density, look[name][0], plain(name, 2), look[name][1])
+            for name, density in zip(having, densities, strict=True)
+        ]
+        y = Axis(limits=(0, 1.05 * densities.max()), ticks={})
+        panels.append(Panel(Axis(), y, marks, 1, f"{plain(label, 2.2)}, z = {z:,.1f}"))
+    return Chart(panels, width)
 
 
 def leading(
@@ -122,7 +117,7 @@ def leading(
         blocks.append(draws[kept])
         if len(labels) >= count:
             break
-    return labels[:count], np.concatenate(blocks)[:count]
+    return labels[:count], np.concatenate(blocks or [np.zeros((0, 1, 1))])[:count]
 
 
 def _rank(variable: xr.DataArray) -> tuple[bool, bool, bool, int]:
@@ -143,5 +138,8 @@ def _densities(samples: list[Floats]) -> tuple[Floats, Floats]:
     # Silverman's rule, from the interquartile range.
     bandwidth = 0.79 * np.median(ends[:, 2] - ends[:, 1]) * min(map(len, samples)) ** -0.2
     step = edges[1] - edges[0]
-    smooth = gaussian_filter1d(shares, max(bandwidth / step, 1), mode="reflect")
+    cells = np.arange(_GRID)
+    images = np.array([cells, -1 - cells, 2 * _GRID - 1 - cells])[:, :, None]
+    kernel = np.exp(-0.5 * ((images - cells) / max(bandwidth / step, 1)) ** 2).sum(axis=0)
+    smooth = shares @ (kernel / kernel.sum(axis=1, keepdims=True))
     return edges[1:] - step / 2, smooth / step

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.dates import date2num
 from scipy.special import bdtrc
 
 from rarecast.decisions.actions.decision import Decisions
-from rarecast.decisions.actions.evaluation import Evaluation, _value
-from rarecast.decisions.actions.truth import _event_states
+from rarecast.decisions.actions.evaluation import Evaluation, threshold_value
+from rarecast.decisions.actions.evaluation.truth import find_event_states
 from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.dates import wall_clock
 from rarecast.models.errors import InputError
-from rarecast.models.frames import as_text
+from rarecast.models.frames import as_text, numbers
 from rarecast.models.hmm.data.clock import read_times
-from rarecast.plots.canvas import expect
+from rarecast.plots.chart import expect
 
 # How often entities that are flagged independently would show any step as shared.
 _FALSE_ALARMS = 0.001
@@ -30,6 +30,8 @@ class History:
     ----------
     entity
         A code for each row. Rows that name no entity are all of one.
+    step
+        Each row's time step or, where each row is a step, its day.
     event, probability
         The name of the states that call for intervening, and their probability on each row.
     """
@@ -43,11 +45,14 @@ class History:
         self.rows, self.flagged = decisions.rows, decisions.intervened
         self.entity_columns, self.time_column = self.rows.entity_columns, self.rows.time_column
         self.entity = self.rows.entity if self.entity_columns else np.zeros_like(self.rows.entity)
+        self.step, belief = self.rows.period, self.rows.belief
+        self.by_row = belief is not None and belief.sequences.columns.by_row
+        self.extras = {} if belief is None else belief.extras
         self.true_event: Bools | None = None if truth is None else truth.event
         if truth is not None:
             self.event_states = truth.event_states
         elif min(len(decisions.states), len(decisions.actions)) > 1:
-            self.event_states = _event_states(decisions, ())
+            self.event_states = find_event_states(decisions)
         else:
             self.event_states = np.array(decisions.states) == decisions.states[-1]
         events, others = (np.array(decisions.states)[self.event_states == b] for b in (True, False))
@@ -55,10 +60,23 @@ class History:
         self.event = " or ".join(events) if is_brief else f"not {' or '.join(others)}"
         self.probability: Floats = (self.rows.probabilities @ self.event_states).clip(0, 1)
 
+    @classmethod
+    def of(cls, result: "Decisions | Evaluation | History") -> "History":
+        """The history of a result. A report makes one, and gives it to each of its plots."""
+        return result if isinstance(result, History) else cls(result)
+
+    @property
+    def has_timeline(self) -> bool:
+        """Whether the rows cover more than one step."""
+        return bool(np.ptp(self.rows.step))
+
     @cached_property
     def value(self) -> tuple[str, Floats] | None:
         """What was observed on each row, and its name, if it is a number."""
-        return _value(self.decisions, None)
+        if "expected" in self.extras and (belief := self.rows.belief) is not None:
+            name = belief.sequences.columns.value[0]  # in the units of the expected band
+            return name, numbers(belief.sequences.frame, name)
+        return threshold_value(self.decisions)
 
     @cached_property
     def entities(self) -> pd.DataFrame:
@@ -87,14 +105,11 @@ class History:
 
         A step is `shared` if it has far more flags than the overall rate and chance explain.
         """
-        step, first, rows = np.unique(self.rows.step, return_index=True, return_counts=True)
-        flags = np.bincount(np.searchsorted(step, self.rows.step[self.flagged]), None, len(step))
+        step, first, rows = np.unique(self.step, return_index=True, return_counts=True)
+        flags = np.bincount(np.searchsorted(step, self.step[self.flagged]), None, len(step))
         when = self._starts(step, first)
-        if when.dtype.kind == "M":
-            when = when.dt.tz_localize(None)
-            x = date2num(when.to_numpy())
-        else:
-            x = when.to_numpy(float) if when.dtype.kind in "iuf" else step.astype(float)
+        when = wall_clock(when) if when.dtype.kind == "M" else when
+        x = _places(when) if when.dtype.kind in "Miuf" else step.astype(float)
         rate = self.flagged.mean()
         shared = bdtrc(flags - 1, rows, rate) * len(step) < _FALSE_ALARMS
         shared &= (flags > 1) & (flags > _LEAST_EXCESS * rate * rows)
@@ -113,6 +128,17 @@ class History:
         beyond = steps - np.clip(steps, known[0], known[-1])
         return np.asarray(np.interp(steps, known, places) + stride * beyond)
 
+    def row_x(self, rows: Ints) -> Floats:
+        """The places of some rows on an axis."""
+        return _places(self._row_times.iloc[rows]) if self.by_row else self.x(self.step[rows])
+
+    def row_when(self, rows: Ints) -> list[str]:
+        """The times of some rows, in words."""
+        if not self.by_row:
+            return self.when(self.step[rows])
+        times = self._row_times.iloc[rows]
+        return list(times.dt.strftime("%Y-%m-%d %H:%M") if self.is_dated else as_text(times))
+
     def when(self, steps: Any) -> list[str]:
         """When some steps begin, written to the day if every step begins at midnight."""
         every = self.steps["when"]
@@ -122,14 +148,29 @@ class History:
         seconds = ":%S" if every.dt.second.any() else ""
         return list(every.loc[steps].dt.strftime(f"%Y-%m-%d{clock}{seconds}"))
 
+    @cached_property
+    def _row_times(self) -> pd.Series:
+        assert self.rows.belief is not None
+        times = self.rows.belief.sequences.times
+        return wall_clock(times) if times.dtype.kind == "M" else times
+
     def _starts(self, step: Ints, first: Ints) -> pd.Series:
         belief, name = self.rows.belief, self.time_column
         if name is None:
             return pd.Series(step)
+        if self.by_row:
+            dated = self._row_times.dtype.kind == "M"
+            return pd.Series(step.astype("M8[D]").astype("M8[us]") if dated else step)
         if belief is None:
             labels = self.rows.labels.iloc[first]
             try:
                 return read_times(labels, name)
             except InputError:  # a DataArray's coordinate may be any text
                 return labels[name]
-        return belief.sequences.clock.starts(step, read_times(self.rows.labels.iloc[:1], name))
+        return belief.sequences.clock.starts(step, belief.sequences.times)
+
+
+def _places(times: pd.Series) -> Floats:
+    """Numbers as they are, and dates as days since 1970."""
+    dated = times.dtype.kind == "M"
+    return np.asarray(times.to_numpy("M8[us]").view(np.int64) / 864e8 if dated else times, float)

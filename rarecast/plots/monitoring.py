@@ -7,30 +7,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from rarecast.decisions.actions.decision import Decisions
-from rarecast.decisions.actions.evaluation import Evaluation, _value
-from rarecast.inference.hmm.parameters import evenly
+from rarecast.decisions.actions.evaluation import Evaluation, threshold_value
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
-from rarecast.plots.canvas import (
-    AMBER,
+from rarecast.plots.chart import (
     BLUE,
+    CHARACTERS_PER_INCH,
     GREY,
     INK,
     RED,
     WIDE,
-    canvas,
-    legend,
-    log_odds,
-    percent,
+    Axis,
+    Chart,
+    Mark,
+    Panel,
     plain,
-    styled,
+    plot,
+    spanning,
 )
 from rarecast.plots.history import History
 
@@ -38,20 +33,18 @@ _MOST_BARS, _MOST_STRIPS, _MOST_TIMELINES = 400, 20, 50
 _MOST_POINTS, _LARGEST = 1500, 100
 _LEAST_PROBABILITY = 1e-4
 _BOUNDARY_BINS = 80
-_MARKS = (("^", RED), ("s", "#8a4fa0"), ("D", "#0b8468"), ("v", INK), ("P", "#a87400"))
-_SHADE = "#f8d29b"
-# It darkens steadily, so it reads in grey too.
-_HEAT = LinearSegmentedColormap.from_list("heat", ["#eef1f5", AMBER, RED, "#6b1606"])
+_MARKS = (("^", RED), ("s", "#8a4fa0"), ("D", "#0b8468"), ("v", INK))
+_SHADE, _BAND = "#f8d29b", "#d5e2f1"
 
 
-@styled
-def flags(decisions: Decisions | Evaluation, *, width: float = WIDE) -> Figure:
+@plot
+def flags(decisions: Decisions | Evaluation, *, width: float = WIDE) -> Chart:
     """Interventions in each time step, over a map of the entities of most expected gain.
 
     An event that many entities share shows as a spike above a vertical stripe. Past 400 steps,
     neighbours are merged: a bar shows their sum, and a patch their highest probability.
     """
-    history = History(decisions)
+    history = History.of(decisions)
     steps = history.steps
     first, span = steps.index[0], np.ptp(steps.index) + 1
     stride = -(-span // _MOST_BARS)
@@ -59,30 +52,33 @@ def flags(decisions: Decisions | Evaluation, *, width: float = WIDE) -> Figure:
     bar = (steps.index - first) // stride
     heights = np.bincount(bar, steps["flags"])
 
-    leading = history.entities.head(_MOST_STRIPS if history.has_entities else 0)
-    sizes = [1.15, 0.125 * len(leading) + 0.1] if len(leading) else [1.6]
-    figure, panels = canvas(width, sum(sizes) + 0.6, len(sizes), sharex=True, height_ratios=sizes)
-    bars = panels[0]
-    bars.stairs(heights, edges, fill=True, color=RED, linewidth=0.4, edgecolor=RED)
-    bars.set(xlim=edges[[0, -1]], ylim=(0, 1.25 * max(heights.max(), 1)))
-    bars.set_ylabel("flagged" if stride == 1 else f"flagged in\n{stride:,} steps")
-    bars.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    _date_the_spikes(bars, history, heights[bar], width)
-    _time_axis(panels[-1], history, width)
-    if len(leading):
+    x = _time_axis(history, (edges[0], edges[-1]))
+    unit = "day" if history.by_row and history.is_dated else "step"
+    label = f"flags in each {unit}" if stride == 1 else f"flags in {stride:,} {unit}s"
+    y = Axis(label, (0, 1.25 * max(heights.max(), 1)), form="whole")
+    marks = [Mark("stairs", edges, heights, RED), *_spikes(history, heights[bar], edges, width)]
+    panels = [Panel(x, y, marks, 1.15)]
+    if history.has_entities:
+        leading = history.entities.head(_MOST_STRIPS)
         strip = leading.index.get_indexer(history.entity)
         shown, peaks = strip >= 0, np.full((len(leading), len(heights)), np.nan)
-        place = strip[shown], (history.rows.step[shown] - first) // stride
+        place = strip[shown], (history.step[shown] - first) // stride
         np.fmax.at(peaks, place, history.probability[shown])
-        _heat_map(panels[1], edges, peaks, history.names(leading["row"]), history.event, width)
-    return figure
+        names = [plain(name, width / 5) for name in history.names(leading["row"])]
+        y = Axis(limits=(len(names) - 0.5, -0.5), ticks=dict(enumerate(names)))
+        label = f"probability of {plain(history.event, 1)}, 0 to 1"
+        heat = Mark("heat", edges, np.arange(len(names) + 1) - 0.5, label=label, z=peaks)
+        panels.append(Panel(x, y, [heat], 0.16 * len(names)))
+    return Chart(panels, width, stacked=True)
 
 
-@styled
+@plot
 def timelines(
     decisions: Decisions | Evaluation, entities: int | Iterable[Any] = 5, *, width: float = WIDE
-) -> Figure:
+) -> Chart:
     """Some entities' values over time, with the event's probability and the interventions.
+
+    Under a tracking model, each has the band in which 95% of its usual values were expected.
 
     Parameters
     ----------
@@ -92,31 +88,24 @@ def timelines(
         How many of those with most expected gain, or a list of names. An entity that several
         columns name is a tuple, such as ``("UA", "EWR")``.
     """
-    history = History(decisions)
-    if len(history.steps) < 2:
+    history = History.of(decisions)
+    if not history.has_timeline:
         raise InputError("These decisions cover one time step, so they have no timeline.")
     chosen = _chosen(history, entities)
-    each = 1.0 if len(chosen) > 1 else 1.9
-    figure, panels = canvas(width, each * len(chosen) + 0.7, len(chosen), sharex=True)
-    name, values = history.value or ("probability", history.probability)
-    for panel, entity, title in zip(
-        panels, chosen.index, history.names(chosen["row"]), strict=True
-    ):
-        rows = np.flatnonzero(history.entity == entity)
-        _timeline(panel, history, rows[np.argsort(history.rows.step[rows])], values, width)
-        panel.set_title(
-            plain(f"{', '.join(history.entity_columns)}: {title}" if title else "", 0.6 * width)
-        )
-    figure.supylabel(plain(name, 0.8 * figure.get_figheight()), size=8.5)
-    _time_axis(panels[-1], history, width)
-    legend(figure, panels)
-    return figure
+    own = [np.flatnonzero(history.entity == entity) for entity in chosen.index]
+    x = _time_axis(history, spanning(history.row_x(np.concatenate(own)), margin=0.015))
+    panels = []
+    for rows, name in zip(own, history.names(chosen["row"]), strict=True):
+        y, marks = _timeline(history, rows[np.argsort(history.rows.step[rows])], width)
+        title = plain(f"{', '.join(history.entity_columns)}: {name}" if name else "", 0.6 * width)
+        panels.append(Panel(x, y, marks, 0.9 if len(chosen) > 1 else 1.8, title))
+    return Chart(panels, width, stacked=True)
 
 
-@styled
+@plot
 def boundary(
     decisions: Decisions | Evaluation, value: str | None = None, *, width: float = WIDE
-) -> Figure:
+) -> Chart:
     """Rows by value and probability, and the probability above which intervening pays.
 
     Where that break-even depends on more than the value, the line is its median among rows of
@@ -128,77 +117,78 @@ def boundary(
         The column for the horizontal axis. By default the first that the costs read, or else the
         one that was modelled.
     """
-    history = History(decisions)
+    history = History.of(decisions)
     made = history.decisions
-    found = _value(made, value or next(iter(made.costs.columns), None))
+    found = threshold_value(made, value or next(iter(made.costs.columns), None))
     if found is None:
         raise InputError(
             "These decisions have no numeric value to plot against. Name one as value."
         )
     name, values = found
     known = np.flatnonzero(np.isfinite(values))
-    figure, (panel,) = canvas(width, 3.4)
     limits = _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY
-    height = history.probability.clip(*limits)
-    marks = cycle(_MARKS)
+    height, shapes, marks = history.probability.clip(*limits), cycle(_MARKS), []
     for position, action in enumerate(made.actions):
-        idle = position == made.default_index
-        marker, colour = (".", GREY) if idle else next(marks)
+        shape, colour = ("o", GREY) if position == made.default_index else next(shapes)
         rows = known[made.chosen[known] == position]
         rows = rows[np.argsort(values[rows], kind="stable")]
-        rows = np.union1d(rows[evenly(len(rows), _MOST_POINTS - _LARGEST)], rows[-_LARGEST:])
-        look: dict[str, Any] = {"ms": 3.5, "mew": 0, "alpha": 0.6, "rasterized": True}
-        panel.plot(values[rows], height[rows], marker, c=colour, label=plain(action, 2), **look)
-    _stretch_if_skewed(panel, values[known])
-    line = _by_bin(panel, values, _break_even(history).clip(*limits))
+        rows = np.union1d(rows[:: len(rows) // (_MOST_POINTS - _LARGEST) + 1], rows[-_LARGEST:])
+        size = 2.2 if shape == "o" else 3.5
+        marks.append(
+            Mark(
+                "points",
+                values[rows],
+                height[rows],
+                colour,
+                plain(action, 2),
+                shape,
+                size,
+                opacity=0.6,
+            )
+        )
+    x = _value_axis(plain(name, 0.7 * width), values[known])
+    line = pd.DataFrame({"x": values, "p": _break_even(history).clip(*limits)}).dropna()
     if len(line):
-        panel.plot(line["x"], line["p"], c=INK, label="break-even")
-    log_odds(panel, "y", _LEAST_PROBABILITY)
-    panel.set(xlabel=plain(name, 0.7 * width), ylabel=f"probability of {plain(history.event, 1.5)}")
-    legend(figure, [panel])
-    return figure
+        line = line.groupby(pd.cut(x.stretched(line["x"]), _BOUNDARY_BINS, labels=False)).median()
+        marks.append(Mark("line", line["x"], line["p"], INK, "break-even"))
+    ends = limits[0] / 1.6, 1 - limits[0] / 1.6
+    y = Axis(f"probability of {plain(history.event, 1.5)}", ends, "logit", "percent")
+    return Chart([Panel(x, y, marks, 2.7)], width)
 
 
-def _time_axis(panel: Axes, history: History, width: float) -> None:
+def _time_axis(history: History, limits: tuple[float, float]) -> Axis:
     if history.is_dated:
-        locator = AutoDateLocator(minticks=3, maxticks=max(7, int(1.8 * width)))
-        panel.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    else:
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:.10g}"))
-        panel.set_xlabel(plain(history.time_column or "step", 0.7 * width))
+        return Axis(limits=limits, form="date")
+    whole = not history.by_row and (history.steps["x"] % 1 == 0).all()
+    label = plain(history.time_column or "step", 2.5)
+    return Axis(label, limits, form="step" if whole or limits[1] - limits[0] > 9 else "number")
 
 
-def _date_the_spikes(panel: Axes, history: History, heights: Floats, width: float) -> None:
-    """Name the highest of the shared steps, as many as have room."""
+def _value_axis(label: str, values: Floats, margin: float = 0.05) -> Axis:
+    """It is logarithmic where a few large values would press the others against its end."""
+    positive = values[values > 0]
+    if len(positive) and np.nanmin(values) >= 0 and positive.max() > 30 * np.median(positive):
+        knee = 10 ** np.floor(np.log10(np.median(positive)))
+        return Axis(
+            label, (-2 * margin * knee, (1 + 8 * margin) * positive.max()), "asinh", knee=knee
+        )
+    return Axis(label, spanning(values, margin=margin))
+
+
+def _spikes(history: History, heights: Floats, edges: Floats, width: float) -> list[Mark]:
+    """The dates of the highest shared steps, as many as have room."""
     shared = history.steps.assign(height=heights).query("shared").nlargest(100, "flags")
-    (left, right), taken = panel.get_xlim(), list[float]()
     in_one_year = history.is_dated and history.steps["when"].dt.year.nunique() == 1
+    marks, taken = [], list[float]()
     for step, text in zip(shared.itertuples(), history.when(shared.index), strict=True):
         if in_one_year and step.when == step.when.normalize():
             text = f"{step.when.day} {step.when:%b}"
-        room = (len(text) + 1) / 14 / max(width - 1.5, 1) * (right - left)
-        if all(abs(step.x - other) > room for other in taken):
-            taken.append(step.x)
-            centre = np.clip(step.x, left + room / 2, right - room / 2)
-            panel.text(centre, step.height, plain(text, 2), ha="center", va="bottom", size=7.5)
-
-
-def _heat_map(
-    panel: Axes, edges: Floats, peaks: Floats, names: list[str], event: str, width: float
-) -> None:
-    strips = np.arange(len(names) + 1) - 0.5
-    mesh = panel.pcolormesh(edges, strips, peaks, cmap=_HEAT, vmin=0, vmax=1, rasterized=True)
-    panel.hlines(strips, edges[0], edges[-1], color="white", linewidth=0.7)
-    panel.set_yticks(range(len(names)), [plain(name, width / 4) for name in names], size=7)
-    panel.set_ylim(strips[-1], strips[0])
-    panel.tick_params(axis="y", length=0)
-    panel.spines[["left", "bottom"]].set_visible(False)
-    scale = panel.figure.colorbar(mesh, ax=panel, ticks=[0, 0.5, 1], aspect=30, pad=0.01)
-    scale.outline.set_visible(False)
-    scale.ax.tick_params(labelsize=7, length=0)
-    if len(names) > 10:
-        scale.set_label(f"probability of {plain(event, 1.0)}", size=8, labelpad=0)
-    percent(scale.ax.yaxis)
+        room = (len(text) + 2) / CHARACTERS_PER_INCH / max(width - 2, 1) * np.ptp(edges)
+        centre = np.clip(step.x, edges[0] + room / 2, edges[-1] - room / 2)
+        if all(abs(centre - other) > room for other in taken):
+            taken.append(centre)
+            marks.append(Mark("text", centre, step.height, INK, plain(text, 2), "above"))
+    return marks
 
 
 def _chosen(history: History, entities: int | Iterable[Any]) -> pd.DataFrame:
@@ -215,29 +205,54 @@ def _chosen(history: History, entities: int | Iterable[Any]) -> pd.DataFrame:
     return chosen
 
 
-def _timeline(panel: Axes, history: History, rows: Ints, values: Floats, width: float) -> None:
-    step, probability, flagged = history.rows.step, history.probability, history.flagged
-    drawn = _extremes(rows, values, -values)
-    dots = "." if len(drawn) < 25 * width else ""
-    panel.plot(history.x(step[drawn]), values[drawn], c=BLUE, lw=0.8, marker=dots, ms=2.5)
-
-    drawn = _extremes(rows, probability)
-    sides = history.x((step[drawn, None] + [-0.5, -0.5, 0.5, 0.5]).ravel())
-    tops = (probability[drawn, None] * [0, 1, 1, 0]).ravel()
-    label, across = f"P({plain(history.event, 1)}), 0 to 1", panel.get_xaxis_transform()
-    look: dict[str, Any] = {"color": _SHADE, "linewidth": 0.3, "zorder": 0, "rasterized": True}
-    panel.fill_between(sides, tops, transform=across, label=label, **look)
-
+def _timeline(history: History, rows: Ints, width: float) -> tuple[Axis, list[Mark]]:
+    """One entity's rows, in order of time."""
+    name, values = history.value or ("probability", history.probability)
+    drawn, place = _extremes(rows, values, -values), history.row_x
+    band = [
+        history.extras[f"expected{end}"][drawn]
+        for end in ("", "_low", "_high")
+        if "expected" in history.extras
+    ]
+    # The band is wide before an entity has a history, and must not flatten the rest.
+    seen = np.concatenate(
+        [
+            values[drawn],
+            *(np.nanquantile(end, [0.1, 0.9]) for end in band if np.isfinite(end).any()),
+        ]
+    )
+    axis = _value_axis(plain(name, 2.5), seen, 0.12)
+    low, high = axis.limits or (0, 1)
+    if band:
+        middle, lower, upper = (end.clip(low, high) for end in band)
+        marks = [
+            Mark("band", place(drawn), lower, _BAND, "usual range (95%)", z=upper),
+            Mark("line", place(drawn), middle, GREY, "expected", size=0.6),
+        ]
+    else:
+        likely = _extremes(rows, history.probability)
+        sides = history.x((history.step[likely, None] + [-0.5, -0.5, 0.5, 0.5]).ravel())
+        sides = np.repeat(place(likely), 4) if history.by_row else sides
+        shares = (history.probability[likely, None] * [0, 1, 1, 0]).ravel()
+        grid = np.linspace(low, high, 500)
+        tops = np.interp(shares * np.ptp(along := axis.stretched(grid)) + along[0], along, grid)
+        label = f"probability of {plain(history.event, 1)}, 0 to 1"
+        marks = [Mark("band", sides, np.full(len(tops), low), _SHADE, label, z=tops)]
+    if not history.by_row:
+        marks.append(Mark("line", place(drawn), values[drawn], BLUE, size=0.8))
+    if history.by_row or len(drawn) < 12 * width:
+        marks.append(Mark("points", place(drawn), values[drawn], BLUE, size=2.2))
     # A flagged row whose value is missing is marked at the foot of the panel.
     level = np.nan_to_num(values, nan=np.nan_to_num(np.fmin.reduce(values[rows])))
-    drawn = _extremes(rows[flagged[rows]], level)
-    panel.plot(history.x(step[drawn]), level[drawn], "^", c=RED, ms=4, mew=0, label="flagged")
-    if history.true_event is not None:
-        drawn = _extremes(rows[history.true_event[rows]], level)
-        ring: dict[str, Any] = {"mfc": "none", "mec": INK, "mew": 0.6, "ms": 7}
-        panel.plot(history.x(step[drawn]), level[drawn], "o", label="true event", **ring)
-    panel.margins(x=0.01, y=0.12)
-    panel.yaxis.set_major_locator(MaxNLocator(3))
+    kinds = [
+        (history.flagged, RED, "flagged", "^", 4.5),
+        (history.true_event, INK, "true event", "O", 7),
+    ]
+    for among, *look in kinds:
+        if among is not None:
+            drawn = _extremes(rows[among[rows]], level)
+            marks.append(Mark("points", place(drawn), level[drawn], *look))  # type: ignore[arg-type]
+    return axis, marks
 
 
 def _extremes(rows: Ints, *scores: Floats) -> Ints:
@@ -265,23 +280,3 @@ def _break_even(history: History) -> Floats:
         if_not, if_so = gains(~history.event_states), gains(history.event_states)
         crossing = np.where(if_so > 0, if_not.clip(max=0) / (if_not.clip(max=0) - if_so), np.nan)
     return np.asarray(np.fmin.reduce(crossing))
-
-
-def _stretch_if_skewed(panel: Axes, values: Floats) -> None:
-    """Go logarithmic where a few large values would press the others against the axis."""
-    positive = values[values > 0]
-    if len(positive) and values.min() >= 0 and positive.max() > 30 * np.median(positive):
-        knee = 10 ** np.floor(np.log10(np.median(positive)))
-        formatter = panel.xaxis.get_major_formatter()
-        panel.set_xscale("symlog", linthresh=knee, linscale=0.6)
-        panel.xaxis.set(major_formatter=formatter, minor_locator=NullLocator())
-        panel.set_xlim(-0.05 * knee, 1.3 * positive.max())
-
-
-def _by_bin(panel: Axes, values: Floats, probabilities: Floats) -> pd.DataFrame:
-    """The medians `x` and `p` in bins of equal width on the panel's axis."""
-    points = pd.DataFrame({"x": values, "p": probabilities}).dropna()
-    if points.empty:
-        return points
-    place = panel.xaxis.get_transform().transform(points["x"].to_numpy())
-    return points.groupby(pd.cut(place, _BOUNDARY_BINS, labels=False)).median()

@@ -1,21 +1,16 @@
 """Self-contained HTML reports. Each page is a template, beside the module that fills it."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from rarecast.comparisons.samplers import SamplerComparison
-from rarecast.decisions.actions.decision import Decisions, decide
-from rarecast.decisions.actions.evaluation import Evaluation
-from rarecast.decisions.cells.rare import RareCells
-from rarecast.decisions.cells.risk import DisclosureRisk
-from rarecast.inference.fit import Fit
-from rarecast.inference.formats.atomic import PathLike, replacing
-from rarecast.inference.hmm.filtering.belief import Belief
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.errors import InputError
-from rarecast.plots.canvas import expect
-from rarecast.reports.monitoring import monitoring_page
-from rarecast.reports.samplers import samplers_page
-from rarecast.reports.tables import TABLE_SUBJECTS, tables_page
+
+if TYPE_CHECKING:
+    from rarecast.decisions.actions.decision import Decisions
+    from rarecast.decisions.actions.evaluation import Evaluation
+    from rarecast.decisions.cells.rare import RareCells
+    from rarecast.decisions.cells.risk import DisclosureRisk
 
 __all__ = ["report"]
 
@@ -24,9 +19,9 @@ def report(
     subject: Any,
     path: PathLike,
     *,
-    result: Decisions | RareCells | None = None,
-    evaluation: Evaluation | None = None,
-    risk: DisclosureRisk | None = None,
+    result: "Decisions | RareCells | None" = None,
+    evaluation: "Evaluation | None" = None,
+    risk: "DisclosureRisk | None" = None,
 ) -> Path:
     """Write one HTML file that gives the answer, whether to trust it, and the grounds for both.
 
@@ -54,60 +49,36 @@ def report(
         raise InputError(
             f"Cannot write a report to {str(path)!r}. Name a file in a folder that exists."
         )
-    if isinstance(subject, SamplerComparison):
-        _unused("a comparison of samplers", result=result, evaluation=evaluation, risk=risk)
-        page = samplers_page(subject)
-    elif isinstance(subject, TABLE_SUBJECTS):
-        _unused("a table", evaluation=evaluation)
-        page = tables_page(subject, result, risk)
-    elif isinstance(subject, Fit | Belief | Decisions | Evaluation):
+    from rarecast.reports.page import write
+
+    # Each job's modules take a while to load, so the subject is known by its classes' names.
+    kinds, given = {kind.__name__ for kind in type(subject).__mro__}, cast("Any", result)
+    if kinds & {"MonitorFit", "Belief", "Decisions", "Evaluation"}:
+        from rarecast.reports.monitoring import write_report
+
         _unused("sequences", risk=risk)
-        page = _of_sequences(subject, result, evaluation)
+        write_report(subject, target, given, evaluation)
+    elif kinds & {"TableFit", "RareCells", "DisclosureRisk", "WhatIf", "Protection"}:
+        from rarecast.reports.tables import tables_page
+
+        _unused("a table", evaluation=evaluation)
+        write(target, tables_page(subject, given, risk))
+    elif "SamplerComparison" in kinds:
+        from rarecast.reports.samplers import samplers_page
+
+        _unused("a comparison of samplers", result=result, evaluation=evaluation, risk=risk)
+        write(target, samplers_page(subject))
+    elif "Fit" in kinds:
+        from rarecast.reports.grounds import fit_page
+
+        _unused("a plain PyMC fit", result=result, evaluation=evaluation, risk=risk)
+        write(target, fit_page(subject))
     else:
         raise InputError(
             f"Cannot report on {type(subject).__name__}. Give a fit, or the result of decide, "
             "evaluate, rare_cells, disclosure_risk, protect or compare_samplers."
         )
-    with replacing(target) as scratch:
-        scratch.write_bytes(page.encode())
     return target
-
-
-def _of_sequences(subject: Any, decisions: Any, evaluation: Any) -> str:
-    decisions = _either(subject, decisions, Decisions)
-    evaluation = _either(subject, evaluation, Evaluation)
-    if evaluation is not None:
-        judged = expect(evaluation, Evaluation, "evaluate").decisions
-        if decisions is not None and decisions is not judged:
-            raise InputError("The evaluation is of other decisions. Give the evaluation alone.")
-        decisions = judged
-    fit: Any = subject if isinstance(subject, Fit) else getattr(subject, "fit", None)
-    # A model of partitioned data holds only a sample, and decisions on that would mislead.
-    has_rows = fit is not None and fit.model is not None and fit.model.partitioned is None
-    if decisions is None and (isinstance(subject, Belief) or has_rows):
-        belief = subject if isinstance(subject, Belief) else fit.filter(fit.model.sequences)
-        saved = {} if fit is None else fit.settings
-        decisions = decide(belief, saved.get("costs"), capacity=saved.get("capacity"))
-    if decisions is not None:
-        source = getattr(expect(decisions, Decisions, "decide").rows.belief, "fit", None)
-        if fit is not None and source is not None:
-            _same_fit(fit, source, "result")
-        fit = source if fit is None else fit
-    return monitoring_page(fit, decisions, evaluation)
-
-
-def _either(subject: Any, option: Any, kind: type) -> Any:
-    """The result of one kind, whether it came as the subject or as an option."""
-    if not isinstance(subject, kind):
-        return option
-    if option is not None and option is not subject:
-        raise InputError(f"A report shows one {kind.__name__}, and two were given. Keep one.")
-    return subject
-
-
-def _same_fit(fit: Fit, other: Fit, option: str) -> None:
-    if other is not fit and not other.to_xarray().equals(fit.to_xarray()):
-        raise InputError(f"The {option} comes from another fit. Report on each by itself.")
 
 
 def _unused(what: str, **options: object) -> None:

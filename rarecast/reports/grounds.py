@@ -9,12 +9,19 @@ import pandas as pd
 from rarecast.inference.diagnostics.mixing import mixing
 from rarecast.inference.fit import Fit
 from rarecast.plots.draws import leading
+from rarecast.reports.page import render
 
 _MOST_PARAMETERS = 24
 
 
+def fit_page(fit: Fit) -> str:
+    """The page for a fit that has draws and nothing more."""
+    facts = {"diagnosis": fit.diagnose(), "run": {"Sampling": sampling_facts(fit)}}
+    return render("fit.html", fit=fit, parameters=parameters(fit), **facts)
+
+
 def parameters(fit: Fit) -> pd.DataFrame | None:
-    """The leading parameters' means and 95% intervals, with ArviZ's R-hat and ESS, if any vary."""
+    """The leading parameters' means and 95% intervals, with their R-hat and ESS, if any vary."""
     labels, draws = leading(fit, _MOST_PARAMETERS)
     if not labels:
         return None
@@ -28,7 +35,7 @@ def sampling_facts(fit: Fit) -> dict[str, object]:
     sizes = fit.to_xarray().sizes
     facts: dict[str, object] = {"method": fit.method}
     if fit.method != "given":
-        facts |= {"chains": sizes["chain"], "draws kept a chain": sizes["draw"]}
+        facts |= {"chains": sizes["chain"], "draws in each chain": sizes["draw"]}
         facts["random seed"] = "not recorded" if fit.random_seed is None else fit.random_seed
     return facts | stated(fit.settings.get("reading", {}).get("options", {}))
 

@@ -1,36 +1,35 @@
 """From a template to a page: text is escaped, numbers are worded, and figures are embedded."""
 
 import math
-import warnings
-from base64 import b64encode
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from io import BytesIO
+from pathlib import Path
 from platform import python_version
 from typing import Any
 
 import jinja2
-import matplotlib.style
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from rarecast import plots
+from rarecast.inference.formats.atomic import replacing
 from rarecast.models.display import printable
+from rarecast.reports.drawing import html
+from rarecast.reports.verdict import Verdict
 
 _LONGEST_TEXT = 600
 _LIBRARIES = ("rarecast", "pymc", "arviz", "numpy")
-# Text stays text in the SVG, so the browser finds a font for any script. The salt fixes the ids.
-_SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "rarecast"}
-_SVG_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-_RASTER_DPI = 200
 
 
 def render(template: str, **context: Any) -> str:
     """The page. It holds no time or random id, so the same results give the same bytes."""
-    with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        return _environment().get_template(template).render(context)
+    return _environment().get_template(template).render(context)
+
+
+def write(path: Path, page: str) -> None:
+    """Write a page, whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(page.encode())
 
 
 def number(value: float) -> str:
@@ -74,6 +73,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"number": number, "share": share, "chance": chance, "counted": counted}
     environment.filters["whole"] = lambda text: Markup.escape(printable(text))
     environment.globals |= {"plots": plots, "drawn": _drawn, "versions": _versions()}
+    environment.globals["judged"] = Verdict.of
     return environment
 
 
@@ -85,11 +85,9 @@ def _as_text(value: object) -> object:
     return printable(text[:_LONGEST_TEXT]) + ("…" if len(text) > _LONGEST_TEXT else "")
 
 
-def _drawn(plot: Callable[..., Figure], subject: object, **options: Any) -> Markup:
-    """A figure as the address of an image. As an image, an SVG can run and fetch nothing."""
-    image = BytesIO()
-    plot(subject, **options).savefig(image, format="svg", dpi=_RASTER_DPI, metadata=_SVG_METADATA)
-    return Markup(f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}")
+def _drawn(plot: Callable[..., object], subject: object, description: str) -> Markup:
+    """One of `rarecast.plots`, drawn from its chart and without Matplotlib."""
+    return html(plot.__wrapped__(subject), description)  # type: ignore[attr-defined]
 
 
 def _versions() -> str:

@@ -1,15 +1,12 @@
 """Small results to report on, and a reader of the pages."""
 
-from base64 import b64decode
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
-from matplotlib.figure import Figure
 
 import rarecast as rc
 from rarecast.inference.samplers.chains import as_tree
@@ -51,21 +48,13 @@ class Page:
         tiles = {tile.dt.text: tile.dd for tile in self.soup.select(".tiles > div")}
         return " ".join(tiles[name].get_text().split())
 
-    @property
-    def drawings(self):
-        addresses = [tag.get("src") or tag["srcset"] for tag in self.soup.select("img, source")]
-        return [ElementTree.fromstring(b64decode(a.partition(",")[2])) for a in addresses]
-
 
 @pytest.fixture(scope="session")
 def page(tmp_path_factory):
-    """Write a report and read it. Its figures are always built, and drawn if asked."""
+    """Write a report and read it."""
 
-    def page(subject, *, drawn=False, **results):
-        with pytest.MonkeyPatch.context() as patch:
-            if not drawn:
-                patch.setattr(Figure, "savefig", lambda *_, **__: None)
-            return Page(rc.report(subject, tmp_path_factory.mktemp("page") / "r.html", **results))
+    def page(subject, **results):
+        return Page(rc.report(subject, tmp_path_factory.mktemp("page") / "r.html", **results))
 
     return page
 
@@ -134,6 +123,18 @@ def evaluation(calls, decided, sampled):
 
 
 @pytest.fixture(scope="session")
+def tracked():
+    """Decisions of a tracking model on purchases at any time, of which one is a hundredfold."""
+    rng = np.random.default_rng(3)
+    seconds = pd.to_timedelta(np.sort(rng.integers(20 * 86_400, size=400)), "s")
+    frame = pd.DataFrame({"card": rng.choice([*"abcd"], 400), "at": pd.Timestamp("2024") + seconds})
+    frame["amount"] = rng.lognormal(3, 0.3, 400) * np.where(frame.index == 300, 100, 1)
+    rows = rc.Sequences.from_frame(frame, entity="card", time="at", value="amount", every="row")
+    model = rc.TrackingHMM(rows, direction="up")
+    return rc.decide(rc.fit(model, draws=50, random_seed=1, progressbar=False).filter(rows))
+
+
+@pytest.fixture(scope="session")
 def people():
     return rc.datasets.adult().sample(400, random_state=1).reset_index(drop=True)
 
@@ -175,13 +176,14 @@ def awkward_pages(page):
     table = rc.Table.from_frame(rows, list(rows))
     cells = rc.rare_cells(rc.fit(rc.Dirichlet(table), random_seed=1), population_size=100)
     evaluation = rc.evaluate(decisions, frame[value] > 20)
-    return {"monitoring": page(evaluation, drawn=True), "tables": page(cells, drawn=True)}
+    return {"monitoring": page(evaluation), "tables": page(cells)}
 
 
 @pytest.fixture(scope="session")
-def full_pages(page, evaluation, table_fit, comparison):
+def full_pages(page, evaluation, table_fit, comparison, tracked):
     return {
-        "monitoring": page(evaluation, drawn=True),
-        "tables": page(rc.rare_cells(table_fit, population_size=8000), drawn=True),
-        "samplers": page(comparison, drawn=True),
+        "monitoring": page(evaluation),
+        "tables": page(rc.rare_cells(table_fit, population_size=8000)),
+        "samplers": page(comparison),
+        "tracking": page(tracked),
     }

@@ -15,12 +15,26 @@ PHONE, DESKTOP = 340, 1100
 # A frame stands in for the screen, since a window cannot be as narrow as a phone.
 MEASURE = """<script>
 function measure(frame) {
-  const page = frame.contentDocument, images = [...page.images];
+  const page = frame.contentDocument;
   const sign = frame.contentWindow.getComputedStyle(page.querySelector("#verdict h2"), "::before");
+  const faults = [];
+  for (const chart of page.querySelectorAll(".chart")) {
+    const labels = [...chart.querySelectorAll(".plot span")].filter(label => label.offsetWidth);
+    const edge = chart.getBoundingClientRect(), boxes = labels.map(l => l.getBoundingClientRect());
+    boxes.forEach((a, i) => {
+      const text = labels[i].textContent, cut = labels[i].scrollWidth > labels[i].clientWidth;
+      if (cut && text.length < 19) faults.push(`cut: ${text}`);
+      if (a.left < edge.left - 8 || a.right > edge.right + 8) faults.push(`outside: ${text}`);
+      boxes.slice(0, i).forEach((b, j) => {
+        if (a.left < b.right && b.left < a.right && a.top < b.bottom - 2 && b.top < a.bottom - 2)
+          faults.push(`overlap: ${text}, ${labels[j].textContent}`);
+      });
+    });
+  }
   return {
     name: frame.name, width: frame.clientWidth, needed: page.documentElement.scrollWidth,
     title: page.title, sign: sign.content,
-    scales: images.map(image => image.clientWidth / image.naturalWidth),
+    plots: [...page.querySelectorAll(".plot")].map(plot => plot.clientWidth), faults,
     verdict: page.querySelector("#verdict").offsetTop,
   };
 }
@@ -59,18 +73,17 @@ def test_nothing_scrolls_sideways(layouts):
     assert [each for each in layouts if each["needed"] > each["width"]] == []
 
 
-def test_every_figure_loads_and_keeps_its_text_legible(layouts):
+def test_every_figure_has_room_and_no_label_is_cut_or_covered(layouts):
     for each in layouts:
-        # A broken image has no natural width. At 0.8, 8-point text is 8.5 pixels.
-        assert each["scales"]
-        assert all(scale and 0.8 <= scale <= 1.3 for scale in each["scales"]), each
+        assert each["plots"] and min(each["plots"]) > 130, each
+        assert each["faults"] == [], each
 
 
 def test_the_verdict_is_on_the_first_screen_with_a_sign(layouts):
     for each in layouts:
         assert each["sign"].strip('"') in {"✓", "!", "✕", "\N{EN DASH}"}
         assert each["title"].startswith("rarecast: ")
-        if each["width"] == DESKTOP and "awkward" not in each["name"]:
+        if "awkward" not in each["name"] and (each["width"] == DESKTOP or each["name"] != "tables"):
             assert each["verdict"] < 650
 
 

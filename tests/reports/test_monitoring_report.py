@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import rarecast as rc
+from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
+from rarecast.inference.plain import PyMCFit
 from rarecast.reports.cautions import of_residuals
+from rarecast.reports.monitoring import write_report
+from rarecast.reports.verdict import Verdict
 
 
 def numeric(column):
@@ -16,7 +22,7 @@ def test_it_leads_with_the_flags_and_their_gain(full_pages, evaluation):
     flagged = rows[rows["action"] == "flag"]
     entities = flagged["subscriber"].nunique()
     assert page.text("h1") == f"Act on {len(flagged)} of 3,600 rows, from {entities} of 60 entities"
-    assert page.tile("Expected gain") == f"{flagged['expected_gain'].sum():,.0f}"
+    assert f"expected to save {flagged['expected_gain'].sum():,.0f}" in page.text(".tiles")
     assert page.text("header #verdict h2") == "No check found a fault"
 
 
@@ -146,3 +152,46 @@ def test_bare_probabilities(page):
     belief = xr.DataArray([[0.9, 0.1], [0.2, 0.8]], {"state": ["ok", "bad"]}, ("row", "state"))
     shown = page(rc.decide(belief)).table("#whom")
     assert shown.to_dict("records") == [{"Row": "2", "Probability": "80%"}]
+
+
+def test_savings_stand_beside_those_of_flagging_everyone(full_pages, calls):
+    fraud, minutes = calls["state"] == "fraud", calls["minutes"]
+    extra = (5 + 0.01 * minutes[~fraud]).sum() / minutes[fraud].sum() - 1
+    assert f"Flagging everyone would cost {extra:.1%} more" in full_pages["monitoring"].text(
+        ".tiles"
+    )
+
+
+def test_a_tracking_model_explains_each_flag_by_its_band(full_pages, tracked, page):
+    made, row = full_pages["tracking"], tracked.to_frame().loc[300]
+    shown = made.table("#whom", -1).iloc[0]
+    assert (shown["card"], shown["at"]) == (row["card"], f"{row['at']:%Y-%m-%d %H:%M}")
+    ends = [float(word) for word in shown["Expected"].split() if word != "to"]
+    np.testing.assert_allclose(ends, list(row[["expected", "expected_low", "expected_high"]]), 5e-3)
+    assert "usual range (95%)" in made.text("#when")
+    alone = page(replace(tracked.rows.belief.fit, model=None))
+    assert "tracks each entity's own baseline" in alone.text("h1")
+
+
+def test_draws_that_were_not_checked_come_first_whatever_else_passed(page, sampled, calls, decided):
+    fit, passed = sampled(), Check("dead_state", "passed", "Every state holds some rows.")
+    short = replace(fit, idata=fit.idata.isel(chain=[0], draw=[0, 1]), data_checks=(passed,))
+    made = page(rc.evaluate(decided(calls, fit=short), "state"))
+    assert made.text("#verdict h2") == "These results are unchecked"
+    skipped = Diagnosis((Check("r_hat", "skipped", "There is one draw."), passed))
+    assert Verdict.of(skipped, ["A misfit."]).title == "These results are unchecked"
+
+
+def test_the_terminal_is_given_the_verdict_of_the_page(tmp_path, calls, decided, sampled):
+    spoilt = calls.assign(minutes=calls["minutes"].mask(calls.index % 97 == 0, 5000))
+    verdict = write_report(decided(spoilt, fit=sampled()), tmp_path / "r.html")
+    assert verdict.title == "Use these results with care"
+    assert all(
+        text in (tmp_path / "r.html").read_text()
+        for text in (verdict.title, verdict.cautions[0][-60:])
+    )
+
+
+def test_any_pymc_fit_gets_its_draws_checked(page, sampled):
+    made = page(PyMCFit(idata=sampled(apart=2.0).idata, method="nuts"))
+    assert made.text("#verdict h2") == "Do not act on these results yet"

@@ -4,12 +4,14 @@ import re
 import subprocess
 import sys
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 import rarecast as rc
+from rarecast.plots.chart import Axis, Chart, Mark, Panel
+from rarecast.reports.drawing import html
 from rarecast.reports.page import chance, number, share
 
 JOBS = ["monitoring", "tables"]
@@ -24,12 +26,12 @@ def test_a_comparison_names_the_sampler_that_is_wrong(full_pages):
 def test_a_page_refers_to_nothing_outside_itself(full_pages, awkward_pages):
     for page in (*full_pages.values(), *awkward_pages.values()):
         tags = [tag.attrs for tag in page.soup.find_all()]
-        tags += [node.attrib for drawing in page.drawings for node in drawing.iter()]
         links = [v for tag in tags for k, v in tag.items() if re.search("(href|src|srcset)$", k)]
         assert links
         assert all(link.startswith(("data:", "#")) for link in links)
         assert not re.search(r"url\(|@import", page.soup.style.string)
-        assert all(image["alt"] for image in page.soup.select("img"))
+        assert all(chart["aria-label"] for chart in page.soup.select(".chart"))
+        assert not any("nan" in path["d"] for path in page.soup.select("path"))
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -38,15 +40,39 @@ def test_text_stays_text(awkward_pages, awkward, job):
     assert not page.soup.select("script, [onerror]")
     assert all(name in page.text() for name in awkward[:4])
     assert "_東京\\x07" in page.text()
-    drawn = {text for drawing in page.drawings for text in drawing.itertext()}
+    drawn = {label.text for label in page.soup.select(".chart span")}
     assert "$5 to $\\frac{" in drawn
 
 
-@pytest.mark.slow
-def test_the_same_results_give_the_same_bytes_whatever_the_style(page, evaluation, full_pages):
-    with mpl.rc_context({"font.size": 20, "svg.fonttype": "path", "lines.marker": "x"}):
-        again = page(evaluation, drawn=True)
-    assert again.path.read_bytes() == full_pages["monitoring"].path.read_bytes()
+def test_the_same_results_give_the_same_bytes(page, evaluation, full_pages):
+    assert page(evaluation).path.read_bytes() == full_pages["monitoring"].path.read_bytes()
+
+
+def test_marks_lie_where_the_ticks_say():
+    marks = [
+        Mark("line", [1, 10, 50, 100], [0, 5, np.nan, 10]),
+        Mark("points", [10], [5], style="^"),
+    ]
+    panel = Panel(Axis(limits=(1, 100), scale="log"), Axis(limits=(0, 20)), marks)
+    drawn = BeautifulSoup(html(Chart([panel], 4), ""), "html.parser")
+    assert drawn.select_one(".plot path")["d"] == "M0 2000 1000 1500 M2000 1000 "
+    assert drawn.select_one(".pin").attrs == {"x": "50.00%", "y": "75.00%", "class": ["pin"]}
+    assert drawn.find("span", "x", string="10")["style"] == "left:50.0%"
+    assert drawn.find("span", "y", string="5")["style"] == "bottom:25.0%"
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "labels"),
+    [
+        ("2024-01-10", "2024-04-10", ["Feb 2024", "Mar 2024", "Apr 2024"]),
+        ("2024-01-03", "2024-01-24", ["8 Jan", "15 Jan", "22 Jan"]),
+        ("2024-01-03 10:00", "2024-01-04 07:00", ["12:00", "18:00", "04 Jan", "06:00"]),
+        ("1987", "2024", ["1990", "2000", "2010", "2020"]),
+    ],
+)
+def test_dates_have_round_ticks(start, end, labels):
+    limits = tuple(pd.Timestamp(time).timestamp() / 86_400 for time in (start, end))
+    assert list(Axis(limits=limits, form="date").labelled(5).values()) == labels
 
 
 @pytest.mark.slow
@@ -62,7 +88,7 @@ def test_one_seed_gives_the_same_bytes_in_another_process_without_pymc(
         fit = rc.fit(rc.Dirichlet(table), draws=50, random_seed=1)
         rc.report(rc.rare_cells(fit, population_size=8000), "table.html")
         rc.report(rc.load("hmm.nc"), "hmm.html")
-        assert not {"pymc", "pytensor", "matplotlib.pyplot"} & set(sys.modules)
+        assert not {"pymc", "pytensor", "matplotlib", "arviz"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "table.html").read_bytes() == full_pages["tables"].path.read_bytes()
@@ -75,7 +101,7 @@ def test_a_million_rows_stay_under_five_megabytes(page, sampled, decided, entiti
     frame = pd.DataFrame({"subscriber": rows % entities, "day": rows // entities, "minutes": 1.0})
     fit = sampled()
     frame = fit.simulate(decided(frame).rows.belief.sequences, random_seed=1)
-    made = page(rc.evaluate(decided(frame, fit=fit), "state"), drawn=True)
+    made = page(rc.evaluate(decided(frame, fit=fit), "state"))
     assert made.path.stat().st_size < 5_000_000
 
 
@@ -85,7 +111,7 @@ def test_a_failure_leaves_the_last_report(tmp_path, table_fit, monkeypatch):
         raise OSError("No space left on device")
 
     (path := tmp_path / "report.html").write_text("yesterday")
-    monkeypatch.setattr("rarecast.reports.tables_page", lambda *_: "page")
+    monkeypatch.setattr("rarecast.reports.tables.tables_page", lambda *_: "page")
     monkeypatch.setattr(type(path), "write_bytes", full_disk)
     with pytest.raises(OSError, match="No space"):
         rc.report(table_fit, path)

@@ -6,7 +6,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.dates import num2date
+from matplotlib.dates import date2num, num2date
 from scipy import stats
 
 import rarecast as rc
@@ -50,6 +50,21 @@ def test_timelines_of_named_entities(calls, decided):
         np.testing.assert_array_equal(panel.lines[0].get_ydata(), own["minutes"])
     with pytest.raises(rc.InputError, match="Did you mean 's07'"):
         plots.timelines(decisions, ["S07"])
+
+
+def test_a_tracked_entity_has_its_band_and_flags_at_their_own_times(tracked):
+    rows = tracked.to_frame()
+    own = rows[rows["card"] == rows["card"][300]]
+    panel = plots.timelines(tracked, 1).axes[0]
+    days, expected = line(panel, "expected")
+    np.testing.assert_allclose(expected[5:], own["expected"][5:])
+    np.testing.assert_allclose(days, date2num(own["at"]), rtol=1e-12)
+    assert rows["amount"][300] in line(panel, "flagged")[1]
+    edge = panel.collections[0].get_paths()[-1].vertices[:, 1]
+    assert np.isin(own[["expected_low", "expected_high"]][-20:], edge).all()
+    assert (
+        plots.flags(tracked).axes[0].patches[0].get_data().values.sum() == tracked.intervened.sum()
+    )
 
 
 def test_the_boundary_is_the_break_even_of_the_cheapest_action(calls, decided):
