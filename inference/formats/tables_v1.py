@@ -61,6 +61,8 @@ def read_family(family: str, particulars: Json, **parts: Unpack[Parts]) -> Table
         [t for _, t in sorted(idata["members"].children.items())] if family == "stack" else [idata]
     )
     models = [_read_model(saved, parts["table"]) for saved in particulars["members"]]
+    for model in models:
+        model.remnants = np.empty((2, 0))  # a clump that was cut short was a solitary row
     members = tuple(rates.member_class(m)(m, own) for m, own in zip(models, draws, strict=True))
     return _OF_RATES[family](members=members, **parts)
 

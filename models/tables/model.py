@@ -79,6 +79,7 @@ class RateModel(TableModel):
         if clumps not in (True, False):
             raise InputError(f"clumps must be True or False, not {clumps!r}.")
         self.prior, self.clumps = prior, bool(clumps)
+        # How clumps are cut short. A fit keeps the values that it was made under.
         self.remnants = REMNANTS
         # The prior mean of the sum of the rates.
         self.expected_size = float(table.sample_size)

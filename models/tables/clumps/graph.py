@@ -15,6 +15,7 @@ from rarecast.models.tables.clumps.model import (
     NODE_WEIGHTS,
     NODES,
     PARAMETERS,
+    REMNANTS,
     SPREAD_SD,
     UPPER,
 )
@@ -44,9 +45,10 @@ def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
 
 def _logp(count: Tensor, rate: Tensor, parameters: Tensor, *, largest: int) -> Tensor:
     log_twins, log_spread, log_solitary = (parameters.ravel()[i] for i in range(3))
-    spread, solitary = pt.exp(log_spread), pt.exp(log_solitary)
-    log_y = log_twins - spread**2 / 2 + spread * NODES
-    y, weight = pt.exp(log_y), (1 - solitary) * NODE_WEIGHTS
+    spread, short = pt.exp(log_spread), pt.exp(log_solitary)
+    log_y = log_twins + pt.concatenate([spread * (NODES - spread / 2), np.log(REMNANTS[0])])
+    y, weight = pt.exp(log_y), pt.concatenate([(1 - short) * NODE_WEIGHTS, short * REMNANTS[1]])
+    solitary = short * (1 - REMNANTS[1].sum())
     j = np.arange(1, largest + 1)
     poisson = pt.exp((j - 1)[:, None] * log_y - y - gammaln(j)[:, None])
     v = pt.dot(poisson, weight) + solitary * (j == 1)
@@ -85,6 +87,6 @@ def _convolution_powers(pmf: Tensor, largest: int) -> Tensor:
 def _random(
     rate: Floats, parameters: Floats, rng: np.random.Generator, size: tuple[int, ...] | None
 ) -> Ints:
-    arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1, clumps.REMNANTS))
+    arrivals = clumps.Arrivals(clumps.clump_sizes(parameters.ravel(), 1, REMNANTS))
     drawn = np.asarray(rng.poisson(arrivals.per_rate * rate, size))
     return arrivals.rows_in(drawn.ravel(), rng).reshape(drawn.shape)

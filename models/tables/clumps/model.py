@@ -1,7 +1,8 @@
 """Rows that come in clumps which share a cell: a daily flight, a repeated order.
 
-A row has Poisson(y) twins in the sample. With probability `solitary`, y = 0; otherwise log y is
-normal, on a grid of nodes. With
+A row has Poisson(y) twins in the sample, and log y is normal, on a grid of nodes. But a share of
+the rows, exp(`log_solitary`), are in remnants: clumps cut short at a uniform point, like a flight
+that is withdrawn in the middle of a month. Their y is anything from 0 to the mean. With
 
     v[j] = E[Poisson(j - 1; y)]     the chance that a row's clump has j rows in the sample,
     rho  = sum of v[j] / j          the number of clumps per row,
@@ -28,7 +29,10 @@ PARAMETERS = ("log_twins", "log_twin_spread", "log_solitary")
 LOWER = np.array([-13.8, -np.inf, -6.9])
 UPPER = np.array([6.9, 1.3, -0.7])
 SPREAD_SD = 0.5
-REMNANTS = np.empty((2, 0))
+
+# The fractions of the mean that remnants keep, over their probabilities. The rest keep nothing.
+_EDGES = np.geomspace(1e-3, 1, 11)
+REMNANTS = np.array([(_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)])
 
 NODES = np.linspace(-4, 4, 65)
 NODE_WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()

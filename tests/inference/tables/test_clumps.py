@@ -23,11 +23,13 @@ SIZES = [np.array(p) for p in ([0.5, -0.3, -2.0], [-2.0, 0.6, -5.0], [2.0, 0.0, 
 
 
 def twins_and_weights(log_twins, log_spread, log_solitary):
-    """The values of y and their chances, as the model describes ."""
-    nodes = np.linspace(-4, 4, 65)
-    c, s, solitary = (np.exp(x)[..., None] for x in (log_twins, log_spread, log_solitary))
+    """The values of y above 0 and their chances, as the model describes them, on the last axis."""
+    nodes, edges = np.linspace(-4, 4, 65), np.geomspace(1e-3, 1, 11)
+    c, s, short = (np.exp(x)[..., None] for x in (log_twins, log_spread, log_solitary))
     weights = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()
-    return c * np.exp(s * nodes - s**2 / 2), (1 - solitary) * weights
+    twins = c * np.exp(s * nodes - s**2 / 2), c * (edges[1:] + edges[:-1]) / 2
+    chances = (1 - short) * weights, short * np.diff(edges)
+    return np.concatenate(twins, axis=-1), np.concatenate(chances, axis=-1)
 
 
 def simulate_cells(parameters, rate, cells, rng):
@@ -35,7 +37,7 @@ def simulate_cells(parameters, rate, cells, rng):
     twins, weights = twins_and_weights(*parameters)
     each = rng.poisson(rate * weights / twins, (cells, len(twins)))
     cell, node = (np.repeat(index, each[each > 0]) for index in np.nonzero(each))
-    rows, lone_rate = rng.poisson(twins[node]), rate * np.exp(parameters[2])
+    rows, lone_rate = rng.poisson(twins[node]), rate * (1 - weights.sum())
     lone = rng.poisson(lone_rate, cells)
     sums = (np.bincount(cell, values, cells) for values in (twins[node], rows, rows > 0))
     return lone_rate + next(sums), lone + next(sums).astype(int), lone + next(sums).astype(int)
@@ -79,7 +81,7 @@ def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
         # The chance of no further row in a population of 2 and of 10 samples, and the mean.
         for statistic in (lambda x: np.exp(-x), lambda x: np.exp(-9 * x), lambda x: x):
             ours, theirs = statistic(drawn), statistic(intensity[counts == count])
-            error = ours.std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
+            error = np.append(ours, theirs).std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
             assert abs(ours.mean() - theirs.mean()) < 4 * error
         joining = clumps.next_row_rates(sizes, same[:1], rates[:1])
         assert_means(drawn.reshape(4, -1), joining)
@@ -120,7 +122,7 @@ def test_the_clump_parameters_match_quadrature(method):
     grid = np.meshgrid(*map(midpoints, [LOWER[0], -2.2, LOWER[2]], UPPER, [60, 14, 12]))
     grid = [axis.ravel() for axis in grid]
     twins, weights = twins_and_weights(*grid)
-    solitary, reach = np.exp(grid[2]), counts.max() + 1
+    solitary, reach = 1 - weights.sum(1), counts.max() + 1
     # Per unit of rate, the clumps with 1, 2, ... rows in the sample, and with any.
     sized = np.array([(weights / twins * stats.poisson.pmf(j, twins)).sum(1) for j in range(reach)])
     sized[0], sized[1] = 0, sized[1] + solitary

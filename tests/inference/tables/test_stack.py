@@ -14,7 +14,7 @@ from scipy import stats
 
 import rarecast as rc
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.inference.tables.samplers import chains
+from rarecast.inference.tables.samplers import chains, clump_steps
 from tests.tables.posteriors import (
     SPARSE,
     UNCOMPILED,
@@ -167,14 +167,15 @@ def test_a_table_too_large_for_the_log_linear_model_is_left_to_networks(caplog, 
 
 
 def test_chains_extend_until_they_converge_and_say_so_if_the_cap_stops_them(monkeypatch):
+    monkeypatch.setattr(clump_steps, "_MOST_PROPOSALS", 1)  # so that they mix slowly
     model = rc.Network(table_of(SPARSE))
-    fit = quick_fit(model, draws=110, tune=None, chains=4)
-    assert fit.idata["posterior"].attrs["sweeps"] > fit.to_xarray().sizes["draw"] == 110
+    fit = quick_fit(model, draws=250, tune=None, chains=4)
+    assert fit.idata["posterior"].attrs["sweeps"] > fit.to_xarray().sizes["draw"] == 250
     assert fit.diagnose().ok
 
-    monkeypatch.setattr(chains, "MAX_SWEEPS", 110)
-    capped = quick_fit(model, draws=110, tune=None, chains=4)
-    assert capped.idata["posterior"].attrs["sweeps"] == 110
+    monkeypatch.setattr(chains, "MAX_SWEEPS", 250)
+    capped = quick_fit(model, draws=250, tune=None, chains=4)
+    assert capped.idata["posterior"].attrs["sweeps"] == 250
     assert any("400 are wanted" in problem for problem in capped.diagnose().problems)
 
 

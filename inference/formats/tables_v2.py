@@ -1,0 +1,49 @@
+"""Format 2 of the fit of a table, which is format 1 with any of three additions.
+
+- The table's array "weight_squares", under weights that vary.
+- The particular "alpha" of the family "own", whose draws then end with the empty cells' share.
+- The particular "remnants" of a model with clumps: the fractions that are kept, and their chances.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from rarecast.inference.formats import fit_v1, tables_v1
+from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.tables.fit import TableFit
+from rarecast.inference.tables.own_model import OwnFit
+from rarecast.inference.tables.population.weights import weights_vary
+from rarecast.inference.tables.rates.fit import RateFit
+
+
+def write(fit: TableFit) -> Contents:
+    """In format 1, where that holds the whole fit."""
+    contents, added = tables_v1.write(fit), dict[str, object]()
+    if squared := weights_vary(fit.table) and fit.table.weight_squares is not None:
+        contents.arrays["table"]["weight_squares"] = xr.Variable("cell", fit.table.weight_squares)
+    if isinstance(fit, OwnFit) and fit.family == "own" and fit.alpha < math.inf:
+        added["alpha"] = fit.alpha
+    if isinstance(fit, RateFit) and (model := fit.members[0].model).clumps and model.remnants.size:
+        added["remnants"] = model.remnants.tolist()
+    contents.description["model"]["particulars"] |= added
+    return replace(contents, version=2) if added or squared else contents
+
+
+def read(contents: Contents) -> TableFit:
+    """The inverse of `write`."""
+    model, arrays = contents.description["model"], contents.arrays["table"].to_dataset()
+    table = tables_v1.read_table(arrays, model["table"])
+    if "weight_squares" in arrays:
+        table = replace(table, weight_squares=arrays["weight_squares"].to_numpy())
+    particulars: Json = model["particulars"]
+    idata, fields = contents.arrays.drop_nodes("table"), fit_v1.fields(contents.description)
+    fit = tables_v1.read_family(model["family"], particulars, idata=idata, table=table, **fields)
+    if isinstance(fit, RateFit) and "remnants" in particulars:
+        for member in fit.members:
+            member.model.remnants = np.array(particulars["remnants"])
+    if isinstance(fit, OwnFit) and "alpha" in particulars:
+        return replace(fit, alpha=particulars["alpha"])
+    return fit
