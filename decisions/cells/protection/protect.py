@@ -26,6 +26,7 @@ from rarecast.models.tables.data.table import Table
 
 CURVE_RISKS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
 _DRAWS_TO_CHOOSE = 48
+_ROWS_FOR_THE_CURVE = 10_000
 
 
 def protect(
@@ -56,7 +57,10 @@ def protect(
     distinct, pattern_of = group(recode(at_first, recoding))
     patterns = distinct[pattern_of[cell]]
 
-    enough = min(local.enough(int(np.bincount(household).max())), CURVE_RISKS[-1])
+    # The curve needs a deeper search than the rule does, so in a large file it rests on some rows.
+    traced = population.generator().permutation(len(cell))[:_ROWS_FOR_THE_CURVE]
+    enough = np.full(len(distinct), local.enough(int(np.bincount(household).max())))
+    enough[pattern_of[cell[traced]]] = min(enough[0], CURVE_RISKS[-1])
     exact = None if is_recoded or population.wildcard else _p_rare(population, rule.threshold)
     judge = partial(chooser.risk, threshold=rule.threshold)
     tried = search(distinct, local.importance, judge, enough, exact)
@@ -81,7 +85,7 @@ def protect(
         _totals=(Totals.of(population, at_first, original.counts, rule.threshold), left),
         by_key=by_key,
         margins=margins_moved(table.keys, patterns, released, records),
-        curve=_curve(actions, patterns, records, reporter, rule),
+        curve=_curve(actions, patterns, records, np.sort(traced), reporter, rule),
         exposure=tuple(
             _exposed(exposure, rows.iloc[counted], *side)
             for side in [(at_first[cell], population), (released, reporter)]
@@ -147,14 +151,21 @@ def _risk_left(
 
 
 def _curve(
-    actions: Actions, patterns: Ints, records: Floats, population: Population, rule: Rule
+    actions: Actions,
+    patterns: Ints,
+    records: Floats,
+    rows: Ints,
+    population: Population,
+    rule: Rule,
 ) -> pd.DataFrame:
     """The blanks that each of some largest risks would take, and the records left at risk."""
+    actions, scale = actions.take((slice(None), rows)), len(records) / len(rows)
     costs = (replace(rule, max_risk=p, harm=None).expected_costs(actions) for p in CURVE_RISKS)
     masks = np.take_along_axis(actions.mask, np.array([least_cost(cost) for cost in costs]), 0)
-    files = np.vstack([blanked(narrow(patterns), own) for own in masks])
+    files = np.vstack([blanked(narrow(patterns[rows]), own) for own in masks])
     risk = population.risk(files, rule.threshold)[0].reshape(masks.shape)
-    points = {"blanks": np.bitwise_count(masks).sum(1, np.int64), "at_risk": risk @ records}
+    blanks = np.rint(scale * np.bitwise_count(masks).sum(axis=1))
+    points = {"blanks": blanks.astype(np.int64), "at_risk": scale * risk @ records[rows]}
     return pd.DataFrame(points, pd.Index(CURVE_RISKS, name="max_risk"))
 
 

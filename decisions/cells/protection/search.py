@@ -63,7 +63,11 @@ class Actions(NamedTuple):
 
 
 def search(
-    patterns: Ints, importance: Floats, judge: Judge, enough: float, exact: Floats | None = None
+    patterns: Ints,
+    importance: Floats,
+    judge: Judge,
+    enough: Floats | float,
+    exact: Floats | None = None,
 ) -> Actions:
     """Try ever more blanks in each pattern, until its risk is low `enough` as cheaply as can be.
 
@@ -83,12 +87,13 @@ def search(
         risk, people = judge(now)
         risk = risk if tried or exact is None else exact
         tried.append(Actions(owner, mask, loss, risk))
-        np.minimum.at(cheapest, owner[risk <= enough], loss[risk <= enough])
+        is_safe = risk <= np.broadcast_to(enough, len(patterns))[owner]
+        np.minimum.at(cheapest, owner[is_safe], loss[is_safe])
 
         company = np.log((people - 1).clip(0) + 0.05)
         at_first = at_first if len(at_first) else company
         promise = (company - at_first[owner] + 0.01 * hint) / loss.clip(importance.min())
-        unsafe = np.flatnonzero(risk > enough)
+        unsafe = np.flatnonzero(~is_safe)
         unsafe = unsafe[np.lexsort((-promise[unsafe], owner[unsafe]))]
         beam = unsafe[
             np.arange(len(unsafe)) - np.searchsorted(owner[unsafe], owner[unsafe]) < width

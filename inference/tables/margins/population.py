@@ -22,8 +22,8 @@ from rarecast.models.tables.data.cells import group
 from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.matching import Matcher, Recoding, narrow
 
-_PEOPLE_A_DRAW, _PEOPLE_A_RECORD = 100_000, 2
-_MOST_PEOPLE_A_DRAW = 250_000
+# A draw simulates this share of the unsampled, but no fewer and no more people than these.
+_SHARE, _PEOPLE_A_DRAW, _MOST_PEOPLE_A_DRAW = 0.05, 50_000, 250_000
 _CELL_DRAWS, _FEWEST_DRAWS = 3_000_000, 10
 _VALUES_AT_ONCE = 8_000_000
 # A margin's rate is taken to be exponential over the posterior until this many pairs say otherwise.
@@ -69,9 +69,9 @@ class Population:
     @property
     def share(self) -> float:
         """The share of the unsampled people that each draw simulates."""
-        records = self.fit.table.sample_size
-        people = min(max(_PEOPLE_A_DRAW, _PEOPLE_A_RECORD * records), _MOST_PEOPLE_A_DRAW)
-        return people / max(self.size - records, people)
+        unsampled = self.size - self.fit.table.sample_size
+        people = min(max(_SHARE * unsampled, _PEOPLE_A_DRAW), _MOST_PEOPLE_A_DRAW)
+        return people / max(unsampled, people)
 
     def recoded(self, recoding: Recoding) -> Self:
         """The same people under coarser keys."""
