@@ -11,6 +11,7 @@ from scipy.special import entr
 from rarecast.models.arrays import Ints, kernel
 from rarecast.models.tables.data.matching import company
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.variates import INNER, LEAN
 
 MAX_SUBSETS = 100_000
 MAX_SUBSET_CELLS = 5_000_000_000
@@ -86,28 +87,33 @@ class Search:
         for rank, key in enumerate(free):
             taken, later = mask | 1 << key, free[:rank]
             reachable = taken | sum(1 << k for k in later)
-            room = _room(order, self._required, self.largest, taken, reachable)
-            finer, bounds, cells, records = _split(
-                order, starts, self._columns[key], self._shape[key], self._counts, self._few, room
-            )
-            yield Margin(taken, cells, records)
-            if len(finer):
-                yield from self._visit(taken, later, finer, bounds)
+            room = np.full(len(order), -1, np.int8)
+            _room(order, self._required, self.largest, taken, reachable, room)
+            finer, bounds = np.empty_like(order), np.zeros(len(order) // 2 + 1, np.uint32)
+            cells, records, level_of = np.empty((3, len(order)), np.int64)
+            tallies = np.zeros((4, self._shape[key]), np.int64)
+            given = order, starts, self._columns[key], self._counts, self._few, room
+            groups, found = _split(*given, level_of, tallies, finer, bounds, cells, records)
+            yield Margin(taken, cells[:found], records[:found])
+            if groups:
+                yield from self._visit(taken, later, finer[: bounds[groups]], bounds[: groups + 1])
 
 
-@kernel()
-def _room(cells: Index, required: Ints, largest: Small, taken: int, reachable: int) -> Small:
-    """How many keys each cell can yet add to those `taken`: negative if it wants none of this."""
-    room, depth = np.full(len(cells), -1, np.int8), _bits(taken)
-    for i, cell in enumerate(cells):
+@kernel(**LEAN)
+def _room(
+    cells: Index, required: Ints, largest: Small, taken: int, reachable: int, room: Small
+) -> None:
+    """Write how many keys each cell can yet add to those `taken`, if it wants any of this."""
+    depth = _bits(taken)
+    for i in range(len(cells)):
+        cell = cells[i]
         if cell < len(required) and required[cell] & ~reachable == 0:
             spare = largest[cell] - depth
             if _bits(required[cell] & ~taken) <= spare:
                 room[i] = spare if reachable != taken else 0
-    return room
 
 
-@kernel()
+@kernel(**INNER)
 def _bits(mask: int) -> int:
     count = 0
     while mask:
@@ -115,20 +121,27 @@ def _bits(mask: int) -> int:
     return count
 
 
-@kernel()
+@kernel(**LEAN)
 def _split(
-    order: Index, starts: Index, key: Ints, levels: int, counts: Ints, few: Ints, room: Small
-) -> tuple[Index, Index, Ints, Ints]:
+    order: Index,
+    starts: Index,
+    key: Ints,
+    counts: Ints,
+    few: Ints,
+    room: Small,
+    level_of: Ints,
+    tallies: Ints,
+    finer: Index,
+    bounds: Index,
+    cells: Ints,
+    records: Ints,
+) -> tuple[int, int]:
     """Split each group `order[starts[g]:starts[g + 1]]` by one more key.
 
-    Returns, in the same form, the new groups that have several cells and one that wants more keys;
-    then the cells to report, and the records in the group of each.
+    The new groups that have several cells, one of which wants more keys, go to `finer`.
+    The `cells` to report go with the `records` in their groups. Returns how many there are of each.
     """
-    finer, bounds = np.empty_like(order), np.zeros(len(order) // 2 + 1, np.uint32)
-    cells, records = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
-    level_of = np.empty_like(order)
-    size, people = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
-    most_room, place = np.zeros(levels, np.int8), np.full(levels, -1)
+    size, people, most_room, placed = tallies[0], tallies[1], tallies[2], tallies[3]
     groups = found = 0
     for g in range(len(starts) - 1):
         span, wanted = range(starts[g], starts[g + 1]), False
@@ -149,13 +162,13 @@ def _split(
                 cells[found], records[found] = order[i], people[level]
                 found += 1
             if most_room[level] > 0 and size[level] > 1:
-                if place[level] < 0:
-                    place[level] = bounds[groups]
+                if not placed[level]:
+                    placed[level] = bounds[groups]
                     bounds[groups + 1] = bounds[groups] + size[level]
                     groups += 1
-                finer[place[level]] = order[i]
-                place[level] += 1
+                finer[placed[level]] = order[i]
+                placed[level] += 1
         for i in span:
             level = level_of[i]
-            size[level], people[level], most_room[level], place[level] = 0, 0, 0, -1
-    return finer[: bounds[groups]], bounds[: groups + 1], cells[:found], records[:found]
+            size[level], people[level], most_room[level], placed[level] = 0, 0, 0, 0
+    return groups, found

@@ -11,6 +11,7 @@ from rarecast.models.arrays import Ints, kernel
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.variates import LEAN
 
 MAX_MINIMAL_UNIQUES = 50_000_000
 
@@ -62,14 +63,14 @@ def _minimal_uniques(table: Table, largest: int) -> tuple[Ints, Ints]:
     return entries[:used, 0], entries[:used, 1]
 
 
-@kernel()
+@kernel(**LEAN)
 def _add_if_minimal(cells: Ints, mask: int, entries: Ints, used: int, latest: Ints) -> int:
     for cell in cells:
         entry = latest[cell]
         while entry >= 0 and entries[entry, 1] & ~mask:
             entry = entries[entry, 2]
         if entry < 0:
-            entries[used] = cell, mask, latest[cell]
+            entries[used, 0], entries[used, 1], entries[used, 2] = cell, mask, latest[cell]
             latest[cell] = used
             used += 1
     return used
