@@ -1,22 +1,19 @@
 """Disclosure risk from a sample, against the population that it was drawn from.
 
-Each sample is fitted at the default settings in a process of its own, and its figures are kept in
-`--results`. A run that is stopped goes on where it left off. Delete the folder to start afresh.
+Each sample is fitted at the default settings. The fits are kept in build/disclosure, where other
+benchmarks find them, so delete that folder after a change to the models.
 """
 
 import argparse
-import json
 import math
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import rarecast as rc
-from benchmarks.common import SHARED, peak_gigabytes, show
+from benchmarks.common import ROOT, SHARED, show
 from rarecast.models.tables.loglinear.coefficients import fit_proportionally, possible_cells
 from rarecast.models.tables.loglinear.design import Design
 
@@ -59,14 +56,69 @@ def calibration_error(chance: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, chance - truth)).sum() / len(chance))
 
 
-def draw_sample(population: Population, seed: int) -> tuple[rc.Table, np.ndarray, int]:
-    """A simple random sample's table, the true count F of each of its cells, and N."""
-    everyone = pd.read_parquet(SHARED / "data" / f"{population.file}.parquet")[population.keys]
-    size = round(population.fraction * len(everyone))
-    rows = np.random.default_rng(seed).choice(len(everyone), size, replace=False)
-    table = rc.Table.from_frame(everyone.iloc[rows], population.keys, ordinal=population.ordinal)
+def everyone_in(name: str) -> pd.DataFrame:
+    """The whole of a population."""
+    return pd.read_parquet(SHARED / "data" / f"{POPULATIONS[name].file}.parquet")
+
+
+def cached_fit(label: str, table: rc.Table, seed: int) -> rc.TableFit:
+    """The default fit, with the CPU seconds that it took in its settings."""
+    path = ROOT / "build" / "disclosure" / f"{label}-{seed}.nc"
+    if not path.exists():
+        began = time.process_time()
+        fit = rc.fit(rc.Stack(table), random_seed=seed, progressbar=False)
+        fit.settings["seconds"] = time.process_time() - began
+        path.parent.mkdir(parents=True, exist_ok=True)
+        fit.save(path)
+    return rc.load(path)
+
+
+def fitted(name: str, fraction: float, seed: int) -> tuple[rc.TableFit, pd.DataFrame, pd.DataFrame]:
+    """The fit of a simple random sample, that sample, and its population."""
+    _, _, keys, ordinal = POPULATIONS[name]
+    everyone = everyone_in(name)[keys]
+    size = round(fraction * len(everyone))
+    sample = everyone.iloc[np.random.default_rng(seed).choice(len(everyone), size, replace=False)]
+    table = rc.Table.from_frame(sample, keys, ordinal=ordinal)
+    return cached_fit(f"{name}-{fraction:g}", table, seed), sample, everyone
+
+
+def true_counts(table: rc.Table, everyone: pd.DataFrame) -> np.ndarray:
+    """The population's count F in each occupied cell."""
     cell = table.find(table.encode(everyone))
-    return table, np.bincount(cell[cell >= 0]), len(everyone)
+    return np.bincount(cell[cell >= 0])
+
+
+def sampling_chances(adult: pd.DataFrame, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Each person's chance of being sampled, under designs whose weights are not equal."""
+    leaning = 0.02 * (adult["age"] - adult["hours"]) + 0.5 * (adult["sex"] == "Female")
+    rich = adult["income"] == adult["income"].value_counts().idxmin()
+    return {
+        "strata on a key": np.where(adult["race"] == "White", 0.03, 0.2),
+        "a small region sampled at 80%": np.where(rng.random(len(adult)) < 0.025, 0.8, 0.025),
+        "strata on income, which is no key": np.where(rich, 0.15, 0.02),
+        "continuous weights": np.exp(rng.normal(leaning - 3.3, 0.6)).clip(max=1),
+    }
+
+
+def measure_weighted(seed: int) -> list[dict[str, object]]:
+    """The figures of one sample of Adult under each design, with exact weights."""
+    everyone, rng, rows = everyone_in("adult"), np.random.default_rng(seed), []
+    for number, (design, chance) in enumerate(sampling_chances(everyone, rng).items()):
+        sample = everyone.assign(weight=1 / chance)[rng.random(len(everyone)) < chance]
+        table = rc.Table.from_frame(sample, ADULT_KEYS, ordinal="age", weight="weight")
+        fit, counts = cached_fit(f"weighted{number}", table, seed), true_counts(table, everyone)
+        tau1, truth = rc.disclosure_risk(fit).population_uniques, (counts == 1).sum()
+        flagged = rc.rare_cells(fit, fdr=0.05).to_frame()["is_rare"].to_numpy()
+        rows.append(
+            {
+                "design": design,
+                "error": tau1.mean / truth - 1,
+                "covered": tau1.lower <= truth <= tau1.upper,
+                "false": (counts[flagged] >= 5).mean(),
+            }
+        )
+    return rows
 
 
 def two_way_fitted_counts(table: rc.Table) -> np.ndarray:
@@ -97,7 +149,8 @@ def peers(table: rc.Table, population_size: int) -> dict[str, tuple[np.ndarray, 
 
 def measure(name: str, seed: int) -> list[dict[str, object]]:
     """The figures of one sample: a row for the stack, then one for each peer."""
-    table, counts, population_size = draw_sample(POPULATIONS[name], seed)
+    fit, _, everyone = fitted(name, POPULATIONS[name].fraction, seed)
+    table, counts, population_size = fit.table, true_counts(fit.table, everyone), len(everyone)
     unique = table.counts == 1
     alone = counts[unique] == 1
 
@@ -114,11 +167,7 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
             "auc": auc(p_unique, alone),
         }
 
-    began = time.process_time()
-    fit = rc.fit(rc.Stack(table), random_seed=seed, progressbar=False)
     tau1 = rc.disclosure_risk(fit, population_size=population_size).population_uniques
-    seconds = time.process_time() - began
-
     errors = {}
     for threshold in THRESHOLDS:
         cells = rc.rare_cells(fit, population_size=population_size, threshold=threshold).to_frame()
@@ -128,7 +177,7 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
         )
     ours = row("Stack", *cells.loc[unique, ["p_unique", "match_risk"]].to_numpy().T) | errors
     ours |= {"lower": tau1.lower, "upper": tau1.upper, "problems": fit.diagnose().problems}
-    ours |= {"seconds": seconds, "gigabytes": peak_gigabytes()}
+    ours |= {"seconds": fit.settings["seconds"]}
     return [ours, *(row(peer, *risks) for peer, risks in peers(table, population_size).items())]
 
 
@@ -136,7 +185,6 @@ def summarise(runs: pd.DataFrame) -> None:
     runs = runs.assign(
         error1=runs["tau1"] / runs["true_tau1"] - 1,
         error2=runs["tau2"] / runs["true_tau2"] - 1,
-        of_uniques=(runs["tau1"] - runs["true_tau1"]) / runs["uniques"],
         covered=runs["true_tau1"].between(runs["lower"], runs["upper"]),
     )
     accuracy = [
@@ -144,15 +192,14 @@ def summarise(runs: pd.DataFrame) -> None:
             "population": population,
             "method": method,
             "samples": len(own),
-            "error of tau1": f"{own['error1'].mean():+.1%}",
-            "its mean size": f"{own['error1'].abs().mean():.1%}",
-            "as a share of sample uniques": f"{own['of_uniques'].mean():+.1%}",
-            "error of tau2": f"{own['error2'].mean():+.1%}",
+            "mean error of tau1": f"{own['error1'].mean():+.1%}",
+            "mean absolute error": f"{own['error1'].abs().mean():.1%}",
+            "of tau2": f"{own['error2'].mean():+.1%}",
             "AUC": f"{own['auc'].mean():.3f}",
         }
         for (population, method), own in runs.groupby(["population", "method"], sort=False)
     ]
-    show("Mean errors", accuracy)
+    show("Errors of disclosure risk", accuracy)
     trust = [
         {
             "population": population,
@@ -162,8 +209,7 @@ def summarise(runs: pd.DataFrame) -> None:
             "covered": f"{own['covered'].sum()} of {len(own)}",
             **{f"calibration, F < {t}": f"{own[f'F < {t}'].mean():.3f}" for t in THRESHOLDS},
             "diagnosis failed": int(own["problems"].map(bool).sum()),
-            "CPU seconds": round(own["seconds"].mean()),
-            "peak GB": f"{own['gigabytes'].max():.2f}",
+            "CPU seconds to fit": round(own["seconds"].mean()),
         }
         for population, own in runs[runs["method"] == "Stack"].groupby("population", sort=False)
     ]
@@ -173,23 +219,25 @@ def summarise(runs: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--populations", nargs="+", choices=POPULATIONS, default=list(POPULATIONS))
-    parser.add_argument("--samples", type=int, default=20)
-    parser.add_argument("--results", type=Path, default=Path("build/disclosure"))
-    parser.add_argument("--at-most", type=int, help="stop after this many new samples")
+    parser.add_argument("--samples", type=int, default=5)
     options = parser.parse_args()
-    options.results.mkdir(parents=True, exist_ok=True)
-
-    files = {
-        (name, seed): options.results / f"{name}-{seed}.json"
-        for seed in range(options.samples)
-        for name in options.populations
-    }
-    missing = [run for run, file in files.items() if not file.exists()]
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for run in missing[: options.at_most]:
-            files[run].write_text(json.dumps(pool.submit(measure, *run).result()))
-    done = [json.loads(file.read_text()) for file in files.values() if file.exists()]
-    summarise(pd.DataFrame([row for rows in done for row in rows]))
+    seeds = range(options.samples)
+    runs = [row for name in options.populations for seed in seeds for row in measure(name, seed)]
+    summarise(pd.DataFrame(runs))
+    if "adult" in options.populations:
+        weighted = pd.DataFrame([row for seed in seeds for row in measure_weighted(seed)])
+        rows = [
+            {
+                "design": design,
+                "mean error of tau1": f"{own['error'].mean():+.1%}",
+                "worst": f"{max(own['error'], key=abs):+.1%}",
+                "covered": f"{own['covered'].sum()} of {len(own)}",
+                "flagged cells that are false": f"{own['false'].mean():.1%}",
+                "at worst": f"{own['false'].max():.1%}",
+            }
+            for design, own in weighted.groupby("design", sort=False)
+        ]
+        show("Disclosure risk under survey weights", rows)
 
 
 if __name__ == "__main__":
