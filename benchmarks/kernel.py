@@ -1,106 +1,169 @@
-"""The HMM's log-density and gradient beside its peers, on one core. It needs the `bench` extra.
+"""The HMM's gradient, filter and checkpoint beside peers, on one core. It needs the `bench` extra.
 
-Each measurement has a process of its own, so that its memory is its own. Name cases to run some.
+Name tables to run only those: gradients, filter, checkpoint, agreement, and peers, which is slow
+and so runs only if named. A table's contenders take turns, so that a busy spell slows them alike.
 """
 
+import json
 import os
 import sys
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
+import rarecast as rc
 from benchmarks import peers
-from benchmarks.common import best_seconds, peak_gigabytes, show
+from benchmarks.common import SHARED, show
 from benchmarks.peers import Case
 
+ONE_SERIES = Case(entities=1, steps=1_000_000)
 CASES = {
-    "2 states": Case(),
+    "the paper's model": Case(),
     "3 states": Case(states=3),
-    "4 states": Case(states=4),
     "8 states": Case(states=8),
-    "ragged": Case(ragged=True),
-    "own emission": Case(weibull=True),
-    "one series": Case(entities=1, steps=1_000_000),
+    "lengths from 10 to 100": Case(ragged=True),
+    "own emission (Weibull)": Case(weibull=True),
+    "one series of a million rows": ONE_SERIES,
 }
-TOOLS = (peers.rarecast, peers.scan, peers.pymc_extras, peers.dynamax, peers.hmmlearn)
 
 
-def apart(work, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+def race(case, *calls):
+    """Each call's least CPU time in nanoseconds a row, over about a second of turns."""
+    best = np.full(len(calls), np.inf)
+    for _ in range(3):
+        for i, call in enumerate(calls):
+            spent = 0
+            while spent < 0.1:
+                began = time.process_time()
+                call()
+                spent += (took := time.process_time() - began)
+                best[i] = min(best[i], took)
+    return 1e9 * best / np.isfinite(case.values).sum()
 
 
-def measure(tool, case):
-    rows, began = np.isfinite(case.values).sum(), time.process_time()
-    call = tool(case)
-    if call is None:
-        return None
-    answer = np.append(*call())
-    first, first_call = time.process_time() - began, time.process_time()
-    call()
-    once = time.process_time() - first_call
-    warm = min(
-        once, best_seconds(call, 30) if once < 0.1 else best_seconds(call, 2) if once < 2 else once
-    )
-    return answer, {
-        "ns a row": 1e9 * warm / rows,
-        "first call, s": first,
-        "peak GB": peak_gigabytes(),
-    }
+def checked_race(case, *calls):
+    answers = [np.append(*call()) for call in calls]
+    for answer in answers[1:]:
+        np.testing.assert_allclose(answer, answers[0], 1e-7, 1e-5)
+    return race(case, *calls)
 
 
-def gradients(name):
-    results = {tool.__name__: apart(measure, tool, CASES[name]) for tool in TOOLS}
-    results = {tool: result for tool, result in results.items() if result}
-    for tool, (answer, _) in results.items():
-        np.testing.assert_allclose(answer, results["rarecast"][0], 1e-7, 1e-5, err_msg=tool)
-    table = pd.DataFrame([{"tool": tool, **figures} for tool, (_, figures) in results.items()])
-    show(name, table.assign(**{"times slower": table["ns a row"] / table["ns a row"][0]}))
+def gradients():
+    rows = []
+
+    def add(work, against, case, *calls):
+        own, other = checked_race(case, *calls)
+        figures = {"ns a row": own, "its ns a row": other, "times as fast": other / own}
+        rows.append({"gradient": work, "against": against, **figures})
+
+    for name in ("the paper's model", "own emission (Weibull)", "one series of a million rows"):
+        add(name, "PyMC scan", CASES[name], peers.rarecast(CASES[name]), peers.scan(CASES[name]))
+    both = (peers.switching_regression(Case(), tool) for tool in (peers.rarecast, peers.scan))
+    add("switching regression", "PyMC scan", Case(), *both)
+    both = (peers.rarecast(Case(states=3, zero=zero)) for zero in (0.0, 1e-50))
+    add("3 states, exact zeros", "1e-50 for each zero", Case(), *both)
+    show("HMM gradients", rows)
+
+
+def all_peers():
+    rows = []
+    for name, case in CASES.items():
+        tools = (peers.rarecast, peers.scan, peers.pymc_extras, peers.dynamax, peers.hmmlearn)
+        calls = {tool.__name__: call for tool in tools if (call := tool(case))}
+        own, *others = times = checked_race(case, *calls.values())
+        figures = dict(zip(calls, times, strict=True))
+        rows.append({"ns a row": name, **figures, "times the fastest peer": min(others) / own})
+    show("HMM gradients beside every peer", rows)
+
+
+def sequences_of(case):
+    who = np.arange(case.values.size) // case.steps
+    frame = pd.DataFrame({"who": who, "x": case.values.ravel()})
+    return rc.Sequences.from_frame(frame, entity="who", value="x")
 
 
 def filters():
     import jax
 
-    import rarecast as rc
-    from rarecast.inference.hmm.filtering.passes import filter_pass
+    rows = []
+    for name, case in {"10,100 entities": Case(), "one series": ONE_SERIES}.items():
+        chain = {key: getattr(case, key) for key in ("states", "mean", "initial", "transition")}
+        fit = rc.HMMFit.from_parameters(emission="exponential", **chain)
+        run, x = peers.dynamax_filter(case), jax.numpy.asarray(case.values, "float64")
+        compiled = jax.jit(lambda *arguments, run=run: run(*arguments).filtered_probs)
+        ours = partial(fit.filter, sequences_of(case))
+        theirs = partial(compiled, case.mean, case.transition, x)
+        np.testing.assert_allclose(ours().probabilities, theirs().reshape(-1, 2), atol=1e-9)
+        own, other = race(case, ours, lambda theirs=theirs: theirs().block_until_ready())
+        figures = {"fit.filter": own, "dynamax, compiled": other, "times as fast": other / own}
+        rows.append({"ns a row, one draw": name, **figures})
+    show("HMM filter", rows)
 
-    case = Case()
-    frame = pd.DataFrame(
-        {"who": np.arange(case.values.size) // case.steps, "x": case.values.ravel()}
-    )
-    sequences = rc.Sequences.from_frame(frame, entity="who", value="x")
-    chain = {name: getattr(case, name) for name in ("states", "mean", "initial", "transition")}
-    fit = rc.HMMFit.from_parameters(emission="exponential", **chain)
-    evidence, (draw,) = fit.likelihood(sequences), fit._draws(1)
-    run, x = peers.dynamax_filter(case), jax.numpy.asarray(case.values, "float64")
-    theirs = jax.jit(lambda *arguments: run(*arguments).filtered_probs)
-    expected = theirs(case.mean, case.transition, x).reshape(-1, 2)
-    np.testing.assert_allclose(fit.filter(sequences).probabilities, expected, atol=1e-10)
 
-    exponent, out = -case.values[:100].copy(), np.empty((100, case.steps))
-    seconds = {
-        "rarecast, each draw": best_seconds(lambda: filter_pass(evidence.arrays(draw)), 30),
-        "rarecast, with checking and packing the rows": best_seconds(lambda: fit.filter(sequences)),
-        "dynamax": best_seconds(lambda: theirs(case.mean, case.transition, x).block_until_ready()),
-        "floor: NumPy's exp in cache": best_seconds(
-            lambda: [np.exp(exponent, out) for _ in range(101)]
-        ),
-    }
-    show(
-        "filter", [{"work": k, "ns a row": 1e9 * v / case.values.size} for k, v in seconds.items()]
-    )
+def checkpoint():
+    """A fit with levels to 3,000 calls, which then scores a million rows on 10,000 entities."""
+    calls = pd.read_parquet(SHARED / "data" / "calls.parquet")
+    some = calls[calls["subscriber"].isin(calls["subscriber"].unique()[:30])]
+    data = rc.Sequences.from_frame(some, entity="subscriber", time="day", value="minutes")
+    fit = rc.fit(rc.HMM(data, entity_level=True), random_seed=1, progressbar=False)
+    exact, rows = fit.filter(data, draws=10**6).probabilities, []
+    copies = [some.assign(subscriber=some["subscriber"].astype(str) + f"-{i}") for i in range(334)]
+    many = fit.sequences(pd.concat(copies))
+    for name, draws in {"200 in turn": 200, f"{fit.belief_draws} balanced": None}.items():
+        began = time.process_time()
+        saved = fit.filter(many, draws=draws).checkpoint
+        seconds = (time.process_time() - began) * 1e6 / len(many)
+        with tempfile.TemporaryDirectory() as folder:
+            saved.save(path := Path(folder, "checkpoint.nc"))
+            size = path.stat().st_size / len(saved.entities) / 1000
+        error = float(np.sqrt(((fit.filter(data, draws=draws).probabilities - exact) ** 2).mean()))
+        figures = {"kB an entity": size, "CPU s a million rows": seconds, "RMS error of p": error}
+        rows.append({"draws": name, "levels": fit.spec.level_points, **figures})
+    show("HMM checkpoint with entity levels", rows)
+
+
+def agreement():
+    """depmixS4's answers on its own reaction times, at its parameters."""
+    frame = pd.read_csv(SHARED / "data" / "speed.csv")
+    frame["trial"] = frame.groupby("series").cumcount()
+    # depmixS4's covariate governs the move out of its row, and rarecast's the move into it.
+    frame["payoff"] = ((frame["Pacc"] - frame["Pacc"].mean()) / frame["Pacc"].std()).shift(fill_value=0)
+    rows = []
+    for name in ("missing", "multi_cov"):
+        theirs = json.loads((SHARED / "reference" / f"speed2_{name}_depmixS4.json").read_text())
+        p, data, value = np.array(theirs["pars"]), frame, ["rt", "corr"]
+        if name == "missing":
+            data, value = frame.assign(rt=frame["rt"].mask(frame.index % 10 == 4)), "rt"
+            given = {"emission": "normal", "transition": p[2:6].reshape(2, 2)}
+            given |= {"mean": p[6::2], "sd": p[7::2]}
+        else:
+            given = {"emission": {"rt": "normal", "corr": "categorical"}}
+            given |= {"transition": expit(p[[3, 7], None] * [-1, 1])}
+            given |= {"transition_slope": {"payoff": [p[5], -p[9]]}}
+            given |= {"mean_rt": p[10::4], "sd_rt": p[11::4]}
+            given |= {"probabilities_corr": {"inc": p[12::4], "cor": p[13::4]}}
+        fit = rc.HMMFit.from_parameters(states=2, initial=p[:2], **given)
+        data = rc.Sequences.from_frame(data, entity="series", time="trial", value=value)
+        errors = {"log-likelihood": abs(fit.log_likelihood(data) - theirs["loglik"])}
+        for kind, belief in {"filtered": fit.filter, "smoothed": fit.smooth}.items():
+            errors[kind] = float(abs(belief(data).probabilities - np.array(theirs[kind])).max())
+        assert max(errors.values()) < 1e-8, errors
+        model = "missing values" if name == "missing" else "two responses, a covariate on the moves"
+        rows.append({"largest difference from depmixS4": model, **errors})
+    show("HMM agreement", rows)
 
 
 def main():
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    for name in sys.argv[1:] or [*CASES, "filter"]:
-        if name == "filter":
-            apart(filters)
-        else:
-            gradients(name)
+    tables = {"gradients": gradients, "filter": filters, "checkpoint": checkpoint}
+    tables |= {"agreement": agreement}
+    for name in sys.argv[1:] or tables:
+        (tables | {"peers": all_peers})[name]()
 
 
 if __name__ == "__main__":

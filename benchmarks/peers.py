@@ -19,6 +19,7 @@ class Case:
     steps: int = 100
     ragged: bool = False
     weibull: bool = False  # an emission that rarecast does not have built in
+    zero: float | None = None  # the probability of every move but staying and going one state on
 
     @property
     def mean(self):
@@ -30,6 +31,10 @@ class Case:
 
     @property
     def transition(self):
+        if self.zero is not None:
+            onward = 0.9 * np.eye(self.states) + 0.1 * np.eye(self.states, k=1)
+            onward[-1, -1] = 1
+            return np.where(onward > 0, onward, self.zero)
         if self.states == 2:
             return np.array([[0.97, 0.03], [0.2, 0.8]])
         return 0.9 * np.eye(self.states) + 0.1 / self.states
@@ -90,13 +95,18 @@ def rarecast(case):
 
 
 def scan_log_likelihood(case, initial, transition, mean):
-    """The scaled forward recursion, vectorised over entities: the quickest that `scan` allows."""
-    import pytensor
     import pytensor.tensor as pt
 
     density = case.log_density(pt, np.nan_to_num(case.values.T, nan=1)[..., None], mean)
     if case.ragged:
         density *= ~np.isnan(case.values.T)[..., None]
+    return scan_forward(density, initial, transition, case)
+
+
+def scan_forward(density, initial, transition, case):
+    """The scaled forward recursion, vectorised over entities: the quickest that `scan` allows."""
+    import pytensor
+    import pytensor.tensor as pt
 
     def step(emitted, predicted, transition):
         joint = predicted * emitted
@@ -179,3 +189,33 @@ def hmmlearn(case):
         return value, (smoothed * (ratio - 1)).sum(axis=0) * shape / case.mean
 
     return call
+
+
+def switching_regression(case, tool):
+    """The gradient of a normal regression on two covariates, with every parameter by state."""
+    import pandas as pd
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    import rarecast as rc
+    from rarecast.models.hmm.declaration import declare_parameters
+
+    rng, size = np.random.default_rng(1), case.values.size
+    frame = pd.DataFrame(rng.normal(size=(size, 2)), columns=["a", "b"])
+    frame["y"] = np.log(case.values.ravel()) * (1 + frame["a"] / 4) + frame["b"]
+    frame["who"] = np.arange(size) // case.steps
+    sequences = rc.Sequences.from_frame(frame, entity="who", value="y")
+    hmm = rc.HMM(sequences, emission="normal", switching=["a", "b"], entity_level=False)
+    model = hmm.pymc_model if tool is rarecast else declare_parameters(hmm.spec, hmm.priors)
+    if tool is not rarecast:
+        by_step = (frame[name].to_numpy().reshape(case.entities, -1).T[..., None] for name in "yab")
+        y, a, b = by_step
+        slope, sd = model["switching_slope"], model["sd"]
+        mean = model["mean"] + (a - a.mean()) * slope[0] + (b - b.mean()) * slope[1]
+        density = -(((y - mean) / sd) ** 2) / 2 - pt.log(sd * np.sqrt(2 * np.pi))
+        total = scan_forward(density, model["initial"], model["transition"], case)
+        pm.Potential("y", total, model=model)
+    function = model.logp_dlogp_function(ravel_inputs=True)
+    function.set_extra_values({})
+    point = rng.normal(0, 0.1, sum(value.size for value in model.initial_point().values()))
+    return lambda: function(point)
