@@ -132,7 +132,9 @@ def agreement():
     frame = pd.read_csv(SHARED / "data" / "speed.csv")
     frame["trial"] = frame.groupby("series").cumcount()
     # depmixS4's covariate governs the move out of its row, and rarecast's the move into it.
-    frame["payoff"] = ((frame["Pacc"] - frame["Pacc"].mean()) / frame["Pacc"].std()).shift(fill_value=0)
+    frame["payoff"] = ((frame["Pacc"] - frame["Pacc"].mean()) / frame["Pacc"].std()).shift(
+        fill_value=0
+    )
     rows = []
     for name in ("missing", "multi_cov"):
         theirs = json.loads((SHARED / "reference" / f"speed2_{name}_depmixS4.json").read_text())

@@ -116,7 +116,7 @@ class Filter:
         if form.has_levels:
             mean, usual = mean[:, :-1], mean[:, -1]
         elif self._usual is not None:
-            usual = np.full(len(mean), self._usual.mean())
+            usual = np.broadcast_to(self._usual.mean(), len(mean))
         refuse_impossible(mean, self._sequences)
         steps = last_step, packed.first + np.maximum(keep, 0)
         about = self._sequences.names, fingerprint, self._sequences.clock

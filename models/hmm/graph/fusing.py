@@ -81,7 +81,7 @@ class Fusion:
             natural = [pt.broadcast_to(one, [self._n_states]) for one in self._natural]
             inputs = inputs._replace(natural=pt.stack(natural, axis=-1)[None])
         if self._statistics:
-            inputs = inputs._replace(statistics=np.stack([*map(layout.pack, self._statistics)]))
+            inputs = inputs._replace(statistics=layout.pack_columns(self._statistics))
         if self._columns:
             table = pt.concatenate(self._columns, axis=-1).reshape((np.prod(self._grid), 1, -1))
             inputs = inputs.with_arrays(table=table, table_index=layout.pack(self._place, -1))

@@ -1,5 +1,6 @@
 """Where each row sits when entities are laid side by side for the kernel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +12,12 @@ from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.data.events import spans
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.kernel.inputs import Form, KernelInputs
+from rarecast.models.hmm.kernel.lanes.copying import copy_runs
 
 WIDTH = 16
 # Costs, in steps of all the lanes: a step of one lane alone, and joining a series' pieces.
 _ONE_LANE, _JOINING = 0.375, 40
+_WORTH_RUNS = 200_000  # rows
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Layout:
         The flat position of each entity's first step in a packed array.
     slot
         That of each row.
+    runs
+        In place of `slot`, where many rows are in order with no gap: see `copy_runs`.
     """
 
     bounds: Ints
@@ -43,6 +48,7 @@ class Layout:
     origin: Ints
     in_pieces: bool
     slot: Ints
+    runs: Ints | None = None
 
     @classmethod
     def of(
@@ -98,16 +104,40 @@ class Layout:
         shape = (self.bounds[-1], self.width, *values.shape[1:])
         if not values.size or (not values.strides[0] and (values[0] == empty).all()):
             return np.broadcast_to(np.array(empty, values.dtype), shape)
+        if self.runs is not None:
+            lanes = self.pack_columns([*values.reshape(len(values), -1).T], empty)
+            return np.ascontiguousarray(np.moveaxis(lanes, 0, -1), values.dtype).reshape(shape)
         packed = np.full((self.size, *values.shape[1:]), empty, values.dtype)
-        if values.size == len(values):  # NumPy is several times quicker along one axis
-            packed.reshape(-1)[self.slot] = values.reshape(-1)
-        else:
-            packed[self.slot] = values
+        packed[self.slot] = values
         return packed.reshape(shape)
+
+    def pack_columns(self, columns: Sequence[Floats | float], empty: float = 0) -> Floats:
+        """Columns, each by row or one number for every row, as (n, steps, width)."""
+        packed = np.zeros((len(columns), self.bounds[-1], self.width))
+        if empty:
+            packed.fill(empty)
+        for column, lanes in zip(columns, packed, strict=True):
+            if self.runs is None:
+                lanes.reshape(-1)[self.slot] = column
+            else:
+                rows = np.ascontiguousarray(column, float)[None]
+                copy_runs(rows, lanes[None], self.bounds, self.runs, into_lanes=True)
+        return packed
 
     def unpack(self, packed: Floats) -> Floats:
         """(n, steps, width) to (rows, n)."""
-        return packed.reshape(len(packed), -1).take(self.slot, axis=1, mode="wrap").T
+        if self.runs is None:
+            return packed.reshape(len(packed), -1).take(self.slot, axis=1).T
+        rows = np.empty((len(packed), (self.runs[2] - self.runs[1]).sum()))
+        copy_runs(rows, np.ascontiguousarray(packed), self.bounds, self.runs, into_lanes=False)
+        return rows.T
+
+    def with_runs(self, first_row: Ints) -> "Layout":
+        """For rows that fill every step, entity after entity, each from its `first_row`."""
+        lane = np.arange(self.width) * self.in_pieces
+        row = first_row[self.entity] + lane * (np.diff(self.bounds)[:, None] - 1)
+        runs = row, (lane > 0) & (self.entity >= 0), self.length
+        return replace(self, runs=np.array(runs, np.int64))
 
 
 class PackedRows:
@@ -127,14 +157,21 @@ class PackedRows:
         self, rows: Observations, hidden: Ints, first: Ints | None = None, has_levels: bool = False
     ) -> None:
         self.rows, entity = rows, rows.entity_index
-        earliest, last = spans(entity, rows.step, int(entity.max()) + 1)
+        first_row = _first_rows(entity, rows.step) if len(rows) >= _WORTH_RUNS else None
+        if first_row is None:
+            earliest, last = spans(entity, rows.step, int(entity.max()) + 1)
+        else:
+            earliest, last = rows.step[first_row], rows.step[np.roll(first_row - 1, -1)]
         self.first = earliest if first is None else first
         self.lengths = last - self.first + 1
         told = rows.known.max() >= 0 if rows.known.strides[0] else rows.known[0] >= 0
         late = told and (rows.known_step > rows.step).any()  # the filter must go back for these
         alike = np.bincount(entity, np.nan_to_num(rows.values[:, 0])) if has_levels else None
         layout = Layout.of(self.lengths, len(hidden), alike, cut=not late)
-        self.layout = replace(layout, slot=layout.slots(entity, rows.step, self.first))
+        if first_row is None or first is not None or told:
+            self.layout = replace(layout, slot=layout.slots(entity, rows.step, self.first))
+        else:
+            self.layout = layout.with_runs(first_row)
 
         no_index, nothing = np.empty((0, 0), np.int64), np.empty((0, 0, 0))
         form = Form(tuple(hidden.tolist()), layout.width, layout.in_pieces, has_levels)
@@ -172,6 +209,19 @@ class PackedRows:
         matrix = np.repeat(self._move_index[order], np.diff(row_step[order], prepend=-1))
         matrix[begins] = -1
         return matrix, row_step
+
+
+def _first_rows(entity: Ints, step: Ints) -> Ints | None:
+    """Each entity's first row, if the rows run by entity and step and no step is absent."""
+    if (entity[1:] < entity[:-1]).any():
+        return None
+    begins = np.searchsorted(entity, np.arange(entity[-1] + 2))
+    rises, counts = step[1:] > step[:-1], np.diff(begins)
+    if not counts.all():
+        return None
+    rises[begins[1:-1] - 1] = True
+    whole = rises.all() and (step[begins[1:] - 1] - step[begins[:-1]] + 1 == counts).all()
+    return begins[:-1] if whole else None
 
 
 def distinct(matrix: Floats) -> tuple[Ints, Ints]:

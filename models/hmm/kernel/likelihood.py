@@ -50,9 +50,7 @@ class Likelihood(PackedRows):
             self._switching = density = SwitchingDensity(spec, rows, traced)
             formula = node("add", density.formula, linear(0, bool(self._looked_up)))
             self.fixed = self.fixed._replace(
-                statistics=np.stack(
-                    [self.layout.pack(x.astype(float)) for x in density.statistics]
-                ),
+                statistics=self.layout.pack_columns(density.statistics),
                 form=self.fixed.form._replace(formula=formula),
             )
             density.statistics.clear()
@@ -125,28 +123,36 @@ class Likelihood(PackedRows):
         return replace(self.rows, **flat)
 
     @cached_property
-    def _constant(self) -> tuple[Tensor, list[int]]:
-        statistics = self._statistics(NUMPY, {})
-        self.__dict__.pop("_slots", None)  # nothing needs them again
-        return statistics
+    def _constant(self) -> tuple[Floats, list[int]]:
+        """`_statistics`, where no parameter bears on them."""
+        rows, statistics, counts = self.rows, [], []
+        for position, emission in self._fused.items():
+            x = rows.values[:, position]
+            offset = (
+                rows.offset(NUMPY, self.spec, {}, position) if rows.exposure.strides[0] else None
+            )
+            if np.isnan(x.min()):
+                x, present = rows.filled(self.spec, position)
+                own = [one * present for one in emission.statistics(NUMPY, x, rows.trials, offset)]
+            else:
+                own = emission.statistics(NUMPY, x, rows.trials, offset)
+            statistics += own
+            counts.append(len(own))
+        return self.layout.pack_columns(statistics), counts
 
     def _statistics(self, xp: Namespace, parameters: Parameters) -> tuple[Tensor, list[int]]:
         """(..., statistics, steps, lanes), and how many belong to each fused emission."""
-        slots, pairs, counts, batch = self._slots, [], [], ()
+        slots, statistics, counts = self._slots, [], []
         for position, emission in self._fused.items():
             x, present = slots.filled(self.spec, position)
-            offset = slots.offset(xp, self.spec, parameters, position)
+            offset: Tensor = slots.offset(xp, self.spec, parameters, position)
             own = emission.statistics(xp, x, slots.trials, offset)
-            pairs += [(statistic, present) for statistic in own]
+            batch = tuple(offset.shape)[:-1]
+            mask = np.broadcast_to(present, (*batch, len(present))).astype(float)
+            statistics += [statistic * mask for statistic in own]
             counts.append(len(own))
-            batch = offset.shape[:-1] if isinstance(offset, np.ndarray) else ()
-        if all(isinstance(statistic, np.ndarray | float) for statistic, _ in pairs):
-            stacked = np.empty((*batch, len(pairs), self.layout.size))
-            for j, pair in enumerate(pairs):
-                np.multiply(*pair, out=stacked[..., j, :])
-        else:
-            stacked = xp.stack([statistic * present.astype(float) for statistic, present in pairs])
-        return stacked.reshape((*batch, len(pairs), -1, self.layout.width)), counts
+        shape = (*batch, len(statistics), -1, self.layout.width)
+        return xp.stack(statistics, axis=-2).reshape(shape), counts
 
     def _index_distinct_rows(self) -> None:
         rows, spec = self.rows, self.spec

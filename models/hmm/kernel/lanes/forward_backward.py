@@ -55,10 +55,10 @@ def _forward(run: Recursions, level: Number, doubted: Array | None = None) -> Va
     return joint.numbers[run.code.width - 1]
 
 
-def _begin(run: Recursions, level: Number) -> None:
+def _begin(run: Recursions, level: Number, starts_only: bool = False) -> None:
     run.begin(level)
     if run.form.in_pieces:
-        join_pieces(run)
+        join_pieces(run, starts_only)
 
 
 def likelihood(run: Recursions, *wanted: str) -> Value:
@@ -172,7 +172,7 @@ def filtered(run: Recursions) -> Value:
     doubted = _doubted_if_unsafe(run)
     for _ in _blocks(run, doubted):
         for level in _levels(run):
-            _begin(run, level)
+            _begin(run, level, starts_only=not form.has_levels)
             for now in _each_step(run, rewind, so_far):
                 factor, earlier = _shares(run, mixed, now)
                 slot = run.first + now

@@ -38,7 +38,7 @@ def case(name, lengths):
 
 @pytest.mark.parametrize(
     ("name", "lengths"),
-    [*((name, [6000, 20, 1]) for name in CHAINS), ("absorbing", [4500] * 9)],
+    [*((name, [9900, 20, 1]) for name in CHAINS), ("absorbing", [4500] * 9)],
     ids=[*CHAINS, "absorbing, side by side"],
 )
 def test_likelihood_filter_and_gradient(name, lengths):
@@ -75,6 +75,19 @@ def test_a_long_series_resumes_where_it_stopped():
     )
     resumed = fit.filter(second, resume=fit.filter(first).checkpoint)
     np.testing.assert_allclose(resumed.probabilities, fit.filter(whole).probabilities[~early])
+
+
+@pytest.mark.parametrize("lengths", [[20_000, 3], [5, 130, 1] * 7], ids=["pieces", "side by side"])
+def test_rows_in_order_are_copied_to_the_same_places(lengths, monkeypatch):
+    frame = oracle.panel(lengths, x=np.random.default_rng(2).standard_exponential)
+    sequences = rc.Sequences.from_frame(frame, entity="who", time="day", value="x")
+    (draw,) = (fit := case("mixing", [1])[0]).parameter_draws(1)
+    predicted, score = forecasts(likelihood := packed(fit, sequences), draw)
+    joint = predicted * np.exp(likelihood.rows.log_density(NUMPY, fit.spec, draw, 0))
+    monkeypatch.setattr("rarecast.models.hmm.kernel.layout._WORTH_RUNS", 1)
+    assert packed(fit, sequences).layout.runs is not None
+    expected = joint[:, 0] / np.exp(score)[:, None]
+    np.testing.assert_allclose(fit.filter(sequences).probabilities, expected, atol=1e-12)
 
 
 def test_zeros_alone_do_not_send_a_pass_into_logs(monkeypatch):
