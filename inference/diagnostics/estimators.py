@@ -91,4 +91,5 @@ def _ess(draws: Floats) -> Floats:
     rest = np.take_along_axis(np.where(pairs >= 0, even, even.clip(0)), stop, axis=-1)[..., 0]
     time = 2 * np.minimum.accumulate(pairs, axis=-1).sum(axis=-1, where=summed) - 1 + rest
     total = chains * length
-    return np.where(width[..., 0, 0] == 0, total, total / np.maximum(time, 1 / np.log10(total)))
+    ess = total / np.maximum(time, 1 / np.log10(total))
+    return np.asarray(np.where(width[..., 0, 0] == 0, total, ess))

@@ -142,6 +142,8 @@ def _data(name: object, fit: Any) -> pd.DataFrame:
     """What the fit's likelihood is a likelihood of."""
     if fit.kind == "tables":
         return pd.DataFrame(np.column_stack([fit.table.codes, fit.table.counts]))
+    if fit.kind != "hmm":
+        raise InputError(f"{name!r} is no fit of an HMM or a table. Compare it with az.compare.")
     if fit.model is None:
         raise InputError(f"{name!r} holds no rows, since it was loaded or built. Fit it again.")
     sequences = fit.model.sequences

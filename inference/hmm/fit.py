@@ -169,7 +169,7 @@ class HMMFit(MonitorFit):
     def viterbi(self, sequences: Sequences) -> xr.DataArray:
         """(row,): the state's name on each entity's likeliest path, at the posterior mean."""
         path = paths.viterbi(self._likelihood(sequences), self._mean_parameters)
-        return xr.DataArray(np.array(self.states)[self.spec.hidden[path]], dims="row", name="state")
+        return xr.DataArray(np.array(self.states)[path], dims="row", name="state")
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""

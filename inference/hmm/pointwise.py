@@ -6,15 +6,15 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from rarecast.inference.hmm.filtering.passes import smooth_pass
-from rarecast.inference.hmm.filtering.paths import forecasts, step_densities
-from rarecast.inference.hmm.parameters import parameter_draws
-from rarecast.inference.samplers.chains import in_threads
+from rarecast.inference.hmm.filtering.paths import forecasts
+from rarecast.inference.hmm.parameters import parameter_batch, parameter_draws
+from rarecast.inference.hmm.samplers.density import in_batches
 from rarecast.inference.sampling import at_least, job_of, whole_seed
-from rarecast.models.arrays import Floats, Seed
+from rarecast.models.arrays import Bools, Floats, Seed
 from rarecast.models.errors import InputError
+from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.likelihood import Likelihood
-from rarecast.models.hmm.maths import Parameters
+from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.model import HMM
 
 _MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
@@ -39,15 +39,12 @@ def with_log_likelihood(likelihood: Likelihood, idata: xr.DataTree) -> xr.DataTr
     idata = idata.isel(draw=slice(None, None, step)).copy()
     posterior = idata["posterior"].to_dataset()
 
-    def scores(parameters: Parameters) -> Floats:
+    def scores(batch: Parameters) -> Parameters:
         if unit == "entity":
-            return np.asarray(likelihood.log_likelihood(parameters))
-        return _given_other_rows(likelihood, parameters)
+            return {unit: np.array([*map(calls.log_likelihood, likelihood.each(batch))])}
+        return {unit: _given_other_rows(likelihood, batch)}
 
-    draws = parameter_draws(posterior, likelihood.spec)
-    values = np.array(
-        in_threads(scores, draws) if likelihood.work > 200_000 else [*map(scores, draws)]
-    )
+    values = in_batches(scores, parameter_batch(posterior, likelihood.spec), likelihood.work)[unit]
     array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
     idata["log_likelihood"] = xr.Dataset({likelihood.spec.observed_name: array}, coords)
@@ -57,17 +54,22 @@ def with_log_likelihood(likelihood: Likelihood, idata: xr.DataTree) -> xr.DataTr
 def _unit(likelihood: Likelihood) -> tuple[str, int]:
     if len(likelihood.lengths) > 1 or likelihood.spec.level_points > 1:
         return "entity", len(likelihood.lengths)
-    return "row", int((~np.isnan(likelihood.rows.values)).any(axis=1).sum())
+    return "row", int(_modelled(likelihood).sum())
 
 
-def _given_other_rows(likelihood: Likelihood, parameters: Parameters) -> Floats:
+def _modelled(likelihood: Likelihood) -> Bools:
+    columns = range(len(likelihood.spec.emissions))
+    return np.asarray(np.any([likelihood.rows.filled(likelihood.spec, c)[1] for c in columns], 0))
+
+
+def _given_other_rows(likelihood: Likelihood, batch: Parameters) -> Floats:
     """Each row's log-density given the others, which is -log E[1 / p(row | state) | all rows]."""
-    smoothed = likelihood.layout.unpack(smooth_pass(likelihood.arrays(parameters)))
-    density = step_densities(likelihood, parameters, verdicts=False)[likelihood.steps[1], 0]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        terms = np.where(smoothed > 0, np.log(smoothed) - density, -np.inf)
-    observed = (~np.isnan(likelihood.rows.values)).any(axis=1)
-    return np.asarray(-np.logaddexp.reduce(terms, axis=1)[observed])
+    spec, rows, layout = likelihood.spec, likelihood.rows, likelihood.layout
+    smoothed = np.array([layout.unpack(calls.smoothed(one)) for one in likelihood.each(batch)])
+    with np.errstate(all="ignore"):
+        density = sum(rows.log_density(NUMPY, spec, batch, c) for c in range(len(spec.emissions)))
+        terms = np.where(smoothed > 0, np.log(smoothed) - np.squeeze(density, -2), -np.inf)
+    return np.asarray(-logsumexp(terms[:, _modelled(likelihood)], axis=-1))
 
 
 def rolling_forecast(model: HMM, refits: int, random_seed: Seed) -> xr.DataArray:

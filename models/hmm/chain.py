@@ -26,7 +26,8 @@ def chain_priors(n: int, prevalence: float | None, duration: float | None) -> di
         return {}
     if prevalence is None and duration is None:
         return {"initial": flat(n, "state"), "transition": sticky(n, "state")}
-    priors, move = {}, Prior("Beta", (1, _STAYING))
+    priors: dict[str, Prior] = {}
+    move = Prior("Beta", (1, _STAYING))
     if prevalence is None:
         priors |= {"initial": flat(n, "state"), "entry": move}
     if duration is None:

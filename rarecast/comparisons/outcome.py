@@ -13,16 +13,14 @@ from rarecast.decisions.actions.decide import decide
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import choose
 
-_OPTIONS = {"hmm": ("costs", "capacity"), "tables": ("population_size", "threshold", "fdr")}
-
 
 @dataclass(frozen=True)
 class Outcome:
-    """For each row or cell, an `action` and the `evidence` (unit, k) behind it; and some totals."""
+    """For each row or cell, an `action` and the `measure` (unit, k) behind it; and some totals."""
 
     action: NDArray[Any]
-    evidence: Floats
-    evidence_name: str
+    measure: Floats
+    measure_name: str
     totals: dict[str, float]
 
     def changed(self, other: "Outcome") -> NDArray[np.bool_]:
@@ -30,17 +28,21 @@ class Outcome:
         return np.asarray(self.action != other.action)
 
     def shift(self, other: "Outcome") -> Floats:
-        """How far each one's evidence moves."""
-        return np.asarray(np.abs(self.evidence - other.evidence).max(axis=1))
+        """How far each one's measure moves."""
+        return np.asarray(np.abs(self.measure - other.measure).max(axis=1))
 
 
 def decider(model: Any, options: Mapping[str, Any]) -> Callable[[Any], Outcome]:
     """From a fit of `model` to its outcome. Mistaken options are refused before any sampling."""
+    table, sequences = hasattr(model, "table"), hasattr(model, "sequences")
+    offered = ["population_size", "threshold", "fdr"] * table + ["costs", "capacity"] * sequences
     for name in options:
-        choose(f"option for deciding on this {type(model).__name__}:", name, _OPTIONS[model.job])
-    if model.job == "tables":
+        choose(f"option for deciding on this {type(model).__name__}:", name, offered)
+    if table:
         model.table.population(options.get("population_size"))
         return partial(_of_table, **options)
+    if not sequences:  # a plain PyMC model leads to no decision
+        return lambda _: Outcome(np.zeros(1), np.zeros((1, 1)), "nothing", {})
     if (costs := options.get("costs")) is not None:
         costs = costs if isinstance(costs, Costs) else Costs(costs)
         costs.check(model.states, model.sequences.frame)

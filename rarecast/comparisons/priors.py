@@ -13,6 +13,7 @@ from rarecast.inference import sampling
 from rarecast.inference.fit import Fit
 from rarecast.inference.progress import log, showing_progress
 from rarecast.models.arrays import Bools, Seed
+from rarecast.models.declared import refuse_edited
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 
@@ -49,11 +50,12 @@ def prior_sensitivity(
         How to decide: `costs` and `capacity` for an HMM; `population_size`, `threshold` and `fdr`
         for a table.
     """
-    if not isinstance(fit, Fit) or fit.model is None:
+    if not isinstance(fit, Fit) or not hasattr(fit.model, "with_priors"):
         raise InputError(
             "Other priors need the model and its rows. Pass the result of fit(model), "
-            "not a model or a loaded fit."
+            "not a model, a loaded fit or the fit of a plain PyMC model."
         )
+    refuse_edited(fit.model, "A change of priors", "Build and edit a model for each prior.")
     outcome_of = decider(fit.model, decision)
     models = {_RESEEDED: fit.model} | _alternatives(fit.model, priors)
     seed = sampling.whole_seed(fit.random_seed if random_seed is None else random_seed)
@@ -61,7 +63,7 @@ def prior_sensitivity(
     with showing_progress(progressbar):
         for label, model in models.items():
             log.info("Fitting again: %s", label)
-            supported = fit.method in sampling.job_of(model).samplers(model)
+            supported = fit.method in sampling.samplers_for(model)
             fits[label] = sampling.fit(
                 model,
                 method=fit.method if supported else "auto",
@@ -84,7 +86,9 @@ def _alternatives(model: Any, priors: Mapping[str, Any] | list[Any] | None) -> d
         raise InputError("Give the other priors as a list, or as a dict from labels to priors.")
     for label in {_AS_FITTED, _RESEEDED} & set(priors):
         raise InputError(f"The label {label!r} is taken. Choose another.")
-    if model.job == "hmm" and not all(isinstance(each, Mapping) for each in priors.values()):
+    if hasattr(model, "sequences") and not all(
+        isinstance(each, Mapping) for each in priors.values()
+    ):
         raise InputError(
             "Each alternative is a dict by parameter, as in [{'mean': pm.Gamma.dist(2, 0.1)}]."
         )
@@ -140,7 +144,7 @@ class PriorSensitivity(Displayed):
     def to_xarray(self) -> xr.Dataset:
         """The same along `prior`; and by `row` or `cell`, what `changed` and how far it `moved`."""
         base, outcomes = self._outcomes[_AS_FITTED], self._outcomes.values()
-        dims = "prior", "row" if self.fits[_AS_FITTED].kind == "hmm" else "cell"
+        dims = "prior", "cell" if self.fits[_AS_FITTED].kind == "tables" else "row"
         return xr.Dataset.from_dataframe(self.to_frame()).assign(
             changed=(dims, [outcome.changed(base) for outcome in outcomes]),
             moved=(dims, [outcome.shift(base) for outcome in outcomes]),
@@ -151,6 +155,6 @@ class PriorSensitivity(Displayed):
         fragile = self.fragile
         return Card(
             f"Other priors change {fragile.sum():,} of {len(fragile):,} decisions",
-            {"shifts are in": self._outcomes[_AS_FITTED].evidence_name},
+            {"shifts are in": self._outcomes[_AS_FITTED].measure_name},
             self.to_frame(),
         )

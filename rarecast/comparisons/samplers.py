@@ -39,7 +39,7 @@ def compare_samplers(
     Parameters
     ----------
     model
-        A model of either job.
+        Any model that `fit` takes.
     samplers
         Built-in names and functions of your own, as a list or by name. The first is the
         reference. By default, every sampler that supports the model.

@@ -16,7 +16,6 @@ from rarecast.inference.hmm.samplers.prior import JointPrior
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.autodiff import Traced, pull_back, value_of
 from rarecast.inference.samplers.chains import cores, in_threads
-from rarecast.inference.samplers.graphs import uncompiled as uncompiled
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import Reader
@@ -24,11 +23,12 @@ from rarecast.models.hmm.defaults import without_stuck
 from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.kernel.likelihood import Likelihood
-from rarecast.models.hmm.maths import NUMPY, Parameters
+from rarecast.models.hmm.maths import Parameters
 from rarecast.models.hmm.model import HMM
 from rarecast.models.hmm.specification import Specification
 
 _BATCH_WORK = 4_000_000  # of the points that share one NumPy call, which bounds its arrays
+_WORTH_THREADS = 100_000  # a shorter pass is mostly Python, for which threads would only queue
 VALUE = "log_likelihood"
 
 
@@ -43,11 +43,10 @@ def in_batches(
 ) -> Parameters:
     """Apply `work` to shares of a batch, on every core if it pays. Each point has this `cost`."""
     count = len(batch["initial"])
-    size = max(_BATCH_WORK // cost, 1)
-    if cost > 200_000:
-        size = min(size, -(-count // cores()))
+    threaded = cost > _WORTH_THREADS and count > 1
+    size = min(max(_BATCH_WORK // cost, 1), -(-count // cores()) if threaded else count)
     shares = [{k: v[at : at + size] for k, v in batch.items()} for at in range(0, count, size)]
-    results = in_threads(work, shares) if len(shares) > 1 else [work(shares[0])]
+    results = in_threads(work, shares) if threaded else [*map(work, shares)]
     return {name: np.concatenate([one[name] for one in results]) for name in results[0]}
 
 
@@ -71,19 +70,20 @@ class LocalLikelihood:
         return in_batches(self._gradients if gradient else self._values, batch, self.work)
 
     def _values(self, batch: Parameters) -> Parameters:
-        each = ({k: v[i] for k, v in batch.items()} for i in range(len(batch["initial"])))
-        return {VALUE: np.array([self.likelihood.log_likelihood(one).sum() for one in each])}
+        each = self.likelihood.each(batch)
+        return {VALUE: np.array([calls.log_likelihood(inputs).sum() for inputs in each])}
 
     def _gradients(self, batch: Parameters) -> Parameters:
         found = []
-        for i in range(len(batch["initial"])):
-            traced = {name: Traced(values[i]) for name, values in batch.items()}
+        for values in zip(*batch.values(), strict=True):
+            traced = dict(zip(batch, map(Traced, values), strict=True))
+            inputs = self.likelihood.arrays(traced)
+            wanted = ("gradient", "statistics")[: 1 + isinstance(inputs.statistics, Traced)]
             with np.errstate(all="ignore"):
-                chain = self.likelihood.chain(NUMPY, traced)
-                wanted = ("gradient", "statistics")[: 1 + isinstance(chain.statistics, Traced)]
-                out, slopes = calls.gradient(KernelInputs(*map(value_of, chain)), None, wanted)
-                found.append([out.sum(), *pull_back(zip(chain, slopes), traced.values())])
-        return dict(zip([VALUE, *batch], map(np.array, zip(*found))))
+                each, slopes = calls.gradient(KernelInputs(*map(value_of, inputs)), None, wanted)
+                pairs = zip(inputs, slopes, strict=False)
+                found.append([each.sum(), *pull_back(pairs, traced.values())])
+        return dict(zip([VALUE, *batch], map(np.array, zip(*found, strict=True)), strict=True))
 
     def __reduce__(self) -> tuple[object, ...]:  # with `__sizeof__`, so Dask can spill and move it
         return _packed, (self.likelihood.spec, self.likelihood.rows)

@@ -26,8 +26,8 @@ def sample(
 ) -> xr.DataTree:
     """Find the modes, and run the chains."""
     if edits(model):  # the search for modes knows only the model as declared
-        options = {"draws": draws, "tune": tune, "chains": chains, "random_seed": random_seed}
-        return nuts.sample(model, **options, target_accept=_TARGET_ACCEPT)
+        on_graph = partial(nuts.sample, model, target_accept=_TARGET_ACCEPT)
+        return on_graph(draws=draws, tune=tune, chains=chains, random_seed=random_seed)
     posterior = posterior_of(model)
     mode_jumps = ModeJumps(find_modes(model, posterior, np.random.default_rng(random_seed)))
     return run(model, posterior.prior, mode_jumps, draws, tune, chains, random_seed)

@@ -171,7 +171,8 @@ class Observations:
         self, xp: Namespace, spec: Specification, parameters: Parameters, position: int
     ) -> Tensor:
         """(..., rows, levels, hidden) for one column, and 0 where it is missing."""
-        x, present = (part[:, None, None] for part in self.filled(spec, position))
+        x, present = self.filled(spec, position)
+        x, present = x[:, None, None], present[:, None, None]
         eta, trials = self.linked_means(xp, spec, parameters, position), self.trials[:, None, None]
         batch = (slice(None),) * (eta.ndim - 3)
         own = {name: p[*batch, None] for name, p in spec.own(parameters, position).items()}

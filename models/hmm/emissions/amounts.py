@@ -167,7 +167,7 @@ def with_hurdle(family: Any) -> Any:
 
         def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
             if name == "idle":
-                return "Beta", (x == 0).sum(), (x > 0).sum()
+                return "Beta", int((x == 0).sum()), int((x > 0).sum())
             return super().conjugate(name, x[x > 0], size[x > 0])  # type: ignore[no-any-return]
 
     Hurdle.__name__ = Hurdle.__qualname__ = f"Hurdle{family.__name__}"  # for pickle
