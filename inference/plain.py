@@ -1,6 +1,6 @@
 """Fitting a plain `pm.Model`, of which rarecast knows nothing but the graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, override
 
 import xarray as xr
@@ -41,7 +41,7 @@ def fit(
     tune: int | None,
     chains: int,
     random_seed: int,
-) -> PyMCFit:
+) -> Fit:
     """Sample, and add the groups of data that `pm.sample` would, for ArviZ."""
     from pymc.backends import arviz
 
@@ -53,9 +53,13 @@ def fit(
     for name, data in zip(("observed_data", "constant_data"), found, strict=True):
         if data:
             idata[name] = arviz.dict_to_dataset(data, coords=coords, dims=dims, sample_dims=[])
-    return PyMCFit(idata=idata, method=method, model=model, random_seed=random_seed)
+    return replace(from_draws(model, idata, method), random_seed=random_seed)
 
 
-def from_draws(model: "pm.Model", idata: xr.DataTree, method: str) -> PyMCFit:
-    """A fit around draws that any sampler returned."""
+def from_draws(model: "pm.Model", idata: xr.DataTree, method: str) -> Fit:
+    """A fit around draws that any sampler returned. One with a `HiddenMarkov` can also score."""
+    from rarecast.inference.hmm.own_model import has_own_hmm, hidden_markov_fit
+
+    if has_own_hmm(model):
+        return hidden_markov_fit(model, idata, method)
     return PyMCFit(idata=idata, method=method, model=model)

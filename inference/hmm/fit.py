@@ -20,7 +20,12 @@ from rarecast.inference.hmm.filtering.filter import Filter, refuse_impossible
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
 from rarecast.inference.hmm.forecast import Forecast, forecast
 from rarecast.inference.hmm.monitor import Filtered, MonitorFit, on_clock
-from rarecast.inference.hmm.parameters import at_prevalence, given_parameters, parameter_draws
+from rarecast.inference.hmm.parameters import (
+    BALANCED,
+    at_prevalence,
+    given_parameters,
+    parameter_draws,
+)
 from rarecast.inference.hmm.residuals import Residuals, residuals
 from rarecast.inference.samplers.chains import as_tree, in_threads
 from rarecast.inference.sampling import at_least, job_of
@@ -81,16 +86,27 @@ class HMMFit(MonitorFit):
         return cls(idata=idata, method="given", spec=spec)
 
     @classmethod
-    def from_idata(cls, idata: xr.DataTree, model: HMM) -> Self:
-        """A fit around draws of `model.pymc_model` from any sampler, such as `pm.sample`.
+    def from_idata(
+        cls, idata: xr.DataTree, model: object, *, var_name: str | None = None
+    ) -> MonitorFit:
+        """A fit around draws from any sampler, such as `pm.sample`, that scores like any other.
 
-        It scores, saves and is diagnosed like any other.
+        Parameters
+        ----------
+        model
+            The `HMM` whose `pymc_model` was sampled, or a `pm.Model` with a `HiddenMarkov`.
+        var_name
+            That variable, where the model has several.
         """
-        if not isinstance(model, HMM):
-            raise InputError("Give the HMM whose pymc_model was sampled, after the draws.")
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata:
             raise InputError("Give the DataTree that the sampler returned, with its `posterior`.")
-        return cast("Self", job_of(model).from_draws(model, idata.copy(), "own"))
+        if isinstance(model, HMM):
+            return cast("MonitorFit", job_of(model).from_draws(model, idata.copy(), "own"))
+        if not hasattr(model, "observed_RVs"):
+            raise InputError("After the draws, give the HMM or the pm.Model that was sampled.")
+        from rarecast.inference.hmm.own_model import hidden_markov_fit
+
+        return hidden_markov_fit(model, idata.copy(), "own", var_name)
 
     @property
     def emission(self) -> str | dict[str, str]:
@@ -234,6 +250,7 @@ class HMMFit(MonitorFit):
         posterior, digest = self.to_xarray(), hashlib.sha256(str(self.emission).encode())
         for name in sorted(self.spec.dims):
             digest.update(posterior[name].to_numpy().astype("<f8").tobytes())
+        digest.update(np.asarray(posterior.attrs.get(BALANCED, []), "<i8").tobytes())
         return digest.hexdigest()
 
     def parameter_draws(self, count: int | None) -> list[Parameters]:

@@ -18,6 +18,8 @@ from rarecast.models.hmm.specification import Specification, state_names
 from rarecast.models.hmm.terms.base import Term
 from rarecast.models.hmm.terms.covariates import Covariate, Factor, Slopes
 
+BALANCED = "belief_draws"
+"""The posterior's attribute that lists the few draws which stand for all in a belief."""
 _GIVEN_LEVEL_POINTS = 51
 _TINY = 1e-300  # stands in for a probability of zero, whose log would multiply a zero statistic
 
@@ -33,7 +35,9 @@ def parameter_batch(
 ) -> Parameters:
     """The likelihood's parameters along one axis of draws: all, or `count` spread evenly."""
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
-    chosen = evenly(total, count or total)
+    chosen = np.atleast_1d(posterior.attrs.get(BALANCED, []))
+    if count != len(chosen) or chosen.max() >= total:
+        chosen = evenly(total, count or total)
     return {
         name: posterior[name].to_numpy().reshape(total, *posterior[name].shape[2:])[chosen]
         for name in spec.dims

@@ -8,7 +8,9 @@ import xarray as xr
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.hmm.checks import state_checks
+from rarecast.inference.hmm.filtering.balanced import balanced_draws
 from rarecast.inference.hmm.fit import HMMFit
+from rarecast.inference.hmm.parameters import BALANCED, parameter_batch
 from rarecast.inference.hmm.pointwise import is_cheap, with_log_likelihood
 from rarecast.inference.hmm.samplers import gibbs, metropolis, nuts
 from rarecast.inference.hmm.samplers.density import posterior_of
@@ -76,6 +78,9 @@ def from_draws(model: HMM, idata: xr.DataTree, method: str, seed: int = 0) -> HM
     if spec.observed_name in edits(model):
         checks = (Check("states", "skipped", "The observed variable of pymc_model was edited."),)
     count = int(np.clip(_BELIEF_WORK // model.likelihood.work, *_BELIEF_DRAWS))
+    if model.entity_level:  # each draw adds a whole grid of levels to every entity's checkpoint
+        chosen = balanced_draws(parameter_batch(posterior, spec))
+        idata["posterior"].attrs[BALANCED], count = chosen, len(chosen)
     return HMMFit(
         idata=idata, method=method, model=model, spec=spec, belief_draws=count, data_checks=checks
     )

@@ -18,8 +18,8 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 
 from rarecast.models.errors import InputError, choose
-from rarecast.models.hmm.graph.distribution import HiddenMarkov, check_padding
-from rarecast.models.hmm.graph.emitters import OwnEmission
+from rarecast.models.hmm.data.sequences import Sequences
+from rarecast.models.hmm.graph.built_in import observe
 from rarecast.models.hmm.graph.ordered import Scaled, ordered
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Tensor
@@ -27,24 +27,10 @@ from rarecast.models.hmm.priors import Standardised
 from rarecast.models.hmm.specification import Specification
 
 
-def declare(likelihood: Likelihood, priors: Mapping[str, Tensor]) -> pm.Model:
+def declare(likelihood: Likelihood, priors: Mapping[str, Tensor], sequences: Sequences) -> pm.Model:
     """The whole model."""
-    spec = likelihood.spec
-    check_padding(likelihood.lengths, len(likelihood.rows))
-    emission = OwnEmission(likelihood, tuple(spec.dims))
-    observed = emission.observed()
-    with declare_parameters(spec, priors) as model:
-        dims = ("entity", "step", "column")[: observed.ndim]
-        model.add_coords({dim: range(n) for dim, n in zip(dims, observed.shape, strict=True)})
-        initial, transition, *others = (model[name] for name in spec.dims)
-        HiddenMarkov(
-            spec.observed_name,
-            initial,
-            transition,
-            (emission, *others),
-            observed=observed,
-            dims=dims,
-        )
+    with declare_parameters(likelihood.spec, priors) as model:
+        observe(likelihood, sequences)
     return model
 
 

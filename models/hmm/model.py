@@ -188,7 +188,7 @@ class HMM(Declared):
 
         if self.partitioned is not None:
             raise InputError("A PyMC model holds its rows, so it needs a frame that is in memory.")
-        return declare(self.likelihood, self.priors)
+        return declare(self.likelihood, self.priors, self.sequences)
 
     def with_priors(self, priors: Mapping[str, Tensor]) -> Self:
         """The same model with these priors in place of its own."""

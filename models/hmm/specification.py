@@ -71,16 +71,6 @@ class Specification:
         return tuple(dict.fromkeys(name for term in terms for name in term.inputs))
 
     @property
-    def covariates(self) -> tuple[Term, ...]:
-        """To be removed: use `terms`."""
-        return self.terms
-
-    @property
-    def transition_covariates(self) -> tuple[Term, ...]:
-        """To be removed: use `transition_terms`."""
-        return self.transition_terms
-
-    @property
     def switching(self) -> bool:
         """Whether any term differs between the states."""
         return any(term.switching for term in self.terms)

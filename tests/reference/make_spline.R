@@ -17,7 +17,7 @@ slope <- cbind(c(-1, 9, 3, 2, -2), c(2, 13, 6, 3, -1))
 odds <- cbind(c(-2.5, 1, 2, 3), c(1.5, -1, 2, 0.5))
 
 model <- depmix(y ~ trend, transition = ~leaving, nstates = 2, data = rows)
-moves <- c(rep(0, 4), odds[, 1], rep(0, 4), odds[, 2])
+moves <- c(rbind(0, odds[, 1]), rbind(0, odds[, 2]))
 model <- setpars(model, c(0.7, 0.3, moves, mean[1], slope[, 1], sd[1], mean[2], slope[, 2], sd[2]))
 found <- list(
   depmixS4 = as.character(packageVersion("depmixS4")),

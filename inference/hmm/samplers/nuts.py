@@ -42,7 +42,7 @@ def run(
     chains: int,
     seed: int,
 ) -> xr.DataTree:
-    """Run the chains on `pymc_model` itself, or on the overlaid modes if its best mode has rivals."""
+    """Run the chains on `pymc_model` itself, or on the overlaid modes if there are rivals."""
     tune = _TUNE if tune is None else tune
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "random_seed": seed}
     if not mode_jumps.has_rivals:

@@ -10,37 +10,41 @@ an estimate has the exact posterior as its target (Andrieu and Roberts, 2009).
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import softmax
 
 from rarecast.inference.hmm.samplers.density import VALUE, LocalLikelihood, Posterior
 from rarecast.inference.hmm.samplers.modes import Mode
 from rarecast.inference.samplers.chains import in_threads
-from rarecast.models.arrays import Bools, Floats
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.layout import WIDTH
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 
 _AUDIT = 100
-_LEFT_OUT = 0.01  # about the most that all the entities together may lose, at any probe
-_REACH = 2.5  # of the probes from a mode, in standard deviations
-_LEAST_WORK, _MOST_GROUPS, _WORTH_IT = 1_000_000, 24, 0.7
+_LEFT_OUT = 0.05  # the most that all the entities together may lose at each end, about the mode
+_REACH = 1.5  # of the probes from a mode, in standard deviations
+_LEAST_WORK, _MOST_GROUPS, _WORTH_IT = 1_000_000, 16, 0.75
 
 
 class WindowedLikelihood:
-    """The unbiased estimate. `wanted` (entities, levels) marks what each window must include."""
+    """The unbiased estimate. `chances` (entities, levels) says where each entity's level lies."""
 
-    def __init__(self, whole: LocalLikelihood, wanted: Bools, rng: np.random.Generator) -> None:
+    def __init__(self, whole: LocalLikelihood, chances: Floats, rng: np.random.Generator) -> None:
         self._whole, self._rng, self._groups = whole, rng, []
-        spec, rows = whole.likelihood.spec, whole.likelihood.rows
-        low, high = wanted.argmax(axis=1), spec.level_points - wanted[:, ::-1].argmax(axis=1)
-        wide = high - low > 2 * np.median(high - low)  # these would widen any group that they join
-        order, size = np.lexsort((low + high, wide)), WIDTH * -(-len(low) // (WIDTH * _MOST_GROUPS))
-        for group in np.split(order, range(size, len(order), size)):
-            first = min(int(low[group].min()), spec.level_points - 2)
-            points = max(int(high[group].max()) - first, 2)
+        spec, rows, n = whole.likelihood.spec, whole.likelihood.rows, len(chances)
+        low, high = _window(chances, _LEFT_OUT / n)
+        # An entity whose level is vague would widen the window of any group that it joined.
+        vagueness = np.digitize((high - low) / np.median(high - low), [1.3, 2])
+        order = np.lexsort((chances @ np.arange(spec.level_points), vagueness))
+        size = WIDTH * -(-n // (WIDTH * _MOST_GROUPS))
+        kinds = np.split(order, np.flatnonzero(np.diff(vagueness[order])) + 1)
+        for group in (kind[at : at + size] for kind in kinds for at in range(0, len(kind), size)):
+            low, high = _window(chances[group].mean(axis=0), _LEFT_OUT / n)
+            first = min(int(low), spec.level_points - 2)
+            points = max(int(high) - first, 2)
             window = replace(spec, level_points=points, level_window=(first, spec.level_points))
-            own = rows.of_entities(np.isin(np.arange(len(order)), group))
+            own = rows.of_entities(np.isin(np.arange(n), group))
             self._groups.append(LocalLikelihood(Likelihood(window, own)))
         self.work = sum(group.work for group in self._groups) + whole.work // _AUDIT
 
@@ -71,12 +75,17 @@ def windowed(posterior: Posterior, modes: list[Mode], rng: np.random.Generator) 
         probes += [*(mode.point + steps), *(mode.point - steps)]
     likelihood, (_, values) = whole.likelihood, prior.at(np.array(probes))
 
-    def needed(probe: int) -> Bools:
+    def chances(probe: int) -> Floats:
         inputs = likelihood.arrays({name: value[probe] for name, value in values.items()})
-        joint: Floats = logsumexp(calls.filtered(inputs, keep=likelihood.lengths - 1)[1], axis=2)
-        return np.asarray(
-            ~(joint - joint.max(axis=1, keepdims=True) < np.log(_LEFT_OUT / len(joint)))
-        )
+        joint = softmax(calls.filtered(inputs, keep=likelihood.lengths - 1)[1], axis=(1, 2))
+        return np.asarray(joint.sum(axis=2))
 
-    cheaper = WindowedLikelihood(whole, np.any(in_threads(needed, range(len(probes))), axis=0), rng)
+    found = np.mean(in_threads(chances, range(len(probes))), axis=0)
+    cheaper = WindowedLikelihood(whole, found, rng)
     return Posterior(prior, cheaper) if cheaper.work < _WORTH_IT * whole.work else posterior
+
+
+def _window(chances: Floats, tail: float) -> tuple[Ints, Ints]:
+    """The start and end of the levels that leave out less than `tail` on each side."""
+    below, above = ((c.cumsum(axis=-1) < tail).sum(axis=-1) for c in (chances, chances[..., ::-1]))
+    return below, chances.shape[-1] - above

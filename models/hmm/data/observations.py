@@ -111,7 +111,7 @@ class Observations:
         return np.where(emission.informative(x) & np.isfinite(linked), linked, np.nan)
 
     def as_lags(self, spec: Specification) -> Floats:
-        """Each row's value as later rows see it. A zero amount has no log, and sits at the centre."""
+        """Each row's value as later rows see it. A zero amount sits at the centre."""
         lagged = np.nan_to_num(self.linked(spec, 0) - spec.autoregression.centre)
         return np.where(np.isnan(self.values[:, 0]), np.nan, lagged)
 

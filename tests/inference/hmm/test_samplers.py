@@ -94,8 +94,8 @@ def test_windows_of_levels_estimate_the_likelihood_without_bias():
     """They are made far too narrow here, so that what they leave out shows."""
     model, rng = small_model("hurdle gamma with levels"), np.random.default_rng(0)
     posterior = posterior_of(model)
-    wanted = np.zeros((len(model.likelihood.lengths), model.spec.level_points), bool)
-    wanted[:, 10:-10] = True
+    wanted = np.zeros((len(model.likelihood.lengths), model.spec.level_points))
+    wanted[:, 10:-10] = 0.2
     windowed = Posterior(posterior.prior, WindowedLikelihood(posterior.likelihood, wanted, rng))
     points = np.tile(posterior.prior.centre, (4000, 1))
     ratios = np.exp(windowed.log_density(points) - posterior.log_density(points[:1]))

@@ -130,11 +130,11 @@ def test_a_saved_fit_resumes_row_by_row_as_if_it_had_seen_them_all(options, tmp_
 
 
 def test_a_level_that_the_fit_never_saw_gets_the_average_effect_and_a_warning():
-    fit, values = fit_at(rc.HMM(sequences(), states=2, emission="normal", covariates="shop"))
+    model = rc.HMM(sequences(), states=2, emission="normal", covariates="shop")
+    fit, _ = fit_at(model, slope=[1.0, 2.0])
     new = pd.DataFrame({"day": [0], "y": [1.0], "shop": ["z"]})
     with pytest.warns(UserWarning, match="'shop' has levels that the fit never saw: 'z'"):
         found = fit.log_likelihood(fit.sequences(new))
-    assert abs(values["slope"]).min() > 0.1
     average = CHAIN["initial"] @ stats.norm.pdf(1, NORMAL["mean"], NORMAL["sd"])
     assert found == pytest.approx(np.log(average))
 
