@@ -133,10 +133,9 @@ class Ledger:
         self.counts["repeated"] += len(rows) - len(latest)
         changed = []
         for (period, tick, tag), row in latest.items():
-            old, kind = None, "new"
+            old, kind = None, "late" if period < earliest + self._settings.horizon else "new"
             if entity.last is not None and period <= entity.last:
                 old = self._db.execute(one, (period, entity.id, tick, tag)).fetchone()
-                kind = "late" if period < entity.last else "new"
             if old and old[PLACE] >= 0:
                 kind = (
                     "repeated" if old[CELLS:] == row[CELLS:] else "stale" if repeat else "corrected"

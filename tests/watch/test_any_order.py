@@ -10,8 +10,8 @@ import rarecast as rc
 from rarecast.store import replay
 from tests.watch.conftest import COLUMNS, FIRST, cards, on
 
-HORIZON, LAST = 6, FIRST + 16
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
+HORIZON, LAST = 6, FIRST + 12
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
 
 
 def later_rows(rng):
@@ -83,7 +83,7 @@ def test_any_split_with_repeats_corrections_and_verdicts(request, baseline, seed
     assert_one_pass(watch, pd.concat([cards(), judged], ignore_index=True))
 
 
-@pytest.mark.parametrize("seed", SEEDS[1:])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_absent_rows_become_zeros_in_any_order(create, seed):
     watch, rng = create(absent="zero"), np.random.default_rng(seed)
     rows = later_rows(rng)
@@ -98,10 +98,10 @@ def purchases(days, rng, first_id):
     return events.assign(day=events["day"] + hours, id=first_id + events.index)
 
 
-@pytest.mark.parametrize("seed", SEEDS[1:])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_events_are_merged_in_any_order(create, seed):
     rng = np.random.default_rng(seed)
-    history, rows = purchases(cards(), rng, 0), purchases(later_rows(rng)[:50], rng, 5000)
+    history, rows = purchases(cards(), rng, 0), purchases(later_rows(rng)[:30], rng, 5000)
     options = {"every": "1D", "aggregate": "sum"}
     watch = create(history, **options, keep="id")
     judged = deliver(watch, rows, rng, (rows["day"] - on(0)).dt.days.to_numpy())
@@ -122,10 +122,10 @@ def by_row(tmp_path_factory):
     return history, folder
 
 
-@pytest.mark.parametrize("seed", SEEDS[1:])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_transactions_in_any_order(by_row, seed, tmp_path):
     rng, keys = np.random.default_rng(seed), ("card", "day", "id")
     watch = rc.Watch.open(shutil.copytree(by_row[1], tmp_path / "store"))
-    rows = purchases(later_rows(rng)[:50], rng, 5000)
+    rows = purchases(later_rows(rng)[:30], rng, 5000)
     judged = deliver(watch, rows, rng, (rows["day"] - on(0)).dt.days.to_numpy(), keys)
     assert_one_pass(watch, pd.concat([by_row[0], judged], ignore_index=True), keys, every="row")

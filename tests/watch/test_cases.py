@@ -28,7 +28,7 @@ def test_flags_that_belong_together_are_one_case(create):
     assert (case.card, case.status, case.rows) == ("c1", "open", 2)
     assert (case.seen, case.at_stake) == (1500, 2400)
     assert case.expected_gain == pytest.approx(flags["expected_gain"].sum())
-    assert case.expected == pytest.approx(20, rel=0.3)
+    assert case.expected == flags["usual_level"].iloc[-1]
 
     watch.update(pd.concat([day(3), day(4), day(5, "c1", "c2", amount=5000)]))
     queue = watch.cases()
@@ -54,7 +54,7 @@ def test_a_verdict_moves_the_belief_and_can_be_changed(create):
     before = watch.decisions().query("card == 'c1'")["p_fraud"].tolist()[-2:]
     for verdict, belief, status in ("Normal", 0, "dismissed"), ("fraud", 1, "confirmed"):
         scored = watch.verdicts(watch.cases().assign(verdict=verdict)).to_frame()
-        assert (scored["p_fraud"][0], statuses(watch)) == (belief, {1: status})
+        assert (scored["p_fraud"][0], statuses(watch)) == (pytest.approx(belief), {1: status})
         assert (scored["p_fraud"][1] < before[1] / 5) == (verdict == "Normal")
     taken_back = watch.verdicts({"case": 1, "verdict": "unknown"}).to_frame()
     assert taken_back["p_fraud"].tolist() == pytest.approx(before)
@@ -81,10 +81,10 @@ def test_a_verdict_may_come_before_its_row_or_long_after(create, caplog):
     watch = create()
     watch.verdicts({"card": "c3", "day": on(FIRST), "verdict": "fraud"})
     assert "no row yet for 1 verdict" in caplog.text
-    assert watch.update(day(0)).to_frame()["p_fraud"][3] == 1
+    assert watch.update(day(0)).to_frame()["p_fraud"][3] == pytest.approx(1)
     watch = rc.Watch.open(watch._db.folder)
     scored = watch.verdicts({"card": "c4", "day": on(2), "verdict": "fraud"}).to_frame()
-    assert (len(scored), scored["p_fraud"][0]) == (FIRST - 1, 1)
+    assert (len(scored), scored["p_fraud"][0]) == (FIRST - 1, pytest.approx(1))
 
 
 def test_bad_verdicts_are_rejected_and_the_rest_go_on(create):

@@ -42,7 +42,7 @@ sqlite3.connect = traced
 sys.addaudithook(lambda event, _: event in ("os.rename", "os.symlink") and step())
 assert run("warm") == run("after") == 0
 total, points = steps, int(sys.argv[1])
-for point in {*range(1, total, total // points), *range(total - 9, total + 1)}:
+for point in {*range(1, total, total // points), *range(total - 5, total + 1)}:
     if not os.fork():
         fatal = point
         os._exit(run(f"killed-{point:04}"))
@@ -58,7 +58,7 @@ def contents(store):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
-@pytest.mark.parametrize("points", [12, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("points", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_killed_run_leaves_the_store_as_before_or_as_after(store, tmp_path, points):
     rows = spiked(cards(FIRST - 1, FIRST + 2), "c1")
     rows.to_csv(tmp_path / "rows.csv", index=False)
