@@ -34,13 +34,6 @@ def decide_rows(
     return Decisions(rows, priced, priced.matrix(rows.states, rows.data, rows.draws), capacity)
 
 
-def decide(belief, costs=None, **options):  # type: ignore[no-untyped-def]
-    """Moved to the module `decide`."""
-    from rarecast.decisions.actions.decide import decide
-
-    return decide(belief, costs, **options)
-
-
 class Decisions(Displayed):
     """An action for each row, and the grounds for it. `decide` makes them.
 

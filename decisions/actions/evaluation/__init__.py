@@ -230,6 +230,3 @@ def threshold_value(decisions: Decisions, name: str | None = None) -> _Value | N
             return f"{modelled} / {per}", numbers(frame, modelled) / np.where(size, size, np.nan)
     name = name or next((n for n in decisions.costs.columns if n in decisions.rows.data), None)
     return None if name is None else (name, numbers(frame_with(decisions, name), name))
-
-
-_value = threshold_value
