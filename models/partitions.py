@@ -79,9 +79,6 @@ class Partitions[T]:
         return Partitions(_Call(work, row) for row in rows)
 
 
-Streamed = Partitions
-
-
 def present[T](parts: Iterable[T | None]) -> list[T]:
     """The results of the partitions that had rows, of which there must be one."""
     if found := [part for part in parts if part is not None]:

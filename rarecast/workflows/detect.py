@@ -1,5 +1,6 @@
 """`detect`: fit a model to a file, and decide on each of its rows."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from rarecast.workflows.outcome import Outcome, diagnose
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.sequences import blank_unknown, open_rows, reader_for
 from rarecast.workflows.timeline import check_times
+
+_RARE_CHECKS = "rare_state", "distinct_states", "dead_state"
 
 
 def detect(files: Files, options: DetectOptions) -> Outcome:
@@ -56,12 +59,32 @@ def reader_of(options: DetectOptions, given: ReadingOptions) -> Reader:
 def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOptions) -> MonitorFit:
     """The fit that the options ask for, with their policy in its settings. No file is written."""
     log.info("Fitting")
+    baseline, reason = _required_baseline(options)
+    is_open = baseline == "auto"
+    if is_open:
+        baseline, reason = _chosen_baseline(sequences)
+    fit = _fitted(sequences, options, baseline, reason)
+    failed = (check.name for check in fit.data_checks if check.status == "failed")
+    if is_open and baseline == "fixed" and any(name.startswith(_RARE_CHECKS) for name in failed):
+        with suppress(InputError):  # categories cannot be tracked
+            return _fitted(sequences, options, "tracking", "the fixed one found no rare state")
+    return fit
+
+
+def _fitted(
+    sequences: Sequences | PartitionedSequences,
+    options: DetectOptions,
+    baseline: str,
+    reason: str | None,
+) -> MonitorFit:
     policy = Policy.of(options, {})
-    baseline, reason = _baseline(sequences, options)
     model = (_tracking if baseline == "tracking" else _fixed)(sequences, options)
     with naming_sampled_rows(sequences):
         policy.rehearse(model.sequences, model.states)
-    settings = policy.settings() | ({"baseline_reason": reason} if reason else {})
+    settings = policy.settings()
+    if reason:
+        log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, reason)
+        settings["baseline_reason"] = reason
     fit: MonitorFit = rc.fit(
         model,
         method=options.method,
@@ -74,10 +97,8 @@ def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOption
     return fit
 
 
-def _baseline(
-    sequences: Sequences | PartitionedSequences, options: DetectOptions
-) -> tuple[str, str | None]:
-    """The baseline and, if it was chosen here, why. An option that only one has settles it."""
+def _required_baseline(options: DetectOptions) -> tuple[str, str | None]:
+    """The baseline that was named or, with the reason, that another option needs. Else "auto"."""
     baseline = choose("baseline", options.baseline, ["fixed", "tracking", "auto"])
     direction = choose("direction", options.direction or "up", ["up", "down", "both"])
     if options.order == "decreasing" and options.direction and direction != "down":
@@ -87,6 +108,7 @@ def _baseline(
         "--pooled": ("fixed", options.pooled),
         "--value with several columns": ("fixed", len(names(options.value)) > 1),
         "--states with other than two": ("fixed", len(state_names(options.states)) != 2),
+        "--method gibbs": ("fixed", options.method == "gibbs"),
         "--direction both": ("tracking", direction == "both"),
         "--season": ("tracking", options.season not in ("auto", "none")),
     }
@@ -97,16 +119,16 @@ def _baseline(
         elif baseline != needed:
             why = f", as {reason}" if reason else ""
             raise InputError(f"{option} needs --baseline {needed}, and it is {baseline}{why}.")
-    if baseline == "auto":
-        from rarecast.inference.hmm.tracking.choice import choose_baseline
-
-        with naming_sampled_rows(sequences):
-            if isinstance(sequences, PartitionedSequences):
-                sequences = sequences.reader(None).read(sequences.sample)
-            baseline, reason = choose_baseline(sequences)
-    if reason:
-        log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, reason)
     return baseline, reason
+
+
+def _chosen_baseline(sequences: Sequences | PartitionedSequences) -> tuple[str, str]:
+    from rarecast.inference.hmm.tracking.choice import choose_baseline
+
+    with naming_sampled_rows(sequences):
+        if isinstance(sequences, PartitionedSequences):
+            sequences = sequences.reader(None).read(sequences.sample)
+        return choose_baseline(sequences)
 
 
 def _fixed(sequences: Any, options: DetectOptions) -> Any:
