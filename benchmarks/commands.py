@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
 
 import rarecast as rc
@@ -103,11 +104,11 @@ def write_inputs(folder: Path) -> None:
     rc.datasets.adult().sample(frac=0.05, random_state=1).to_csv(folder / "sample.csv", index=False)
     calls.to_parquet(folder / "calls.parquet")
     calls[:1000].to_csv(folder / "new_calls.csv", index=False)
-    # The subscribers' first 100 days, again and again under other names.
-    early = calls[calls["day"] < calls["day"].min() + pd.Timedelta(days=100)]
-    number, names = pd.factorize(early["subscriber"])
-    starts = range(0, 10_000, len(names))
-    many = pd.concat([early.assign(subscriber=number + start) for start in starts])
+    # The same minutes again and again, as 100 days each of 10,000 subscribers.
+    subscriber, day = np.divmod(np.arange(1_000_000), 100)
+    minutes = np.resize(calls.sort_values(["subscriber", "day"])["minutes"], len(day))
+    dates = calls["day"].min() + pd.to_timedelta(day, "D")
+    many = pd.DataFrame({"subscriber": subscriber, "day": dates, "minutes": minutes})
     for entities in (1000, 10_000):
         many[many["subscriber"] < entities].to_parquet(folder / f"{entities}.parquet", index=False)
 
