@@ -48,7 +48,7 @@ def show(outcome: Outcome) -> None:
     if len(outcome.leading):
         console.print(Text(), _text(outcome.caption, "bold"), _table(outcome.leading), sep="\n")
     for title, colour, points in (
-        ("Do not act on these results yet", "red", outcome.problems),
+        ("Do not act on these results yet", "red", [*outcome.harms, *outcome.problems]),
         ("Use these results with care", "yellow", outcome.cautions),
     ):
         if points:

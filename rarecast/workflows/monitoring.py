@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -135,14 +135,17 @@ def conclude(
         "diagnostics": diagnostics,
     }
     write_summary(staging / "summary.json", summary)
+    verdict = None
     if diagnostics is not None:
+        from rarecast.reports.monitoring import write_report
+
         log.info("Drawing the report")
         fit.save(staging / "fit.nc")
-        rc.report(fit, staging / "report.html", result=decisions, evaluation=evaluation)
+        verdict = write_report(fit, staging / "report.html", decisions, evaluation)
 
     headline = (
         f"Act on {summary['interventions']:,} of {counted(summary['rows'], 'row')}, "
-        f"in {sum(part.entities_acted_on for part in parts):,} of "
+        f"from {sum(part.entities_acted_on for part in parts):,} of "
         f"{counted(summary['entities'], 'entity', 'entities')}"
     )
     label, amount, note = headline_gain(summary["expected_gain"], evaluation)
@@ -161,7 +164,12 @@ def conclude(
         )
     leading = _leading(pd.concat([part.leading for part in parts]))
     leading = leading.drop(columns="log_odds", errors="ignore")
-    return Outcome(headline, facts, "Greatest expected gain", leading, folder, diagnostics)
+    outcome = Outcome(headline, facts, "Greatest expected gain", leading, folder, diagnostics)
+    if verdict is None:
+        return outcome
+    facts["Verdict"] = verdict.title
+    harms = [problem for problem in verdict.problems if problem not in outcome.problems]
+    return replace(outcome, cautions=verdict.cautions, harms=harms)
 
 
 def _leading(table: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ class Outcome:
     """A headline, a few facts, and the leading rows under their caption.
 
     `diagnostics` is the verdict of a fit that this command made. `cautions` are the other reasons
-    for care that its report gives.
+    for care that its report gives, and `harms` the other reasons not to act.
     """
 
     headline: str
@@ -28,6 +28,7 @@ class Outcome:
     folder: Folder
     diagnostics: Mapping[str, Any] | None = None
     cautions: Sequence[str] = ()
+    harms: Sequence[str] = ()
 
     @property
     def problems(self) -> list[str]:

@@ -42,7 +42,7 @@ class Run:
 
 @pytest.fixture(scope="session")
 def command():
-    """Runs a command in this process. Reports are slow, so it draws a real one only if asked."""
+    """Runs a command in this process. It draws the report of a table only if asked."""
 
     def command(name, *paths, options="", out, report=False):
         words = [name, *map(str, paths), *shlex.split(options), "--out", str(out)]

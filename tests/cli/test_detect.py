@@ -1,3 +1,4 @@
+import html
 import re
 import shlex
 import subprocess
@@ -39,9 +40,19 @@ def test_decisions_follow_the_costs_and_are_judged_by_the_truth(run, calls):
     assert run.summary["evaluation"]["savings"] == pytest.approx(savings)
     assert f"savings {savings:.2f}" in run.stdout
     acted_on = decisions["subscriber"][flagged].nunique()
-    assert f"Act on {flagged.sum()} of 1,200 rows, in {acted_on} of 30 entities" in run.stdout
+    assert f"Act on {flagged.sum()} of 1,200 rows, from {acted_on} of 30 entities" in run.stdout
     assert run.summary["time_step"] == "1 day" and re.search("Time step +1 day", run.stdout)
     assert sorted(path.name for path in run.out.iterdir()) == sorted(run.summary["outputs"])
+
+
+def test_the_terminal_says_what_the_report_says(run):
+    page = " ".join(html.unescape((run.out / "report.html").read_text("utf-8")).split())
+    said = " ".join(run.stdout.split())
+    assert re.search(r"from \d+ of 30 entities", said)[0] in page
+    assert re.search(r"Verdict +(.*\S)", run.stdout)[1] in page
+    points = re.findall(r"^- (.{30})", run.stdout, re.MULTILINE)
+    assert all(point in page for point in points)
+    assert ("with care" in page) <= ("with care" in said)
 
 
 def test_scoring_in_parts_from_any_format_equals_scoring_at_once(command, run, calls, tmp_path):

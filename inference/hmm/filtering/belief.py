@@ -85,6 +85,7 @@ class Belief(Displayed):
 def labelled(probabilities: Floats, sequences: Sequences, states: Sequence[object]) -> xr.DataArray:
     """(row, state), with each row's entity and step as coordinates."""
     rows = {"entity": ("row", sequences.entity_index), "step": ("row", sequences.step)}
-    return xr.DataArray(
-        probabilities, dims=("row", "state"), coords={"state": list(states), **rows}
+    # The constructor would copy the coordinates.
+    return xr.DataArray(probabilities, {"state": list(states)}, ("row", "state")).assign_coords(
+        rows
     )
