@@ -1,15 +1,13 @@
 """What monitoring saves and finds at its default settings, beside simple rules.
 
-Name cases to run some. The commands are timed by the wall clock, so run nothing beside them.
+Name cases to run some.
 """
 
 import json
-import os
 import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,32 +15,28 @@ import pandas as pd
 
 import rarecast as rc
 from benchmarks.common import SHARED, show
-from rarecast.decisions.actions.curves import ranking
+from rarecast.decisions.actions.evaluation.curves import ranking
 from rarecast.models.hmm.simulation import walk
 
 DATA = SHARED / "data"
 CALLS = (
-    "--entity subscriber --time day --value minutes --seed 1 "
+    "--entity subscriber --time day --value minutes "
     "--cost pass:fraud=minutes --cost 'flag:normal=20 + 0.001 * minutes'"
 )
 COSTS = rc.Costs.parse(["pass:fraud=minutes", "flag:normal=20 + 0.001 * minutes"])
 
 
-def detect(file: Path, options: str, out: Path) -> tuple[dict, dict[str, object]]:
-    """The command's summary, and what it cost."""
-    words = ["detect", str(file), *shlex.split(options), "--out", str(out)]
-    began = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "rarecast", *words], stdout=sys.stderr)
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
+def detect(file: Path, options: str, out: Path) -> dict:
+    """The command's summary."""
+    words = ["detect", str(file), *shlex.split(options), "--seed", "1", "--out", str(out)]
+    ran = subprocess.run([sys.executable, "-m", "rarecast", *words], stdout=sys.stderr)
+    if ran.returncode not in (0, 3):
         raise SystemExit(f"rarecast {shlex.join(words)} failed")
-    summary = json.loads((out / "summary.json").read_text())
-    return summary, {
-        "diagnosis": "passes" if summary["diagnostics"]["ok"] else "fails",
-        "wall s": round(time.perf_counter() - began),
-        "CPU s": round(usage.ru_utime + usage.ru_stime),
-        "peak GB": round(usage.ru_maxrss / 1e6, 2),
-    }
+    return json.loads((out / "summary.json").read_text())
+
+
+def diagnosis(summary: dict) -> str:
+    return "passes" if summary["diagnostics"]["ok"] else "fails"
 
 
 def new_subscribers(seed: int) -> pd.DataFrame:
@@ -59,30 +53,30 @@ def new_subscribers(seed: int) -> pd.DataFrame:
     return days.assign(minutes=minutes, state=np.where(fraud, "fraud", "normal"))
 
 
-def savings(fit: rc.HMMFit, frame: pd.DataFrame) -> float:
+def savings(fit: rc.HMMFit | rc.TrackingFit, frame: pd.DataFrame) -> float:
     return rc.evaluate(rc.decide(fit.filter(fit.sequences(frame)), COSTS), truth="state").savings
 
 
 def calls(out: Path) -> None:
     rows, fresh = [], [new_subscribers(seed) for seed in range(5)]
     for file, options in [
-        ("calls", ""),
-        ("calls_uneven_idle", ""),
+        ("calls", "--baseline auto"),
+        ("calls_uneven_idle", "--baseline auto"),
         ("calls", "--covariates weekend"),
+        ("calls", "--baseline tracking"),
     ]:
-        summary, cost = detect(DATA / f"{file}.parquet", f"{CALLS} {options} --truth state", out)
+        summary = detect(DATA / f"{file}.parquet", f"{CALLS} {options} --truth state", out)
         evaluation, fit = summary["evaluation"], rc.load(out / "fit.nc")
-        others = [savings(fit, frame) for frame in fresh]
-        rules = ("equal costs", "fixed costs", "threshold", "relative threshold")
+        rules = ("equal costs", "threshold", "relative threshold")
         rows.append(
             {
-                "run": f"{file} {options}".strip(),
-                "savings": evaluation["savings"],
-                "on new subscribers": np.mean(others),
-                "their sd": np.std(others, ddof=1),
-                **{rule: evaluation["baselines"][rule]["savings"] for rule in rules},
-                **{name: evaluation[name] for name in ("auc", "calibration_error")},
-                **cost,
+                "Run": f"{file} `{options}`",
+                "Baseline": "tracking" if isinstance(fit, rc.TrackingFit) else "fixed",
+                "**Savings**": evaluation["savings"],
+                "On new subscribers": np.mean([savings(fit, frame) for frame in fresh]),
+                **{rule.capitalize(): evaluation["baselines"][rule]["savings"] for rule in rules},
+                "AUC": evaluation["auc"],
+                "Diagnosis": diagnosis(summary),
             }
         )
     show("Simulated subscribers, fitted without labels", rows)
@@ -90,40 +84,57 @@ def calls(out: Path) -> None:
 
 def no_fraud(out: Path) -> None:
     rows = []
-    for options in ("", "--prevalence 0.01 --duration 5"):
-        summary, cost = detect(DATA / "calls_no_fraud.parquet", f"{CALLS} {options}", out)
-        flagged = summary["interventions"] / summary["rows"]
-        problems = " ".join(summary["diagnostics"]["problems"])
-        rows.append({"options": options, "flagged": f"{flagged:.3%}", **cost, "problems": problems})
+    for options in ("--baseline fixed", "--prevalence 0.01 --duration 5", "--baseline tracking"):
+        summary = detect(DATA / "calls_no_fraud.parquet", f"{CALLS} {options}", out)
+        flagged = f"{summary['interventions'] / summary['rows']:.3%}"
+        rows.append(
+            {"Options": f"`{options}`", "Flagged": flagged, "Diagnosis": diagnosis(summary)}
+        )
     show("Subscribers among whom there is no fraud", rows)
+
+
+def transactions(out: Path) -> None:
+    """Real amounts, 2% of which are multiplied at random, and simulated compromised cards."""
+    rng = np.random.default_rng(1)
+    bought = pd.read_csv(DATA / "cdnow.csv.gz")
+    shipped = pd.read_csv(DATA / "shipments_raw.csv.gz", encoding="latin1").rename(
+        columns=str.lower
+    )
+    card = np.sort(rng.integers(300, size=30_000))
+    spell = np.convolve(rng.random(len(card)) < 0.002, np.ones(10))[: len(card)] > 0
+    sets = {
+        "CDNOW purchases": (bought["customer_id"], bought["dollar_value"], None),
+        "prices of shipped goods": (shipped["item description"], shipped["pack price"], None),
+        "simulated cards": (card, rng.lognormal(rng.normal(3, 0.7, 300)[card], 0.7), spell),
+    }
+    rows = []
+    for name, (entity, amount, spells) in sets.items():
+        event = rng.random(len(entity)) < (0.02 if spells is None else 0.5 * spells)
+        amount = amount * np.where(event, rng.lognormal(1.8, 0.5, len(entity)), 1)
+        frame = pd.DataFrame({"entity": entity, "at": range(len(entity)), "amount": amount})
+        sequences = rc.Sequences.from_frame(
+            frame, entity="entity", time="at", value="amount", every="row"
+        )
+        fit = rc.fit(rc.TrackingHMM(sequences), random_seed=1, progressbar=False)
+        logs = np.log(frame["amount"] + 0.01)
+        medians = logs.groupby(entity).expanding().median().droplevel(0).sort_index()
+        scores = {
+            "**rarecast**": fit.filter(sequences).to_frame()["log_odds"],
+            "Running median of logs": (logs - medians.groupby(entity).shift()).fillna(0),
+        }
+        found = {k: ranking(np.asarray(x), event).average_precision for k, x in scores.items()}
+        rows.append(
+            {"Amounts": name, "Rows an entity": logs.groupby(entity).size().mean(), **found}
+        )
+    show("Transactions with planted events", rows)
 
 
 def ranked(scores: dict[str, pd.Series], event: pd.Series) -> list[dict[str, object]]:
     found = {rule: ranking(np.asarray(s, float), event.to_numpy()) for rule, s in scores.items()}
     return [
-        {"ranked by": rule, "AUC": r.auc, "average precision": r.average_precision}
+        {"Ranked by": rule, "AUC": r.auc, "Average precision": r.average_precision}
         for rule, r in found.items()
     ]
-
-
-def tweets(out: Path) -> None:
-    options = "--entity entity --time timestamp --value value --every 1h --aggregate sum"
-    file = DATA / "nab_tweets.csv.gz"
-    _, cost = detect(file, f"{options} --states normal,burst --seed 1", out)
-    hours = pd.read_csv(out / "decisions.csv", parse_dates=["timestamp"])
-    labels = pd.read_csv(file, parse_dates=["timestamp"])
-    labels = labels.groupby(["entity", labels["timestamp"].dt.floor("h")])["anomaly"].max()
-    event = hours.join(labels, on=["entity", "timestamp"])["anomaly"] == 1
-    past = hours.groupby("entity")["value"].transform(lambda x: x.expanding().mean().shift())
-    scores = {
-        "P(burst)": hours["p_burst"],
-        "the count": hours["value"],
-        "the count over its series' earlier mean": (hours["value"] / (past + 1)).fillna(0),
-    }
-    show(
-        f"Tweets by hour: {event.mean():.1%} of {len(event):,} are labelled", ranked(scores, event)
-    )
-    show("Its run", [{"flagged": f"{(hours['action'] == 'burst').mean():.1%}", **cost}])
 
 
 def cdnow(out: Path) -> None:
@@ -132,15 +143,15 @@ def cdnow(out: Path) -> None:
     early, file = purchases[purchases["date"] < 19970929], out / "early.csv"
     early.to_csv(file, index=False)
     options = "--entity customer_id --time date --every 1W --absent zero --states lapsed,active"
-    _, cost = detect(file, f"{options} --seed 1", out)
+    summary = detect(file, options, out)
     weeks = pd.read_csv(out / "decisions.csv")
     latest = weeks.groupby("customer_id")["p_active"].last()
     bought = early.groupby("customer_id")["date"]
     later = latest.index.to_series().isin(purchases["customer_id"].drop(early.index))
     scores = {"P(active)": latest, "recency": bought.max(), "frequency": bought.size()}
     scores["usual level"] = weeks.groupby("customer_id")["usual_level"].last()
-    show(f"CDNOW: {later.mean():.1%} of {len(later):,} customers buy again", ranked(scores, later))
-    show("Its run", [{"rows": f"{len(weeks):,}", **cost}])
+    show("Which customers buy again", ranked(scores, later))
+    print(f"{later.mean():.1%} of {len(later):,} do. The diagnosis {diagnosis(summary)}.")
 
 
 def earthquakes(out: Path) -> None:
@@ -151,10 +162,11 @@ def earthquakes(out: Path) -> None:
         [fit.idata["posterior"]["mean"].mean(["chain", "draw"]).data for fit in fits]
     )
     passed = sum(fit.diagnose().ok for fit in fits)
-    show(f"Earthquakes from 20 seeds; {passed} pass", means.agg(["min", "max"]).reset_index())
+    ranges = {f"State {k + 1}": f"{x.min():.1f} to {x.max():.1f}" for k, x in means.items()}
+    show("Earthquakes from 20 seeds", [{"Pass the diagnosis": passed, **ranges}])
 
 
-CASES = {case.__name__: case for case in (calls, no_fraud, tweets, cdnow, earthquakes)}
+CASES = {case.__name__: case for case in (calls, no_fraud, transactions, cdnow, earthquakes)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:

@@ -102,7 +102,8 @@ def left_out() -> None:
     columns = {}
     for name in names:
         others = [other for other in names if other != name]
-        tuned = Pinned(**{constant: best(constant, others) for constant in vars(default)})
+        constants = vars(default).keys() - {"clustered"}  # which only transactions use
+        tuned = Pinned(**{constant: best(constant, others) for constant in constants})
         columns[name] = {
             "the defaults": precision(name, default),
             "tuned on the other seven": precision(name, tuned),
@@ -182,9 +183,8 @@ def river_scores(panel: pd.DataFrame, direction: str) -> np.ndarray:
     step, day = panel["time"].diff().median(), pd.Timedelta("1D")
     period, scores = day // step if step < day else 7 if step == day else 0, []
     for _, values in panel.groupby("entity", sort=False, observed=True)["value"]:
-        model = time_series.HoltWinters(
-            alpha=0.05, gamma=0.1 if period else None, seasonality=period
-        )
+        seasonal = {"beta": 0.001, "gamma": 0.1, "seasonality": period} if period else {}
+        model = time_series.HoltWinters(alpha=0.05, **seasonal)
         spread = anomaly.GaussianScorer(grace_period=5)
         for seen, value in enumerate(values.ffill().bfill()):
             z = 0.0
