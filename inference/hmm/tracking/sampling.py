@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from rarecast.inference.diagnostics.estimators import ess_bulk, ess_tail, r_hat
 from rarecast.inference.hmm.samplers.metropolis import accept_or_reject
 from rarecast.inference.hmm.samplers.proposal import Proposal
 from rarecast.inference.hmm.tracking.checks import tracking_checks
@@ -17,7 +18,8 @@ from rarecast.models.hmm.tracking.density import ChainDensity, constrained, deri
 from rarecast.models.hmm.tracking.model import TrackingHMM
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
 
-_DRAWS, _WARM_UP = 500, 20
+_DRAWS, _WARM_UP, _PILOT = 500, 20, 300
+_ENOUGH_TO_JUDGE = 2000  # fewer draws may fail the checks of convergence however well they mix
 
 
 def metropolis(
@@ -45,16 +47,28 @@ def _independent(
         return np.concatenate(in_threads(density, np.array_split(points, 8)))
 
     centre, covariance = density.laplace
-    proposal = Proposal(np.ones(1), centre[None], covariance[None])
-    proposal = proposal.tuned(weigh, 600 if tune is None else tune * chains, rng)
-    efficiency = max(np.nan_to_num(proposal.efficiency, nan=1.0), 0.25)  # NaN if never tuned
-    thin = max(round(0.5 / efficiency**2), 1)
-    points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
-    logp = weigh(points)
-    log_weights = (logp - proposal.log_density(points)).reshape(chains, -1)
-    visited = np.array([accept_or_reject(chain, rng) for chain in log_weights])
-    kept = (visited + log_weights.shape[1] * np.arange(chains)[:, None])[:, _WARM_UP::thin]
+    proposal = Proposal(np.ones(1), centre[None], 2 * covariance[None])
+    if pilot := _PILOT if tune is None else tune * chains:
+        points = proposal.draw(pilot, rng)
+        proposal = proposal.matched(points, weigh(points) - proposal.log_density(points))
+        proposal = replace(proposal, scales=1.2 * proposal.scales)
+    # If the chains stick, more proposals are weighed, and the chains run again through them all.
+    points, logp = np.empty((0, len(centre))), np.empty(0)
+    for thin in (1, 2, 4, 8):
+        more = proposal.draw(chains * (_WARM_UP + draws * thin) - len(points), rng)
+        points, logp = np.vstack([points, more]), np.append(logp, weigh(more))
+        log_weights = (logp - proposal.log_density(points)).reshape(chains, -1)
+        visited = np.array([accept_or_reject(chain, rng) for chain in log_weights])
+        kept = (visited + log_weights.shape[1] * np.arange(chains)[:, None])[:, _WARM_UP::thin]
+        if kept.size < _ENOUGH_TO_JUDGE or _mixed(np.moveaxis(points[kept], -1, 0)):
+            break
     return points[kept], logp[kept]
+
+
+def _mixed(draws: Floats) -> bool:
+    """Whether (parameter, chain, draw) would pass the checks of convergence with room to spare."""
+    fewest = min(ess_bulk(draws).min(), ess_tail(draws).min())
+    return bool(fewest > 500 and not r_hat(draws).max() > 1.009)
 
 
 def _hamiltonian(
