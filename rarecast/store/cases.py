@@ -108,7 +108,9 @@ def track_record(db: Database) -> dict[str, int]:
 def seen_and_expected(settings: Settings, raw: pd.DataFrame) -> pd.DataFrame:
     """For each record, the first value column and what the model expected, in the same units."""
     value = settings.values[0]
-    seen = raw[cell_name(settings, value)] if settings.cells[value] == "number" else np.nan
+    if settings.cells[value] == "label":
+        return pd.DataFrame(np.nan, raw.index, ["seen", "expected"])
+    seen = raw[cell_name(settings, value)]
     if "expected" in settings.outputs:
         band = "expected", "expected_low", "expected_high"
         return pd.DataFrame({"seen": seen, **{n: raw[output_name(settings, n)] for n in band}})

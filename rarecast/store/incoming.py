@@ -107,7 +107,7 @@ def one_event(
     for name, kind in settings.cells.items():
         given, cell = event.get(name), None
         if settings.aggregate == "count" and name in settings.values:
-            given = 1 if (name not in event and name == "count") or given is not None else None
+            given = 1 if settings.counts_rows or cell_text(given) else None
         elif name not in event and name not in optional_columns(settings):
             return None
         if given is not None and given is not pd.NA and given == given:

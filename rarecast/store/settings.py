@@ -86,6 +86,11 @@ class Settings:
         """Whether times are dates, and not numbers."""
         return self.clock.kind != "number"
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the value is the number of rows in a step, and so is no column of the input."""
+        return not self.options["value"]
+
     def key(self, name: str) -> str:
         """What an entity is looked up by. Spelling counts only if the user asked to keep it."""
         return name if self.reading["options"].get("letter_case") == "keep" else folded(name)

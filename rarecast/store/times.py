@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rarecast.models.arrays import Ints
 from rarecast.models.dates import wall_clock
+from rarecast.models.hmm.data.time_grid import HOUR
 from rarecast.store.settings import Settings
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
@@ -69,7 +70,11 @@ def one_time(settings: Settings, given: object) -> tuple[int, float, int] | None
 
 
 def shown(settings: Settings, time: ArrayLike, shift: ArrayLike) -> pd.Series:
-    """Stored times as the user gave them. Those with several bare offsets come as local times."""
+    """Stored times as the user gave them.
+
+    Where their bare offsets differ, they come as local times. If those could repeat when the
+    clocks go back, they come at the history's offset instead.
+    """
     if not settings.dated:
         numbers = pd.Series(time, dtype=float)
         return numbers.astype("int64") if (numbers % 1 == 0).all() else numbers
@@ -78,6 +83,8 @@ def shown(settings: Settings, time: ArrayLike, shift: ArrayLike) -> pd.Series:
         zone = _zone(settings)
     elif settings.zone is not None and len(np.unique(shift)) == 1:
         zone = timezone(int(shift[0]) * _MICROSECOND)
+    elif settings.zone is not None and (settings.every_row or settings.clock.length <= HOUR):
+        zone = _zone(settings)
     else:
         return pd.Series((time + shift).astype("M8[us]"))
     return pd.Series(time.astype("M8[us]")).dt.tz_localize("UTC").dt.tz_convert(zone)

@@ -90,6 +90,7 @@ def test_events_with_only_dates_and_no_id_are_all_counted(create):
     today = pd.DataFrame({"card": ["c0"] * 3, "day": on(FIRST)})
     assert watch.update(today).to_frame()["count"].tolist() == [3]
     assert watch.update(today).to_frame().empty
+    assert watch.refit().to_frame()["count"].tolist()[-7:] == [2] * 7
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,15 @@ def test_times_in_another_zone_fall_on_the_historys_day(create):
     event = {"card": "c0", "day": datetime(2024, 1, 24, 15, tzinfo=UTC), "amount": 9}
     assert str(watch.update(event).to_frame()["day"][0]) == "2024-01-25 00:00:00+09:00"
     assert watch.update(pd.DataFrame([event])).actions == []
+
+
+def test_hours_with_offsets_stay_apart_when_the_clocks_go_back(create):
+    hours = pd.date_range("2024-10-26 12:00", periods=20, freq="h", tz="Europe/Berlin")
+    rows = pd.DataFrame({"card": "c0", "day": [hour.isoformat() for hour in hours], "amount": 30})
+    watch = create(rows[:12])
+    watch.update(rows[12:])
+    watch.refit()
+    assert watch.decisions()["day"].tolist() == hours.tolist()
 
 
 def test_numbered_steps_and_one_series(create):

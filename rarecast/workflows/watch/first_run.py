@@ -66,6 +66,8 @@ def first_run(history: object, given: Mapping[str, Any]) -> tuple[Settings, Fitt
             raise InputError(f"{name} must be a whole number of at least {least}, not {length!r}.")
 
     reader = reader_of(options, ReadingOptions(**typed[1]))
+    if not options.value:  # "count" then means the count that is made
+        reader = replace(reader, roles={n: r for n, r in reader.roles.items() if n != "count"})
     states = list(state_names(options.states))
     reading = read_rows(history, reader, [options.known_state, options.truth], states)
     settings = _settings(options, reader.settled(reading), reading.frame, states)

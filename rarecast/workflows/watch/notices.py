@@ -1,6 +1,7 @@
 """What a run has to tell its user, in sentences."""
 
 from rarecast.io.labels import cell_text
+from rarecast.models.hmm.data.time_grid import DAY
 from rarecast.store.settings import Settings
 from rarecast.store.times import starts
 from rarecast.workflows.outcome import counted
@@ -11,7 +12,9 @@ _GAPS_NAMED = 5
 
 def when(settings: Settings, period: int) -> str:
     """A period, by its start."""
-    return cell_text(starts(settings, [period]).iloc[0]).removesuffix(".0")
+    start = starts(settings, [period]).iloc[0]
+    whole_days = settings.dated and settings.clock.length >= DAY
+    return cell_text(start.date() if whole_days else start)
 
 
 def _gap_notice(settings: Settings, gaps: list[tuple[int, int]]) -> list[str]:

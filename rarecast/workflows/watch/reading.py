@@ -53,8 +53,6 @@ def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Scr
     roles[settings.time] = "times" if settings.dated else "numbers"
     optional = set(roles) - {settings.time, *settings.entity, *settings.cells}
     optional |= incoming.optional_columns(settings) & set(roles)
-    if settings.aggregate == "count" and settings.values == ["count"]:
-        optional.add("count")
     if not settings.reading["options"]["letter_case"]:  # as the store does between files
         given = replace(given, letter_case=given.letter_case or "merge")
     reader = Reader.of(roles, given, {"reading": settings.reading}, optional=optional)

@@ -94,7 +94,8 @@ class Store:
             if known is None:  # each event takes the verdict on its step
                 steps = stored(db, f"{some} AND known >= 0", share)[["entity", "period", "known"]]
                 known = raw.merge(steps, "left", ["entity", "period"])["known"].fillna(-1)
-        frame, verdicts = as_given(settings, raw, settings.cells), None
+        given = [n for n in settings.cells if not (settings.counts_rows and n in settings.values)]
+        frame, verdicts = as_given(settings, raw, given), None
         if (known >= 0).any():
             verdicts = settings.known_state or "verdict" + "_" * ("verdict" in frame)
             frame[verdicts] = pd.Series([*settings.states, None]).take(known.astype(int)).array
