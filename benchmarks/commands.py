@@ -5,6 +5,7 @@ caches, which begin empty for a first run. `million` also scores a million rows 
 which takes minutes.
 """
 
+import compileall
 import os
 import re
 import subprocess
@@ -107,7 +108,7 @@ def write_inputs(folder: Path) -> None:
     # The same minutes again and again, as 100 days each of 10,000 subscribers.
     subscriber, day = np.divmod(np.arange(1_000_000), 100)
     minutes = np.resize(calls.sort_values(["subscriber", "day"])["minutes"], len(day))
-    dates = calls["day"].min() + pd.to_timedelta(day, "D")
+    dates = pd.Timestamp(calls["day"].min()) + pd.to_timedelta(day, "D")
     many = pd.DataFrame({"subscriber": subscriber, "day": dates, "minutes": minutes})
     for entities in (1000, 10_000):
         many[many["subscriber"] < entities].to_parquet(folder / f"{entities}.parquet", index=False)
@@ -133,6 +134,8 @@ def main(parts: list[str]) -> None:
         for version in (new, old):
             version.folder.mkdir()
             write_inputs(version.folder)
+            for layer in ("models", "inference", "decisions", "rarecast"):  # as installing does
+                compileall.compile_dir(version.source / layer, quiet=2)
 
         def beside(work: str, words: str, caches: str = "detect", repeats: int = 1) -> None:
             runs[work] = new.run(words, caches, repeats)
