@@ -105,6 +105,9 @@ def write_inputs(folder: Path) -> None:
     rc.datasets.adult().sample(frac=0.05, random_state=1).to_csv(folder / "sample.csv", index=False)
     calls.to_parquet(folder / "calls.parquet")
     calls[:1000].to_csv(folder / "new_calls.csv", index=False)
+    calls[calls["subscriber"].isin(calls["subscriber"].unique()[:100])].to_parquet(
+        folder / "few.parquet"
+    )
     # The same minutes again and again, as 100 days each of 10,000 subscribers.
     subscriber, day = np.divmod(np.arange(1_000_000), 100)
     minutes = np.resize(calls.sort_values(["subscriber", "day"])["minutes"], len(day))
@@ -141,13 +144,13 @@ def main(parts: list[str]) -> None:
             runs[work] = new.run(words, caches, repeats)
             rows.append(compared(work, runs[work], old.run(words, caches)))
 
-        if "detect" in parts or "million" in parts:
+        if "detect" in parts:
             beside("first `detect`, flights", FLIGHTS)
             beside("warm `detect`, flights", FLIGHTS, repeats=2)
             for version in (new, old):
                 version.run(CALLS)
             beside("warm `detect`, calls", CALLS, repeats=2)
-        elif "score" in parts or "growth" in parts:
+        elif "score" in parts:
             new.run(FLIGHTS), new.run(CALLS)
         if "rare" in parts:
             beside("first `rare`, 5% of Adult", RARE, "rare")
@@ -159,9 +162,13 @@ def main(parts: list[str]) -> None:
                 runs[work] = new.run(f"score {stem}/fit.nc new_{stem}.csv --out scored", repeats=5)
                 rows.append(compared(work, runs[work], imports, "`import pandas, xarray`"))
         if "growth" in parts or "million" in parts:
-            work = "`score`, a million rows of 10,000 entities"
-            words = "score calls/fit.nc {}.parquet --out scored".format
-            tenth, runs[work] = new.run(words(1000), repeats=2), new.run(words(10_000))
+            # A small fit is the dearest to score with, since it needs the most draws.
+            words = "score few/fit.nc {}.parquet --out scored".format
+            for version in (new, old):
+                version.run(CALLS.replace("calls", "few"))
+            beside(work := "`score`, 100,000 rows of 1,000 entities", words(1000), repeats=2)
+            tenth, work = runs[work], "`score`, a million rows of 10,000 entities"
+            runs[work] = new.run(words(10_000))
             rows.append(compared(work, runs[work], tenth, "a tenth of them"))
             if "million" in parts:
                 rows.append(compared(work, runs[work], old.run(words(10_000))))
