@@ -77,7 +77,10 @@ class DirichletFit(OwnFit):
         low_rate = np.where(
             b > 0, betainc(a, b, cutoff), self.table.sample_size + trials < threshold
         )
-        return Remainder(*np.vstack([of_counts, np.where(b > 0, skewness, 0), low_rate])[:, kind])
+        summaries = np.vstack([of_counts, np.where(b > 0, skewness, 0), low_rate])[:, kind]
+        # A heavy weight can stand for more members than the sample left out.
+        summaries[:6] = np.minimum(summaries[:6], cells.counts + cells.unsampled)
+        return Remainder(*summaries)
 
     @override
     def newcomer(self, cells: Cells, threshold: float) -> Floats:
@@ -113,7 +116,8 @@ class DirichletFit(OwnFit):
             if expected:
                 yield (shares * (self.table.sample_size + self._trials(chunk))).T
             elif weighted:
-                yield (chunk.counts + rng.binomial(self._trials(chunk).astype(np.int64), shares)).T
+                members = rng.binomial(self._trials(chunk).astype(np.int64), shares)
+                yield (chunk.counts + np.minimum(members, min(cells.unsampled, 2**62))).T
             else:
                 members = rng.multinomial(members_left, split)
                 members_left = members[:, -1]

@@ -9,7 +9,7 @@ from typing import ClassVar, NotRequired, Self, TypedDict, cast, override
 import numpy as np
 import xarray as xr
 
-from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
 from rarecast.inference.fit import Fit
 from rarecast.inference.sampling import job_of
 from rarecast.inference.tables.deferred import deferred
@@ -25,6 +25,7 @@ from rarecast.models.tables.model import TableModel, Undeclared
 MAX_LOG_LIKELIHOOD_VALUES = 50_000_000
 _LOG_LIKELIHOOD_VALUES_ATTACHED = 10_000_000
 _FEWEST_DRAWS_FOR_LOO = 200
+_FEWEST_RECORDS = 10
 _TINY = 1e-300
 
 
@@ -72,6 +73,19 @@ class TableFit(Fit):
         """
         model = Undeclared(table, var_name)
         return cast("TableFit", job_of(model).from_draws(model, idata, "own sampler"))
+
+    @override
+    def diagnose(self) -> Diagnosis:
+        """Check that the sampler converged and that the model suits the data."""
+        checks, records = super().diagnose().checks, self.table.sample_size
+        if records >= _FEWEST_RECORDS:
+            return Diagnosis(checks)
+        finding = (
+            f"There is too little data: the table has {records} record{'s' * (records > 1)}. The "
+            "results come from the prior, and ignore every level that was not seen."
+        )
+        advice = f"Use at least {_FEWEST_RECORDS} records, and hundreds for estimates of risk."
+        return Diagnosis((Check("sample_size", "failed", finding, advice), *checks))
 
     def predictive_check(self, *, random_seed: Seed = None) -> PredictiveCheck:
         """Compare margins and frequencies of frequencies with those of simulated samples."""

@@ -174,7 +174,8 @@ def describe(
         if share / widths[i] > densest:
             densest, summary[2] = share / widths[i], count + values[i]
         while found < len(QUANTILES) and below + share >= QUANTILES[found]:
-            summary[3 + found] = first + np.ceil(widths[i] * (QUANTILES[found] - below) / share) - 1
+            part = min((QUANTILES[found] - below) / share, 1.0)
+            summary[3 + found] = first + np.ceil(widths[i] * part) - 1
             found += 1
         below += share
     certain = count + values[len(values) - 1] + widths[len(values) - 1] / 2 < threshold
