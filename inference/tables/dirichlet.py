@@ -14,12 +14,11 @@ from scipy.special import betainc
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import as_tree
-from rarecast.inference.tables.fit import Parts
+from rarecast.inference.tables.fit import Parts, as_declared
 from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population import beta_binomial
 from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
 from rarecast.models.tables.network.tree import draw_log_dirichlet
@@ -44,12 +43,14 @@ def sample(
             f"{MAX_DRAWN_VALUES:,} values. Ask for fewer: the results are exact with any number."
         )
     p = _dirichlet(concentration + counts, chains * draws, np.random.default_rng(random_seed))
-    return as_tree({"p": p.reshape(chains, draws, -1)}, dims={"p": ["cell"]}, coords={})
+    return as_tree({"p": p.reshape(chains, draws, -1)}, dims={"p": ["cell"]}, coords=model.coords())
 
 
 def fit_of(model: Dirichlet, /, **parts: Unpack[Parts]) -> OwnFit:
-    """The fit that holds these draws. The closed forms do not hold of an edited model."""
-    return (OwnFit if edits(model) else DirichletFit)(alpha=model.alpha, **parts)
+    """The fit that holds these draws. Closed forms hold only of the model as it was declared."""
+    return (DirichletFit if as_declared(model, parts["method"]) else OwnFit)(
+        alpha=model.alpha, **parts
+    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -115,13 +116,13 @@ class DirichletFit(OwnFit):
             shares, share_left = share_left * split[:, :-1], share_left * split[:, -1:]
             if expected:
                 yield (shares * (self.table.sample_size + self._trials(chunk))).T
-            elif weighted:
+                continue
+            if weighted:
                 members = rng.binomial(self._trials(chunk).astype(np.int64), shares)
-                yield (chunk.counts + np.minimum(members, min(cells.unsampled, 2**62))).T
             else:
                 members = rng.multinomial(members_left, split)
-                members_left = members[:, -1]
-                yield (chunk.counts + members[:, :-1]).T
+                members, members_left = members[:, :-1], members[:, -1]
+            yield (chunk.counts + np.minimum(members, min(cells.unsampled, 2**62))).T
 
     @override
     def draw_shares(self, draw: int, rng: np.random.Generator) -> Floats:

@@ -1,7 +1,7 @@
 """The posterior of a table: what any model must answer, so that decisions need know no model."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NotRequired, Self, TypedDict, cast, override
@@ -13,10 +13,12 @@ from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
 from rarecast.inference.fit import Fit
 from rarecast.inference.sampling import job_of
 from rarecast.inference.tables.deferred import deferred
+from rarecast.inference.tables.effects import Effects
 from rarecast.inference.tables.population import remainder
 from rarecast.inference.tables.population.remainder import Cells, Remainder
-from rarecast.inference.tables.predictive import PredictiveCheck, predictive_check
+from rarecast.inference.tables.predictive import PredictiveCheck, predictive_check, predictive_draws
 from rarecast.models.arrays import Floats, Ints, Seed
+from rarecast.models.declared import edits
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.table import Table
@@ -25,6 +27,7 @@ from rarecast.models.tables.model import TableModel, Undeclared
 MAX_LOG_LIKELIHOOD_VALUES = 50_000_000
 _LOG_LIKELIHOOD_VALUES_ATTACHED = 10_000_000
 _FEWEST_DRAWS_FOR_LOO = 200
+OWN_SAMPLER = "own sampler"
 _FEWEST_RECORDS = 10
 _TINY = 1e-300
 
@@ -39,6 +42,11 @@ class Parts(TypedDict):
     data_checks: tuple[Check, ...]
     model: NotRequired[TableModel | None]
     settings: NotRequired[dict[str, object]]
+
+
+def as_declared(model: TableModel, method: str) -> bool:
+    """Whether draws are known to be of the model as rarecast declared it."""
+    return method != OWN_SAMPLER and not edits(model)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -57,22 +65,24 @@ class TableFit(Fit):
     table: Table
 
     @staticmethod
-    def from_idata(idata: xr.DataTree, table: Table, *, var_name: str = "p") -> "TableFit":
-        """A fit from your own model's draws of cell probabilities.
+    def from_idata(
+        idata: xr.DataTree, table: Table | TableModel, *, var_name: str = "p"
+    ) -> "TableFit":
+        """A fit from draws of one of rarecast's table models, or of your own model.
 
         Parameters
         ----------
         idata
-            Has a `posterior` group.
+            Has a `posterior` group, as the result of `pm.sample` does.
         table
-            The table that the model was fitted to.
+            The table that the model was fitted to, or the rarecast model itself.
         var_name
-            The variable that holds the probabilities. It has a dimension named after each key,
+            For your own model, the cells' probabilities. They have a dimension for each key,
             whose coordinates are the levels; or else the shape `table.shape`, whole or flattened,
             in the order of `table.levels`; or one value for each row of `table.to_frame()`.
         """
-        model = Undeclared(table, var_name)
-        return cast("TableFit", job_of(model).from_draws(model, idata, "own sampler"))
+        model = table if isinstance(table, TableModel) else Undeclared(table, var_name)
+        return cast("TableFit", job_of(model).from_draws(model, idata, OWN_SAMPLER))
 
     @override
     def diagnose(self) -> Diagnosis:
@@ -90,6 +100,24 @@ class TableFit(Fit):
     def predictive_check(self, *, random_seed: Seed = None) -> PredictiveCheck:
         """Compare margins and frequencies of frequencies with those of simulated samples."""
         return predictive_check(self, self.generator(random_seed))
+
+    def predictive_draws(self, *, random_seed: Seed = None) -> xr.DataTree:
+        """The posterior with each cell's count, its predictions and its log-likelihood.
+
+        This is what `az.loo_pit` and `az.plot_ppc_rootogram` take. It serves the fits that PyMC
+        cannot predict from, such as a stack. Given a draw of its share, a count is Poisson.
+        """
+        return predictive_draws(self, self.generator(random_seed))
+
+    def effects(self, *, reference: Mapping[str, object] | None = None) -> Effects:
+        """The interactions of a log-linear model, or of a stack's, as log odds ratios.
+
+        Parameters
+        ----------
+        reference
+            For any keys, the level to compare the others with. By default it is a key's first.
+        """
+        raise InputError("Only a log-linear model has effects. Fit LogLinear(table) to read them.")
 
     def log_likelihood_draws(self) -> xr.DataTree:
         """The posterior with the log-likelihood of each record, as `az.loo` takes it.

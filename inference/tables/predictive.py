@@ -1,5 +1,6 @@
 """Posterior predictive checks for a table: its margins, and its frequencies of frequencies."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, override
@@ -7,17 +8,22 @@ from typing import TYPE_CHECKING, override
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import gammaln, xlogy
 
+from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
-from rarecast.models.tables.data.cells import group, total
+from rarecast.models.errors import InputError
+from rarecast.models.tables.data.cells import group, listed, total
 from rarecast.models.tables.data.table import Table, along
+from rarecast.models.tables.model import MAX_LABELLED_CELLS, cell_labels
 
 if TYPE_CHECKING:
     from rarecast.inference.tables.fit import TableFit
 
 _LARGEST_FREQUENCY = 10
 _MOST_PAIRS = 66
+_PREDICTED_VALUES = 20_000_000
 _FEWEST_REPLICATES, _MOST_REPLICATES = 40, 200
 _REPLICATED_CELLS = 100_000
 
@@ -89,6 +95,32 @@ def predictive_check(fit: "TableFit", rng: np.random.Generator) -> PredictiveChe
         for draw in fit.some_draws(int(replicates), repeat=True)
     ]
     return PredictiveCheck(statistics, np.array(replicated))
+
+
+def predictive_draws(fit: "TableFit", rng: np.random.Generator) -> xr.DataTree:
+    """`TableFit.predictive_draws`. The draws are thinned for a large table."""
+    table, posterior = fit.table, fit.to_xarray()
+    if math.prod(table.shape) > MAX_LABELLED_CELLS:
+        raise InputError(
+            f"The table has {math.prod(table.shape):,} cells, and the limit for predicting each is "
+            f"{MAX_LABELLED_CELLS:,}. Use predictive_check(), which takes any table."
+        )
+    codes = listed(table.region({}))
+    cells = Cells.at(table, codes[~table.impossible(codes)])
+    step = math.ceil(fit.draw_count * len(cells) / _PREDICTED_VALUES)
+    kept = np.arange(fit.draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
+    posterior = posterior.isel(draw=slice(None, None, step))
+    shares = fit.cell_probabilities(cells, kept.ravel(), rng).T.reshape(*kept.shape, -1)
+    means, counts = table.sample_size * shares.clip(1e-300), cells.counts
+    labels = {"cell": cell_labels(table, cells.codes)}
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], **labels}
+    drawn = {
+        "posterior_predictive": rng.poisson(means),
+        "log_likelihood": xlogy(counts, means) - means - gammaln(counts + 1),
+    }
+    groups = {name: xr.Dataset({"counts": (list(coords), x)}, coords) for name, x in drawn.items()}
+    observed = xr.Dataset({"counts": ("cell", counts)}, labels)
+    return xr.DataTree.from_dict({"posterior": posterior, "observed_data": observed, **groups})
 
 
 def _measure(table: Table, pairs: list[tuple[int, int]], codes: Ints, counts: Ints) -> Ints:

@@ -1,6 +1,7 @@
 """Which samplers suit which table model, and the fit that each one's draws make."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,8 +23,9 @@ from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
 from rarecast.models.tables.loglinear.model import LogLinear
-from rarecast.models.tables.model import RateModel, TableModel
+from rarecast.models.tables.model import RateModel, TableModel, Undeclared
 from rarecast.models.tables.network.model import Network
+from rarecast.models.tables.recognition import in_order, model_behind
 from rarecast.models.tables.stack import Stack
 
 _DRAWS = 1000
@@ -98,6 +100,9 @@ def fit(
     sampler = samplers(model)[method]
     run, draws = _PACED.get(sampler, sampler), draws or (None if sampler in _PACED else _DRAWS)
     idata = run(model, draws=draws, tune=tune, chains=chains, random_seed=random_seed)
+    if model.prior_values is not None and not edits(model):
+        # PyMC would take data that the draws do not record to have changed since.
+        idata["constant_data"] = xr.DataArray(np.array(model.prior_values)).to_dataset(name="prior")
     check = idata.attrs.pop("half_sample", None) or _half_sample(model, random_seed)
     return from_draws(model, idata, method, random_seed, (check,) if check else ())
 
@@ -112,6 +117,10 @@ def from_draws(
     """A fit around draws that any sampler returned."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise InputError("Expected a DataTree with a posterior group, as pm.sample returns.")
+    idata = in_order(idata, model)
+    if isinstance(model, Undeclared) and (ours := model_behind(idata, model.table)):
+        # The model is rebuilt only to read the draws: it may have been edited before sampling.
+        return replace(from_draws(ours, idata, method), model=None)
     run = {"method": method, "random_seed": random_seed, "data_checks": checks}
     try:
         fitted = _family(model).fit_of(model, idata=idata, table=model.table, model=model, **run)

@@ -1,6 +1,8 @@
 """The saturated model: Dirichlet cell probabilities and multinomial counts."""
 
 import math
+from collections.abc import Collection
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, override
 
@@ -9,10 +11,11 @@ import numpy as np
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.tables.data.table import Table
-from rarecast.models.tables.model import Prior, TableModel
+from rarecast.models.tables.model import Prior, TableModel, cell_labels
 
 if TYPE_CHECKING:
     import pymc as pm
+    from pytensor.tensor import TensorVariable as Tensor
 
 _NAMED_PRIORS = ("trybula", "lidstone", "tiny")
 _SMALLEST, _LARGEST = 1e-290, 1e12
@@ -59,7 +62,7 @@ class Dirichlet(TableModel):
     def __init__(self, table: Table, *, prior: str | float = "trybula") -> None:
         super().__init__(table)
         self.prior = prior
-        self.alpha = flattening_constant(prior, table)
+        self.alpha = self.prior_values = flattening_constant(prior, table)
 
     @override
     def declare(self) -> "pm.Model":
@@ -70,10 +73,28 @@ class Dirichlet(TableModel):
         import pymc as pm
 
         concentration, counts = self.pooled()
-        with pm.Model(coords={"cell": np.arange(len(counts))}) as model:
-            p = pm.Dirichlet("p", concentration, dims="cell")
-            pm.Multinomial("counts", self.table.sample_size, p, observed=counts, dims="cell")
+        with pm.Model(coords=self.coords()) as model:
+            alpha = pm.Data("prior", self.alpha)
+            observed = pm.Data("sample_count", counts, dims="cell")
+            p = pm.Dirichlet("p", alpha * (concentration / self.alpha), dims="cell")
+            # The multinomial, with its log-likelihood shared out so that a cell can be left out.
+            pm.CustomDist(
+                "counts",
+                p,
+                observed.sum(),
+                logp=partial(_multinomial_by_cell, cells=len(counts)),
+                random=_draw_multinomial,
+                class_name="MultinomialByCell",
+                dtype="int64",
+                observed=observed,
+                dims="cell",
+            )
         return model
+
+    @override
+    def coords(self) -> dict[str, Collection[object]]:
+        empty = ["empty cells"] * (self.table.size > len(self.table.counts))
+        return {"cell": cell_labels(self.table, self.table.codes, *empty)}
 
     @override
     def options(self, table: Table) -> dict[str, object]:
@@ -94,3 +115,14 @@ class Dirichlet(TableModel):
     @override
     def facts(self) -> dict[str, object]:
         return {"prior": self.prior, "flattening constant": f"{self.alpha:.4g}"}
+
+
+def _multinomial_by_cell(count: "Tensor", p: "Tensor", n: "Tensor", *, cells: int) -> "Tensor":
+    """A multinomial is independent Poisson counts, given that they add up to n."""
+    import pymc as pm
+
+    return pm.logp(pm.Poisson.dist(n * p), count) - pm.logp(pm.Poisson.dist(n), n) / cells
+
+
+def _draw_multinomial(p: Floats, n: Ints, rng: np.random.Generator, size: Ints | None) -> Ints:
+    return rng.multinomial(np.ravel(n)[0], p if size is None else np.broadcast_to(p, tuple(size)))

@@ -1,8 +1,13 @@
 """What the models of a table share."""
 
+from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import ClassVar, NoReturn, Self, override
 
+import numpy as np
+from numpy.typing import NDArray
+
+from rarecast.models.arrays import Ints
 from rarecast.models.declared import Declared, refuse_edited
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
@@ -12,6 +17,7 @@ from rarecast.models.tables.data.table import Table
 # Mean and sd of the normal prior on the log of each strength of shrinkage.
 LEARNED = (1.0, 2.0)
 _WIDEST = 10.0
+MAX_LABELLED_CELLS = 50_000
 
 type Prior = str | float | tuple[float, float]
 
@@ -24,6 +30,8 @@ class TableModel(Declared):
 
     job: ClassVar[str] = "tables"
     var_name = "p"
+    # The numbers in the variable "prior", where `pymc_model` has one.
+    prior_values: float | tuple[float, float] | None = None
 
     def __init__(self, table: Table) -> None:
         if not isinstance(table, Table):
@@ -43,6 +51,10 @@ class TableModel(Declared):
 
     def options(self, table: Table) -> dict[str, object]:
         """The constructor's options, for a table with all or some of the keys."""
+        return {}
+
+    def coords(self) -> Mapping[str, Collection[object]]:
+        """The labels of the parameters' dimensions."""
         return {}
 
     def alternative_priors(self) -> dict[str, Prior]:
@@ -96,6 +108,17 @@ class RateModel(TableModel):
     @override
     def facts(self) -> dict[str, object]:
         return {"prior": self.prior, "clumps": "yes" if self.clumps else "no"}
+
+
+def cell_labels(table: Table, codes: Ints, *others: str) -> NDArray[np.str_] | Ints:
+    """Such as "sex=Male, age=30" for each cell, then `others`. Very many cells are numbered."""
+    if len(codes) > MAX_LABELLED_CELLS:
+        return np.arange(len(codes) + len(others))
+    parts = (
+        np.array([f"{key}={level}" for level in levels], dtype=object)[column]
+        for (key, levels), column in zip(table.levels.items(), codes.T, strict=True)
+    )
+    return np.array([*map(", ".join, zip(*parts, strict=True)), *others])
 
 
 def log_normal_prior(prior: object) -> tuple[float, float]:

@@ -80,15 +80,12 @@ def test_a_sweep_that_forgets_the_clumps_exposure_is_caught(monkeypatch):
 
 def nuts_trials(declared, simulated):
     """The model is compiled once, with its counts as data."""
-    with declared:
-        data = pm.Data("simulated", declared.rvs_to_values[declared["counts"]].eval())
-    declared.rvs_to_values[declared["counts"]] = data
     compiled = nutpie.compile_pymc_model(declared, backend="numba")
 
     def trial(rng):
         truth, counts = next(simulated)
         options = CHAIN | {"tune": 400, "target_accept": 0.95, "progress_bar": False}
-        on_these = compiled.with_data(simulated=counts)
+        on_these = compiled.with_data(sample_count=counts)
         return truth, nutpie.sample(on_these, **options, seed=int(rng.integers(2**31)))
 
     return trial

@@ -42,10 +42,10 @@ def quick_fit(model, **options):
     return rc.fit(model, **defaults | options)
 
 
-def sampled(model, method, draws=None):
+def sampled(model, method, draws=None, tune=400):
     """A sampler's own draws, with nothing thinned or extended."""
     draws = draws or {"nuts": 500, "gibbs": 2000}[method]
-    return sampler_for(model, method)(model, draws=draws, tune=400, chains=4, random_seed=1)
+    return sampler_for(model, method)(model, draws=draws, tune=tune, chains=4, random_seed=1)
 
 
 def all_cells(table):

@@ -1,7 +1,7 @@
 """The fits of `LogLinear`, `Network` and `Stack`: each is a mixture of one or more members."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, Unpack, override
@@ -14,14 +14,14 @@ from scipy.special import logsumexp
 from rarecast.inference.diagnostics.convergence import convergence_checks
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import as_tree, cores, in_threads
-from rarecast.inference.tables.fit import Parts, TableFit
+from rarecast.inference.tables.effects import Effects, effects_of
+from rarecast.inference.tables.fit import Parts, TableFit, as_declared
 from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.inference.tables.rates.loglinear import LogLinearMember
 from rarecast.inference.tables.rates.member import Member
 from rarecast.inference.tables.rates.network import NetworkMember
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.declared import edits
 from rarecast.models.tables.clumps.model import PARAMETERS
 from rarecast.models.tables.loglinear.model import LogLinear
 from rarecast.models.tables.model import RateModel
@@ -53,6 +53,15 @@ class RateFit(TableFit):
         large = [n for n, v in posterior.items() if v.size > _MOST_SUMMARISED * self.draw_count]
         small = xr.DataTree.from_dict({"posterior": posterior.drop_vars(large)})
         return TableFit.to_frame(replace(self, idata=small))
+
+    @override
+    def effects(self, *, reference: Mapping[str, object] | None = None) -> Effects:
+        for member in self.members:
+            if isinstance(member, LogLinearMember):
+                chains = member.idata["posterior"].sizes["chain"]
+                log_factor = member.log_factor.reshape(chains, -1, member.model.design.size)
+                return effects_of(member.model.design, log_factor, reference)
+        return super().effects(reference=reference)
 
     @property
     def _weights(self) -> Floats:
@@ -167,7 +176,7 @@ class NetworkFit(RateFit):
     @classmethod
     @override
     def of(cls, model: RateModel, /, **parts: Unpack[Parts]) -> TableFit:
-        if not edits(model) or not isinstance(model, Network):
+        if as_declared(model, parts["method"]) or not isinstance(model, Network):
             return super().of(model, **parts)
         # A member sums probabilities out under their prior, which an edit may have changed.
         rng = np.random.default_rng(parts["random_seed"] or 0)

@@ -55,16 +55,16 @@ class LogLinearMember(Member[LogLinear]):
 
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
         """The product of each occupied cell's factors."""
-        return np.asarray(self.model.unit * np.exp(self._occupied @ self._log_factor[draw]))
+        return np.asarray(self.model.unit * np.exp(self._occupied @ self.log_factor[draw]))
 
     @override
     def mean_rates(self, codes: Ints, draws: Ints, *, leave_one_out: bool = False) -> Floats:
-        log_rates = self.model.design.matrix(codes) @ self._log_factor[draws].T
+        log_rates = self.model.design.matrix(codes) @ self.log_factor[draws].T
         return np.asarray(self.model.unit * np.exp(np.ascontiguousarray(log_rates.T)))
 
     def draw_cells(self, draw: int, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """A multinomial sample of the table."""
-        design, log_factor = self.model.design, self._log_factor[draw].copy()
+        design, log_factor = self.model.design, self.log_factor[draw].copy()
         if self.model.alpha is not None:
             # Contrasts can be huge where the rates are not.
             pass_up(
@@ -88,7 +88,8 @@ class LogLinearMember(Member[LogLinear]):
         return np.asarray(design.matrix(cells.codes) @ (loss * counted))
 
     @cached_property
-    def _log_factor(self) -> Floats:
+    def log_factor(self) -> Floats:
+        """Shape (draws, factors)."""
         if self.model.alpha is None:
             return np.log(self.values("factor").astype(float).clip(1e-300))
         return self.model.coefficients.to_log_factors(self.values("coefficient").T).T.copy()

@@ -71,7 +71,7 @@ class NetworkMember(Member[Network]):
             for layer, log_p in _conditionals(model, number, codes, seated, concentration, rng):
                 draws[layer.name] = log_p.reshape(*shape, *log_p.shape[1:])
                 dims[layer.name] = layer.dims
-        idata = as_tree(draws, dims=dims, coords={"layer": model.layer_names()})
+        idata = as_tree(draws, dims=dims, coords=model.coords())
         if model.nodes and not whole:
             seating = xr.DataArray(customers, dims=("chain", "draw", "pair"))
             seating.encoding = {"zlib": True, "complevel": 1} if seating.size else {}

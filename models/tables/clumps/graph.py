@@ -23,8 +23,9 @@ from rarecast.models.tables.clumps.model import (
 
 def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
     """Declare `counts` along the dim `cell`, with the clump parameters if it is `clumped`."""
+    observed = pm.Data("sample_count", counts, dims="cell")
     if not clumped:
-        pm.Poisson("counts", rate, observed=counts, dims="cell")
+        pm.Poisson("counts", rate, observed=observed, dims="cell")
         return
     twins = pm.Uniform(PARAMETERS[0], LOWER[0], UPPER[0])
     spread = pm.TruncatedNormal(PARAMETERS[1], 0, SPREAD_SD, upper=UPPER[1])
@@ -38,7 +39,7 @@ def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
         signature="(),(p)->()",
         class_name="ClumpedPoisson",
         dtype="int64",
-        observed=counts,
+        observed=observed,
         dims="cell",
     )
 

@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps.graph import observe
 from rarecast.models.tables.loglinear.coefficients import fit_proportionally, possible_cells
+from rarecast.models.tables.model import cell_labels
 
 if TYPE_CHECKING:
     from rarecast.models.tables.loglinear.model import LogLinear
@@ -22,7 +23,7 @@ def declare(model: "LogLinear") -> pm.Model:
     """The graph, over every possible cell."""
     codes = possible_cells(model.design)
     positions = model.design.positions(codes)
-    with pm.Model(coords={**model.coords(), "cell": np.arange(len(codes))}) as declared:
+    with pm.Model(coords={**model.coords(), "cell": cell_labels(model.table, codes)}) as declared:
         log_factor = (
             _shrunk(model) if model.alpha is None else _flattened(model, model.alpha, positions)
         )
@@ -36,7 +37,8 @@ def _shrunk(model: "LogLinear") -> Tensor:
     design = model.design
     k = pt.ones(1)
     if len(design.terms) > 1:
-        log_k = pm.Normal("log_shrinkage", *model.log_shrinkage, dims="term")
+        prior = pm.Data("prior", model.log_shrinkage)
+        log_k = pm.Normal("log_shrinkage", prior[0], prior[1], dims="term")
         k = pt.concatenate([k, pt.exp(log_k)])
     margins = design.matrix(model.table.codes).T @ model.table.counts
     shape = k[design.term_of]
@@ -51,14 +53,18 @@ def _flattened(model: "LogLinear", alpha: float, positions: Ints) -> Tensor:
     def log_factors(coefficient: Tensor) -> Tensor:
         return pt.zeros(design.size)[coefficients.factors].set(coefficient)
 
-    def logp(coefficient: Tensor, _: Tensor) -> Tensor:
+    def logp(coefficient: Tensor, _: Tensor, prior: Tensor) -> Tensor:
         log_rate = log_factors(coefficient)[positions].sum(1)
-        return alpha * pt.sum(log_rate - pt.exp(log_rate))
+        return prior * pt.sum(log_rate - pt.exp(log_rate))
 
-    def random(_: Floats, rng: np.random.Generator, size: tuple[int, ...] | None) -> Floats:
+    def random(
+        _: Floats, prior: Floats, rng: np.random.Generator, size: tuple[int, ...] | None
+    ) -> Floats:
         # There is no direct way to draw it, so this is Bayesian IPF on an empty table.
         def margins() -> Floats:
-            return np.asarray(rng.standard_gamma(model.prior_counts) / alpha).clip(1e-25)
+            return np.asarray(
+                rng.standard_gamma(model.prior_counts * (prior / alpha)) / prior
+            ).clip(1e-25)
 
         _rates, log_factor = fit_proportionally(design, margins, _CYCLES_FOR_A_PRIOR_DRAW)
         return coefficients.from_log_factors(log_factor)
@@ -66,9 +72,10 @@ def _flattened(model: "LogLinear", alpha: float, positions: Ints) -> Tensor:
     coefficient = pm.CustomDist(
         "coefficient",
         np.zeros(len(coefficients.factors)),
+        pm.Data("prior", alpha),
         logp=logp,
         random=random,
-        signature="(k)->(k)",
+        signature="(k),()->(k)",
         class_name="ConstrainedDirichlet",
         dims="effect",
     )

@@ -88,6 +88,7 @@ class LogLinear(RateModel):
         refuse_past(MAX_DENSE_CELLS, math.prod(table.shape), "cells")
         self.alpha = None if learned else flattening_constant(prior, table)
         self.log_shrinkage = log_normal_prior(prior if learned else "learned")
+        self.prior_values = self.alpha or self.log_shrinkage
         self.order = int(terms) if isinstance(terms, Integral) else None
         self.terms = _checked_terms(table, terms)
         self.design = self.lay_out()
@@ -129,8 +130,8 @@ class LogLinear(RateModel):
         ones = np.ones(self.design.size)
         return 0 * ones if self.alpha is None else self.alpha * self.design.margins(ones)
 
+    @override
     def coords(self) -> dict[str, list[str]]:
-        """The labels of the parameters' dimensions."""
         effects = self.design.factor_names()
         if self.alpha is None:
             return {"term": self.design.term_names()[1:], "effect": effects}

@@ -13,6 +13,7 @@ from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.tables.clumps.graph import observe
 from rarecast.models.tables.loglinear.design import every_cell
+from rarecast.models.tables.model import cell_labels
 from rarecast.models.tables.network.tree import (
     SMALLEST_CONCENTRATION,
     draw_log_dirichlet,
@@ -36,10 +37,11 @@ def declare(model: "Network") -> pm.Model:
     codes = every_cell(table.shape)
     counts = table.counts_at(codes)
 
-    with pm.Model(coords={"cell": np.arange(len(codes))}) as declared:
+    with pm.Model(coords={"cell": cell_labels(table, codes)}) as declared:
         if model.nodes:
             declared.add_coord("layer", model.layer_names())
-            log_a = pm.Normal("log_concentration", *model.log_concentration, dims="layer")
+            prior = pm.Data("prior", model.log_concentration)
+            log_a = pm.Normal("log_concentration", prior[0], prior[1], dims="layer")
         total = pm.Exponential("total", scale=model.expected_size)
 
         log_share, index = pt.zeros(len(codes)), 0

@@ -60,7 +60,7 @@ class Network(RateModel):
         clumps: bool = True,
     ) -> None:
         super().__init__(table, prior, clumps)
-        self.log_concentration = log_normal_prior(prior)
+        self.log_concentration = self.prior_values = log_normal_prior(prior)
         self.parents = None if parents is None else _checked_parents(table, parents)
         # Which of the orders of the keys a learned structure follows.
         self.variant = 0
@@ -89,6 +89,10 @@ class Network(RateModel):
     def tree(self) -> ContextTree:
         """The contexts that the occupied cells meet."""
         return ContextTree(self.nodes, self.table.codes, self.table.counts)
+
+    @override
+    def coords(self) -> dict[str, list[str]]:
+        return {"layer": self.layer_names()}
 
     def layer_names(self) -> list[str]:
         """Such as "income | marital, age", for each node at each number of parents."""
