@@ -3,6 +3,7 @@ from . import plots as plots
 from .comparisons.priors import prior_sensitivity as prior_sensitivity
 from .comparisons.samplers import compare_samplers as compare_samplers
 from .comparisons.states import compare_states as compare_states
+from .comparisons.terms import compare_terms as compare_terms
 from .decisions.actions.costs import Costs as Costs
 from .decisions.actions.decide import decide as decide
 from .decisions.actions.evaluation import evaluate as evaluate
