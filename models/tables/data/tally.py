@@ -48,12 +48,12 @@ class Tally:
                 counts = numbers(rows, self.count)
                 problem = "is not a count. Give a whole number from 0, or use it as a weight."
                 is_bad = ~(counts >= 0) | (counts % 1 != 0)
-                refuse(self.count, is_bad, lambda row: f"{counts[row]:g} {problem}")
+                refuse(self.count, is_bad, lambda row: f"{_shown(counts[row])} {problem}")
             if self.weight is not None:
                 weights = numbers(rows, self.weight)
                 problem = "is not a positive weight. Correct it or drop the row."
                 is_bad = ~(weights > 0) & (counts > 0)
-                refuse(self.weight, is_bad, lambda row: f"{weights[row]:g} {problem}")
+                refuse(self.weight, is_bad, lambda row: f"{_shown(weights[row])} {problem}")
         each = np.nan_to_num(weights)
         totals = {COUNT: counts, WEIGHT: counts * each, SQUARE: counts * each**2}
         columns = {key: column(rows, key) for key in self.keys}
@@ -70,3 +70,7 @@ class Tally:
         joined = pd.concat([one for one in tallies if len(one)] or tallies[:1], ignore_index=True)
         alike = joined.groupby([*self.keys], sort=False, dropna=False, observed=True)
         return alike.agg({COUNT: "sum", WEIGHT: "sum", SQUARE: "sum", _ORIGIN: "min"}).reset_index()
+
+
+def _shown(number: float) -> str:
+    return "an empty cell" if np.isnan(number) else f"{number:g}"
