@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.decisions.cells import zeros
+from rarecast.decisions.cells import queries
 from rarecast.decisions.cells.exposure import Exposure
 from rarecast.decisions.cells.reasons import Census
 from rarecast.decisions.cells.records import fitted_rows, portable, score_rows
@@ -20,17 +20,15 @@ from rarecast.inference.sampling import whole_seed
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.models.arrays import Floats, Ints, Seed
+from rarecast.models.arrays import Floats, Seed
 from rarecast.models.display import Card, Displayed
-from rarecast.models.errors import InputError, bad_row, choose
+from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas
 from rarecast.models.partitions import Origins, dask_origins, dask_partitions, is_dask
-from rarecast.models.tables.data.cells import group, inside
-from rarecast.models.tables.data.keys import ANY, UNSEEN
+from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.matching import company
 from rarecast.models.tables.data.table import along, beside
 
-MAX_DRAWS = 10_000_000
 _WHOLE = ("population_mode", "population_q05", "population_median", "population_q95")
 _RISKS = ("p_rare", "p_low_rate", "p_unique", "match_risk")
 _COLUMNS = ("population_mean", "population_sd", *_WHOLE, "skewness", *_RISKS)
@@ -149,7 +147,7 @@ class RareCells(Displayed):
             levels, which stands for every cell that agrees with it.
         """
         table = self.fit.table
-        codes = zeros.every_cell(table, cells) if isinstance(cells, Mapping) else self._named(cells)
+        codes = (queries.every_cell if isinstance(cells, Mapping) else queries.named)(table, cells)
         position, counts = table.find(codes), table.counts_at(codes)
         empty = (counts == 0) & ~table.impossible(codes)
         of_empty = self._summaries(Cells.of(table, self.population_size, codes[empty]))
@@ -175,7 +173,7 @@ class RareCells(Displayed):
         occupied = self.fit.log_predictive(Cells.occupied(table), leave_one_out=False)
         empty = table.size - len(table.counts)
         share = max(1 - float(np.exp(occupied).sum()), 0.0) if empty else 0.0
-        some = zeros.some_empty(table, table.region({}), self.fit.generator(self.random_seed))
+        some = queries.some_empty(table, table.region({}), self.fit.generator(self.random_seed))
         p_rare = self._summaries(Cells.of(table, self.population_size, some))["p_rare"]
         summary = {
             "cells": empty,
@@ -208,29 +206,9 @@ class RareCells(Displayed):
         draws
             How many to return, along the dimension `draw`.
         """
-        if not isinstance(draws, Integral) or not 1 <= draws <= MAX_DRAWS:
-            raise InputError(
-                f"draws must be a whole number from 1 to {MAX_DRAWS:,}, not {draws!r}."
-            )
-        table, rng = self.fit.table, self.fit.generator(self.random_seed)
-        where = {} if where is None else where
-        codes, unlisted = self._chosen(where), False
-        if sampling_zeros:
-            if not isinstance(where, Mapping):
-                raise InputError("sampling_zeros needs `where` to be a dict from keys to levels.")
-            region = table.region(where)
-            codes = np.vstack([codes, zeros.some_empty(table, region, rng)])
-            unlisted = len(codes) < zeros.count(table, region)
-        if not len(codes):
-            raise InputError("`where` selects no cell. Widen it, or pass sampling_zeros=True.")
-        cells = Cells.of(table, self.population_size, codes)
-        chunks = self.fit.joint(cells, draws, rng, expected=expected)
-        least = np.min([chunk.min(axis=0) for chunk in chunks], axis=0)
-        # Cells left unlisted cannot lower a minimum that is already nothing.
-        if unlisted and least.any():
-            raise InputError(
-                f"`where` covers over {zeros.MOST_SIMULATED:,} sampling zeros. Narrow it."
-            )
+        least = queries.minimum(
+            self, {} if where is None else where, sampling_zeros, expected, draws
+        )
         return xr.DataArray(least, {"draw": np.arange(draws)}, "draw", name="minimum")
 
     @property
@@ -289,32 +267,6 @@ class RareCells(Displayed):
         return {
             name: found[name].astype(np.int64 if name in _WHOLE else float) for name in _COLUMNS
         }
-
-    def _named(self, cells: Any) -> Ints:
-        """The codes of a frame of cells, all of whose levels must be known."""
-        frame = as_pandas(cells)
-        codes = self.fit.table.encode(frame)
-        for row, key in np.argwhere(codes == UNSEEN)[:1]:
-            problem = "the table has no such level. Score the row with records() instead."
-            raise bad_row(self.fit.table.keys[key], row, problem)
-        return codes
-
-    def _chosen(self, where: Any) -> Ints:
-        table = self.fit.table
-        if isinstance(where, Mapping):
-            return table.codes[inside(table.region(where), table.codes)]
-        if hasattr(where, "columns"):
-            codes = group(self._named(where))[0]
-            return codes[~table.impossible(codes)]
-        mask = where(self.to_frame()) if callable(where) else where
-        # A mask made from a sorted frame still means the rows that its index names.
-        mask = np.asarray(mask.sort_index() if isinstance(mask, pd.Series) else mask)
-        if mask.dtype != bool or mask.shape != table.counts.shape:
-            raise InputError(
-                f"`where` must be a dict, a frame of cells, or True or False for each of the "
-                f"{len(table.counts):,} rows of to_frame()."
-            )
-        return table.codes[mask]
 
     @override
     def card(self) -> Card:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol, Self, override
+from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ import xarray as xr
 
 from rarecast.decisions.cells.records import fitted_rows
 from rarecast.decisions.cells.suda import suda
+from rarecast.decisions.cells.totals import Estimate, Totals
 from rarecast.inference.tables.fit import TableFit
-from rarecast.inference.tables.margins.counts import Counts
 from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells, affordable_draws
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, names
@@ -25,66 +25,12 @@ from rarecast.models.tables.data.recoding import changed_keys, recoded, recoding
 from rarecast.models.tables.data.table import Table, beside
 
 _ANONYMITY_LEVELS = (2, 3, 5, 10)
+_WHAT_IF_DRAWS = 30
 _MEASURES = ("population_uniques", "expected_matches")
 
 
-class Estimate(NamedTuple):
-    """A posterior mean, and the ends of an equal-tailed 95% interval."""
-
-    mean: float
-    lower: float
-    upper: float
-
-    @classmethod
-    def of(cls, mean: float, draws: Floats) -> Self:
-        """From a mean and draws. For a count that is nearly always 0, the interval is widened."""
-        lower, upper = np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
-        return cls(float(mean), float(min(lower, mean)), float(max(upper, mean)))
-
-    def __str__(self) -> str:
-        return f"{self.mean:,.1f} (95% interval {self.lower:,.1f} to {self.upper:,.1f})"
-
-
-class Refit(Protocol):
-    """Fits a model to a changed table. The front door supplies it, since it runs a sampler."""
-
-    def __call__(self, table: Table, **options: Any) -> TableFit:
-        """The options are `model`, and those of `rarecast.fit`."""
-
-
-class Totals(NamedTuple):
-    """A file's population uniques, expected matches, and records whose F is below a threshold.
-
-    `means` has shape (3,) and `draws` (3, draws). `p_unique` has a value for each pattern,
-    and `p_rare` and `records` for each that could be rare.
-    """
-
-    means: Floats
-    draws: Floats
-    p_unique: Floats
-    p_rare: Floats = np.empty(0)
-    records: Ints = np.empty(0, np.int64)
-
-    @classmethod
-    def of(cls, population: Population, patterns: Ints, records: Ints, threshold: float) -> Self:
-        """Of a file that has so many `records` with each pattern."""
-        rng, parts, start = population.generator(), [], 0
-        for block in population.counts(patterns):
-            few = np.flatnonzero(block.sampled < max(threshold, 2))
-            some, own = Counts(*(part[few] for part in block)), records[start + few]
-            sizes, alone = some.simulate(rng), some.sampled == 1
-            p_unique, p_rare = block.p_below(2), some.p_below(threshold)
-            matches = Counts(*(part[alone] for part in some)).match_risk()
-            means = [p_unique.sum(), matches.sum(), own @ p_rare]
-            draws = [(sizes == 1).sum(0), (1 / sizes[alone]).sum(0), own @ (sizes < threshold)]
-            parts.append((means, draws, p_unique, p_rare, own))
-            start += len(block.sampled)
-        columns = list(zip(*parts, strict=True))
-        return cls(*(np.sum(c, axis=0) for c in columns[:2]), *map(np.concatenate, columns[2:]))
-
-    def estimate(self, which: int) -> Estimate:
-        """One of the three, with its interval."""
-        return Estimate.of(self.means[which], self.draws[which])
+# Fits a changed table, given `model` or the options of `rarecast.fit`. The front door supplies it.
+type Refit = Callable[..., TableFit]
 
 
 def assess(population: Population, refit: Refit) -> "DisclosureRisk":
@@ -163,6 +109,13 @@ class DisclosureRisk(Displayed):
         """For k of 2, 3, 5 and 10, the records that fewer than k records of the file match."""
         alike = company(self._patterns, self.table.counts)
         return {k: int(self.table.counts[alike < k].sum()) for k in _ANONYMITY_LEVELS}
+
+    @cached_property
+    def _quick_population(self) -> Population:
+        """What a what-if reads: the draws that have been made already, or else a few."""
+        if self.wildcard or self.population.source:
+            return self.population
+        return replace(self.population, most_draws=_WHAT_IF_DRAWS)
 
     @property
     def _patterns(self) -> Ints:
@@ -269,12 +222,12 @@ class DisclosureRisk(Displayed):
         keys = changed_keys(self.table, *changes)
         table = recoded(self.table, keys)
         options = fit_options | ({} if model is None else {"model": model})
-        refit: Refit = partial(self._refit, **options)
+        refit = partial(self._refit, **options)
         if model is not None:
             return WhatIf(
                 self, assess(replace(self.population, fit=refit(table), source=None), refit)
             )
-        population = self.population.recoded(recoding_to(keys, self.table))
+        population = self._quick_population.recoded(recoding_to(keys, self.table))
         patterns = table.patterns(table.codes) if self.wildcard else table.codes
         totals = Totals.of(population, patterns, table.counts, 2)
         return WhatIf(self, DisclosureRisk(table, population, self.wildcard, totals, refit))

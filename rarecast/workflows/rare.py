@@ -1,15 +1,17 @@
 """`rare`, and `score` with the fit of a table."""
 
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import rarecast as rc
 from rarecast.decisions.cells.rare import RareCells
-from rarecast.decisions.cells.risk import Estimate
+from rarecast.decisions.cells.totals import Estimate
 from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
 from rarecast.models.errors import InputError, choose
+from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import write_summary, write_table
@@ -94,11 +96,8 @@ def score_records(fit: TableFit, path: Path, files: Files) -> Outcome:
 
 def meaning_of_missing(table: Table, options: RareOptions, default: str) -> str:
     """What a missing key means. Where it matters and the user did not say, they are told."""
-    lacking = [
-        repr(key.name)
-        for k, key in enumerate(table.key_list)
-        if key.levels[-1] is None and table.margin(k)[-1]
-    ]
+    is_lacking = (table.patterns(table.codes) == ANY).any(axis=0)
+    lacking = [repr(key) for key in compress(table.keys, is_lacking)]
     if options.missing is None and lacking:
         log.warning(
             "Some records lack %s. A missing key %s.", ", ".join(lacking), _MEANINGS[default]

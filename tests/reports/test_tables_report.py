@@ -68,7 +68,8 @@ def test_the_smallest_tables(page, levels, size, headline):
 def test_a_what_if_leads_with_the_change(page, table_fit):
     change = rc.disclosure_risk(table_fit, population_size=800).what_if(drop="education")
     made, (before, after) = page(change), change.to_frame().loc["population_uniques"]
-    assert made.text("h1").endswith(f"{after:.0f} records unique in the population, against {before:.0f} before")
+    assert made.text("h1").endswith(f"unique in the population, against {before:.0f} before")
+    assert f" {after:.0f} record" in made.text("h1")
     assert "“education” is dropped" in made.text("#change")
     shown = made.table("#change").set_index("Records").loc["Unique in the file"]
     assert shown.astype(int).tolist() == change.to_frame().loc["sample_uniques"].tolist()
@@ -77,9 +78,7 @@ def test_a_what_if_leads_with_the_change(page, table_fit):
 def test_the_memo_gives_the_figures_and_holds_no_record(page, table_fit):
     safe = rc.protect(table_fit, population_size=800, k=2, sensitive="income")
     made = page(safe)
-    assert made.text("h1").startswith(
-        f"{safe.blanks} blanks leave"
-    )
+    assert made.text("h1").startswith(f"{safe.blanks} blanks leave")
     assert made.text("h1").endswith(f"down from {safe.at_risk[0].mean:.0f}")
     assert made.table("#changes")["Blanks"].astype(int).tolist() == safe.by_key["blanks"].tolist()
     assert made.table("#sensitive")["File"].tolist() == ["Before", "After"]

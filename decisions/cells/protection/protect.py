@@ -13,7 +13,8 @@ from rarecast.decisions.cells.protection.coarsening import coarsen, detail_lost,
 from rarecast.decisions.cells.protection.result import Protection, list_changes, margins_moved
 from rarecast.decisions.cells.protection.rule import Rule, anonymity_masks
 from rarecast.decisions.cells.protection.search import Actions, search
-from rarecast.decisions.cells.risk import DisclosureRisk, Totals
+from rarecast.decisions.cells.risk import DisclosureRisk
+from rarecast.decisions.cells.totals import Totals
 from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
@@ -143,7 +144,7 @@ def _risk_left(
     ]
     distinct, position = group(released)
     counts = np.bincount(position, records).round().astype(np.int64)
-    codes = np.where(distinct == ANY, [len(key.levels) - 1 for key in keys], distinct)
+    codes = np.where(distinct == ANY, [key.missing for key in keys], distinct)
     added = None if weights is None else np.bincount(position, records * weights)
     blank = Table(tuple(keys), codes, counts, added).merged()
     totals = Totals.of(population, distinct, counts, rule.threshold)

@@ -11,7 +11,8 @@ import xarray as xr
 
 from rarecast.decisions.cells.protection.rule import Rule
 from rarecast.decisions.cells.rare import rejection_cutoff
-from rarecast.decisions.cells.risk import DisclosureRisk, Estimate, Totals
+from rarecast.decisions.cells.risk import DisclosureRisk
+from rarecast.decisions.cells.totals import Estimate, Totals
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.tables.data.cells import group

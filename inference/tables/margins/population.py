@@ -13,8 +13,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from rarecast.inference.samplers.chains import in_threads
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.counts import Counts
+from rarecast.inference.tables.margins.missing import filled
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.inference.tables.population.unsampled import draw_unsampled
 from rarecast.models.arrays import Floats, Ints
@@ -28,7 +30,6 @@ _CELL_DRAWS, _FEWEST_DRAWS = 3_000_000, 10
 _VALUES_AT_ONCE = 8_000_000
 # A margin's rate is taken to be exponential over the posterior until this many pairs say otherwise.
 _PRIOR_PAIRS = 3.0
-_MOST_FILLINGS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,24 +132,31 @@ class Population:
         draws = self.fit.some_draws(2 * self.draws, repeat=True)[self.stream :: 2]
         chunks = Cells.of(table, self.size).chunks(len(draws))
         shares = [c.ratio[:, None] * self.fit.cell_probabilities(c, draws, rng) for c in chunks]
-        rates, simulated = table.sample_size * np.vstack(shares), []
-        for number, draw in enumerate(draws):
-            codes, counts = draw_unsampled(self.fit, self.size, int(draw), rng, self.share)
+        rates = table.sample_size * np.vstack(shares)
+
+        def simulate(task: tuple[int, np.random.Generator]) -> tuple[Ints, Ints]:
+            number, own = task
+            codes, counts = draw_unsampled(self.fit, self.size, int(draws[number]), own, self.share)
             # People with a missing key are simulated too, so that each can be given a level.
             codes = np.vstack([narrow(codes), narrow(table.codes[~whole])])
-            counts = np.append(counts, rng.poisson(self.share * rates[~whole, number]))
-            simulated.append((codes[counts > 0], counts[counts > 0]))
+            counts = np.append(counts, own.poisson(self.share * rates[~whole, number]))
+            return codes[counts > 0], counts[counts > 0]
 
+        simulated = in_threads(simulate, enumerate(rng.spawn(len(draws))))
         # A sampled record with a missing key is given a level anew in each draw.
         sample = [(narrow(table.codes), table.counts)] * (1 if whole.all() else len(draws))
         blocks = [_stacked(sample), (table.codes[whole], rates[whole]), _stacked(simulated)]
         codes = np.vstack([narrow(block[0]) for block in blocks])
         amounts = sparse.block_diag([sparse.coo_array(block[1]) for block in blocks], "csr")
-        if not whole.all():
-            # Only the unsampled lend levels: a rare sampled record would attract look-alikes.
-            worth = np.repeat([0, 1, 1 / self.share], len(draws))
-            codes, amounts = _filled(table.patterns(codes), amounts, amounts @ worth, rng)
-        return Matcher.of(codes, amounts)
+        if whole.all():
+            return Matcher.of(codes, amounts)
+
+        # Only the unsampled lend levels: a rare sampled record would attract look-alikes.
+        worth = amounts @ np.repeat([0, 1, 1 / self.share], len(draws))
+        codes, amounts = filled(table.patterns(codes), amounts, worth, rng)
+        # A key that got no level goes back to its missing one, which only a blank matches.
+        missing = narrow(np.array([key.missing for key in table.key_list]))
+        return Matcher.of(np.where(codes == ANY, missing, codes), amounts)
 
 
 def _stacked(draws: list[tuple[Ints, Ints]]) -> tuple[Ints, sparse.coo_array]:
@@ -158,27 +166,3 @@ def _stacked(draws: list[tuple[Ints, Ints]]) -> tuple[Ints, sparse.coo_array]:
     return codes, sparse.coo_array(
         (counts, (np.arange(len(codes)), draw)), (len(codes), len(draws))
     )
-
-
-def _filled(
-    codes: Ints, amounts: sparse.csr_array, weight: Floats, rng: np.random.Generator
-) -> tuple[Ints, sparse.csr_array]:
-    """Give each missing key the level of a random person, of any draw, who agrees on the others.
-
-    This is right if keys are missing at random. Where nobody agrees, the key matches no level.
-    """
-    # The people of one cell get their levels apart.
-    parts = np.where((codes == ANY).any(axis=1), amounts.sum(axis=1).clip(1, _MOST_FILLINGS), 1)
-    row = np.repeat(np.arange(len(codes)), parts.astype(np.int64))
-    codes, weight = codes[row], (weight / parts)[row]
-    for key in np.flatnonzero((codes == ANY).any(axis=0)):
-        alike, lacks = group(np.delete(codes, key, axis=1))[1], codes[:, key] == ANY
-        order = np.argsort(alike, kind="stable")
-        reach = np.cumsum((weight * ~lacks)[order])
-        offered = np.bincount(alike, weight * ~lacks)
-        takers = np.flatnonzero(lacks & (offered[alike] > 0))
-        own = alike[takers]
-        point = offered.cumsum()[own] - offered[own] * rng.uniform(1e-4, 1 - 1e-4, len(takers))
-        codes[takers, key] = codes[order[np.searchsorted(reach, point)], key]
-    unknown = np.where(codes == ANY, codes.max(axis=0).clip(0) + 1, codes)
-    return unknown, sparse.diags_array(1 / parts[row]) @ amounts[row]

@@ -17,7 +17,7 @@ def key_doubts(table: "Table") -> list[str]:
     doubts, records = [], table.sample_size
     for k, key in enumerate(table.key_list):
         held = np.flatnonzero(table.margin(k))
-        if key.levels[held[0]] is None:
+        if held.tolist() == [key.missing]:
             doubts.append(
                 f"Key {key.name!r} is blank in every record, so it adds nothing to the risk. "
                 "Check that it is the right column."

@@ -73,6 +73,11 @@ class Key:
         )
         return key, codes
 
+    @property
+    def missing(self) -> int:
+        """The code of the missing level, or `ANY` if there is none."""
+        return self.levels.index(None) if None in self.levels else ANY
+
     def encode(self, frame: pd.DataFrame) -> Ints:
         """Each row's code, `UNSEEN` where its level is not one of this key's."""
         index, found = _distinct(frame, self.name, self.edges)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -25,6 +25,7 @@ from rarecast.models.partitions import (
     is_dask,
 )
 from rarecast.models.tables.data import cells
+from rarecast.models.tables.data.arranging import by_frequency, check_keys, forbidding
 from rarecast.models.tables.data.cells import Region
 from rarecast.models.tables.data.doubts import key_doubts, weight_doubts
 from rarecast.models.tables.data.keys import ANY, Key, Level, checked_edges, per_key
@@ -160,8 +161,7 @@ class Table(Displayed):
 
     def patterns(self, codes: Ints) -> Ints:
         """Cells with `keys.ANY` in place of each missing key."""
-        missing = [len(k.levels) - 1 if k.levels[-1] is None else ANY for k in self.key_list]
-        return np.where(codes == np.array(missing), ANY, codes)
+        return np.where(codes == np.array([key.missing for key in self.key_list]), ANY, codes)
 
     def label_frame(self, codes: Ints) -> pd.DataFrame:
         """The levels that some cells have, one column a key."""
@@ -296,7 +296,9 @@ def tabulate(
     """
     keys, ordinal = names(keys), names(options["ordinal"])
     levels, bins = per_key("levels", options["levels"]), per_key("bins", options["bins"])
-    _check_keys(keys, (*ordinal, *levels, *bins))
+    if len(keys) > MAX_KEYS:
+        raise InputError(f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep fewer.")
+    check_keys(keys, (*ordinal, *levels, *bins))
     edges = {key: checked_edges(key, given) for key, given in bins.items()}
     totals = Tally(keys, count, weight, edges, origins).of(parts)
     with origins.naming(totals.index):
@@ -314,55 +316,8 @@ def tabulate(
         )
         if math.prod(table.shape) > MAX_CELLS:
             raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
-        table = _forbidding(table, options.get("structural_zeros"))
-    table = _by_frequency(table.merged(), keep=levels)
+        table = forbidding(table, options.get("structural_zeros"))
+    table = by_frequency(table.merged(), keep=levels)
     for doubt in key_doubts(table):
         warnings.warn(doubt, stacklevel=3)
     return table
-
-
-def _check_keys(keys: Sequence[str], mentioned: Iterable[str]) -> None:
-    if not keys:
-        raise InputError("There are no keys. Name at least one column to count by.")
-    if len(keys) > MAX_KEYS:
-        raise InputError(f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep fewer.")
-    for key in keys:
-        if not isinstance(key, Hashable):
-            raise InputError(f"A key is the name of one column, not {key!r}.")
-        if keys.count(key) > 1:
-            raise InputError(f"The key {key!r} is named twice. Name it once.")
-    for name in mentioned:
-        choose("key", name, keys)
-
-
-def _forbidding(table: Table, patterns: Pattern | Iterable[Pattern] | None) -> Table:
-    """The table with its structural zeros, in which no row may lie."""
-    given = patterns.to_dict("records") if isinstance(patterns, pd.DataFrame) else patterns
-    several = isinstance(given, Iterable) and not isinstance(given, Mapping | str)
-    listed = [] if given is None else list(given) if several else [given]
-    regions = tuple(table.region(cast("Pattern", pattern)) for pattern in listed)
-    for pattern, region in zip(listed, regions, strict=True):
-        if (breach := cells.inside(region, table.codes) & (table.counts > 0)).any():
-            raise InputError(
-                f"Row {np.argmax(breach) + 1} lies in the structural zero {pattern!r}. "
-                "Correct the row or the structural zeros."
-            )
-    return replace(table, structural=regions)
-
-
-def _by_frequency(table: Table, keep: Container[str]) -> Table:
-    """With the levels of unordered keys, other than those to `keep`, commonest first."""
-    fixed = [key.ordinal or key.name in keep for key in table.key_list]
-    orders = cells.orders_by_frequency(table.codes, table.counts, table.shape, fixed)
-    return replace(
-        table,
-        key_list=tuple(
-            replace(key, levels=tuple(key.levels[code] for code in order))
-            for key, order in zip(table.key_list, orders, strict=True)
-        ),
-        codes=np.stack([np.argsort(o)[table.codes[:, k]] for k, o in enumerate(orders)]).T,
-        structural=tuple(
-            tuple(mask[order] for mask, order in zip(region, orders, strict=True))
-            for region in table.structural
-        ),
-    ).merged()

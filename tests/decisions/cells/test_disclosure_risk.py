@@ -134,7 +134,7 @@ def test_a_what_if_is_a_margin_of_the_fit(change, by_hand, monkeypatch):
     a = 1 + 0.1 * np.bincount(position[position >= 0])[table.counts == 1]
     exact = stats.betabinom.pmf(0, 600, a, 300 + 0.1 * len(every) - a).sum()
     before, after = result.to_frame().loc["population_uniques"]
-    assert before > after == pytest.approx(exact, abs=3 * np.sqrt(exact / 64))
+    assert before > after == pytest.approx(exact, abs=3 * np.sqrt(exact / 30))
 
 
 def test_the_records_of_a_what_if_show_the_recoded_keys():

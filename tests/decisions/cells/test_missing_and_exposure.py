@@ -37,6 +37,16 @@ def test_wildcard_counts_and_suda_are_those_of_sdcmicro(gaps):
     assert rc.disclosure_risk(gaps).sample_uniques == 10
 
 
+def test_a_missing_key_is_a_wildcard_even_as_the_commonest_level():
+    rows = pd.DataFrame({"a": [None] * 4 + ["x", "x", "y"], "b": list("pppqpqr")})
+    fit = exact_fit(rc.Table.from_frame(rows, ["a", "b"]))
+    counts = rc.disclosure_risk(fit, missing="wildcard").suda()["sample_count"]
+    assert counts.tolist() == [4, 4, 4, 2, 4, 2, 1]
+    safe = rc.protect(fit, threshold=2)
+    assert safe.changes[["row", "key"]].to_numpy().tolist() == [[7, "b"]]
+    assert safe.after.k_anonymity[2] == 0
+
+
 def test_a_new_row_may_lack_a_key_that_no_fitted_row_lacked():
     rows = orders()
     cells = rc.rare_cells(exact_fit(rc.Table.from_frame(rows, KEYS)), missing="wildcard")
