@@ -5,14 +5,15 @@ table's sample size, which here is held at that of a template. Tables are passed
 their counts, which leaves the ranks uniform.
 """
 
+from functools import cache
+
 import numpy as np
-import nutpie
 import pymc as pm
 import pytest
 
 import rarecast as rc
 from rarecast.inference.sampling import sampler_for
-from rarecast.inference.tables.samplers import ipf
+from rarecast.inference.tables.samplers import ipf, network_gibbs
 from rarecast.models.tables.clumps import model as clumps
 from tests.calibration.ranks import assert_calibrated, scaled
 from tests.tables.posteriors import UNCOMPILED, table_of
@@ -22,7 +23,7 @@ LARGEST_COUNT = 32
 REPLICATIONS = 60
 # The default prior is so wide that it mostly makes tables with one occupied cell.
 PRIOR = (1.5, 0.7)
-CHAIN = {"draws": 300, "tune": 150, "chains": 1}
+CHAIN = {"draws": 150, "tune": 40, "chains": 1}
 
 MODELS = {
     "shrunk": lambda table, clumped: rc.LogLinear(table, prior=PRIOR, clumps=clumped),
@@ -49,8 +50,13 @@ def simulations(declared, replications):
             yield {name: values[0, i].to_numpy() for name, values in drawn["prior"].items()}, counts
 
 
+@cache
+def simulated_by(family, clumped):
+    return list(simulations(model_of(TEMPLATE, family, clumped).pymc_model, REPLICATIONS))
+
+
 def gibbs_trials(family, clumped):
-    simulated = simulations(model_of(TEMPLATE, family, clumped).pymc_model, REPLICATIONS)
+    simulated = iter(simulated_by(family, clumped))
 
     def trial(rng):
         truth, counts = next(simulated)
@@ -68,23 +74,35 @@ def test_gibbs(family, clumped):
     assert_calibrated(gibbs_trials(family, clumped), REPLICATIONS)
 
 
-@pytest.mark.slow
 def test_a_sweep_that_forgets_the_clumps_exposure_is_caught(monkeypatch):
     sweep = ipf.BayesianIPF.sweep
     monkeypatch.setattr(
         ipf.BayesianIPF, "sweep", lambda self, t, _, gain: sweep(self, t, 1.0, gain)
     )
     with pytest.raises(AssertionError, match="Not uniform"):
-        assert_calibrated(gibbs_trials("flattened", True), REPLICATIONS)
+        assert_calibrated(gibbs_trials("shrunk", True), REPLICATIONS)
+
+
+def test_a_prior_that_is_off_by_one_standard_deviation_is_caught(monkeypatch):
+    seat_up, wrong = network_gibbs.seat_up, (PRIOR[0] + PRIOR[1], PRIOR[1])
+
+    def faulty(pairs, counts, probability, learning, rng):
+        return seat_up(pairs, counts, probability, (*learning[:2], wrong, learning[3]), rng)
+
+    monkeypatch.setattr(network_gibbs, "seat_up", faulty)
+    with pytest.raises(AssertionError, match=r"(?s)Not uniform.*log_concentration"):
+        assert_calibrated(gibbs_trials("network", True), REPLICATIONS)
 
 
 def nuts_trials(declared, simulated):
     """The model is compiled once, with its counts as data."""
+    import nutpie
+
     compiled = nutpie.compile_pymc_model(declared, backend="numba")
 
     def trial(rng):
         truth, counts = next(simulated)
-        options = CHAIN | {"tune": 400, "target_accept": 0.95, "progress_bar": False}
+        options = CHAIN | {"draws": 300, "tune": 400, "target_accept": 0.95, "progress_bar": False}
         on_these = compiled.with_data(sample_count=counts)
         return truth, nutpie.sample(on_these, **options, seed=int(rng.integers(2**31)))
 

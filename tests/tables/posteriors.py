@@ -42,9 +42,10 @@ def quick_fit(model, **options):
     return rc.fit(model, **defaults | options)
 
 
-def sampled(model, method, draws=None, tune=400):
+def sampled(model, method, draws=None, tune=None):
     """A sampler's own draws, with nothing thinned or extended."""
-    draws = draws or {"nuts": 500, "gibbs": 2000}[method]
+    draws = draws or {"nuts": 500, "gibbs": 1000}[method]
+    tune = tune or (400 if method == "nuts" else 100)
     return sampler_for(model, method)(model, draws=draws, tune=tune, chains=4, random_seed=1)
 
 

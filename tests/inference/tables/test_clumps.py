@@ -2,6 +2,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import rarecast as rc
@@ -95,20 +96,20 @@ def test_with_no_twins_the_counts_are_poisson():
     np.testing.assert_allclose(chances, stats.poisson.pmf(np.arange(16), 3.0), rtol=1e-4)
 
 
-@pytest.mark.parametrize("parameters", SIZES)
-def test_pymc_and_the_kernel_have_one_likelihood(parameters):
+def test_pymc_and_the_kernel_have_one_likelihood():
     counts = np.array([0, 1, 2, 7, 40, MAX_EXACT_COUNT, MAX_EXACT_COUNT + 1, 5000])
     rates = np.array([0.5, 1e-4, 3.0, 2.0, 30.0, 150.0, 150.0, 4000.0])
     with pm.Model(coords={"cell": range(len(counts))}) as model:
         clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
-    given = pm.do(model, dict(zip(PARAMETERS, parameters, strict=True)))
-    sizes = clumps.clump_sizes(parameters, MAX_EXACT_COUNT, clumps.REMNANTS)
-    kernel = [
-        clumps.sum_log_q(sizes.bell, sizes.dispersion, counts[[i]], rates[[i]], 1.0)
-        for i in range(len(counts))
-    ]
-    (declared,) = given.compile_logp(sum=False, **UNCOMPILED)({})
-    np.testing.assert_allclose(declared, kernel - sizes.rho * rates, rtol=1e-8)
+    logp = remove_value_transforms(model).compile_logp(model["counts"], sum=False, **UNCOMPILED)
+    for parameters in SIZES:
+        sizes = clumps.clump_sizes(parameters, MAX_EXACT_COUNT, clumps.REMNANTS)
+        kernel = [
+            clumps.sum_log_q(sizes.bell, sizes.dispersion, counts[[i]], rates[[i]], 1.0)
+            for i in range(len(counts))
+        ]
+        (declared,) = logp(dict(zip(PARAMETERS, parameters, strict=True)))
+        np.testing.assert_allclose(declared, kernel - sizes.rho * rates, rtol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])

@@ -46,6 +46,10 @@ def test_a_potential_on_a_dirichlet_is_as_good_as_more_records(tmp_path):
     scored = rc.rare_cells(fit, population_size=60).records(new)
     assert scored["p_unique"][0] == pytest.approx(59 * 60 / (101 * 102), abs=0.04)
 
+    fit.save(tmp_path / "fit.nc")
+    loaded = rc.rare_cells(rc.load(tmp_path / "fit.nc"), population_size=60)
+    pd.testing.assert_frame_equal(loaded.records(new), scored)
+
 
 @pytest.mark.parametrize(
     ("family", "method"), [(rc.Dirichlet, "exact"), (rc.LogLinear, "gibbs"), (rc.Network, "gibbs")]

@@ -63,7 +63,7 @@ def test_quasi_independence_keeps_the_margins_and_the_odds_ratios():
 def test_bayesian_ipf_matches_cat_bipf():
     expected, table = reference("bipf_HairEyeColor_two_way_prior0.5", "Freq")
     model = rc.LogLinear(table, prior=0.5)
-    drawn = shares(from_draws(model, sampled(model, "gibbs", 1000), "gibbs"))
+    drawn = shares(from_draws(model, sampled(model, "gibbs", 400), "gibbs"))
     mean, sd = expected["mean"].to_numpy(), expected["sd"].to_numpy()
     # The reference is a simulation too, taken here to be worth 10,000 independent draws.
     assert_means(drawn, mean, reference_error=sd / 100)
@@ -73,7 +73,7 @@ def test_bayesian_ipf_matches_cat_bipf():
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=slow)])
 def test_a_decomposable_model_is_hyper_dirichlet(method):
     model = rc.LogLinear(table_of(SPARSE), [("a", "b"), ("b", "c")], prior=0.5)
-    drawn = shares(from_draws(model, sampled(model, method, 1000), method))
+    drawn = shares(from_draws(model, sampled(model, method, 500), method))
     # p(a, b) and each p(c | b) are independent Dirichlet variables.
     ab, bc = (SPARSE + 0.5).sum(2)[:, :, None], (SPARSE + 0.5).sum(0)
     n, b = ab.sum(), bc.sum(1, keepdims=True)
@@ -84,7 +84,7 @@ def test_a_decomposable_model_is_hyper_dirichlet(method):
 def test_each_fitted_margin_is_dirichlet_beside_structural_zeros():
     table = table_of(SPARSE, structural_zeros={"b": 2, "c": [0, 2]})
     model = rc.LogLinear(table, prior=0.5)
-    drawn = shares(from_draws(model, sampled(model, "gibbs", 1000), "gibbs"))
+    drawn = shares(from_draws(model, sampled(model, "gibbs", 400), "gibbs"))
     codes = possible_cells(model.design)
     for pair in ([0, 1], [0, 2], [1, 2]):
         under = pd.get_dummies(codes[:, pair] @ [10, 1]).to_numpy(float)

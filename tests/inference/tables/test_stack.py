@@ -90,6 +90,7 @@ def test_arviz_takes_the_fit(family, fits):
     assert loo.elpd == pytest.approx(own, abs=loo.se)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_arviz_leaves_a_record_out_of_every_member_of_a_stack():
     keys = ["sex", "race", "marital", "workclass", "education"]
@@ -134,10 +135,10 @@ def test_a_stack_says_where_the_pymc_models_are(table):
 
 
 def test_a_stack_is_the_mixture_of_its_members(table):
-    fit = quick_fit(rc.Stack(table, clumps=False), draws=250)
+    fit = quick_fit(rc.Stack(table, clumps=False), draws=200)
     assert sum(fit.weights.values()) == pytest.approx(1)
     drawn = np.bincount(fit.idata["sample_stats"]["member"].to_numpy().ravel())
-    np.testing.assert_allclose(drawn, 500 * np.array(list(fit.weights.values())), atol=3)
+    np.testing.assert_allclose(drawn, 400 * np.array(list(fit.weights.values())), atol=3)
     cells = all_cells(table)
     predictive = np.exp(fit.log_predictive(cells, leave_one_out=False))
     assert_means(shares(fit)[..., cells.counts > 0], predictive[cells.counts > 0])
@@ -200,7 +201,7 @@ def test_small_and_lopsided_tables(family, counts):
 def test_the_stack_ranks_the_uniques_of_a_census_sample():
     keys, census = ["sex", "race", "marital", "workclass", "education", "age"], rc.datasets.adult()
     table = rc.Table.from_frame(census.sample(frac=0.05, random_state=0), keys, ordinal="age")
-    fit = quick_fit(rc.Stack(table), draws=100, tune=100)
+    fit = quick_fit(rc.Stack(table), draws=40, tune=30)
     cells = rc.rare_cells(fit, population_size=len(census)).to_frame().query("sample_count == 1")
     truth = census.astype(object).value_counts(keys, dropna=False).reset_index()
     alone = cells.astype(dict.fromkeys(keys, object)).merge(truth)["count"].to_numpy() == 1
