@@ -41,7 +41,8 @@ def compare_terms(
     if terms is None:
         pairs = [term for term in LogLinear(table).terms if len(term) == 2]
         fewer = {f"without {' x '.join(p)}": [q for q in pairs if q != p] for p in pairs}
-        terms = {"independence": 1, **(fewer if len(pairs) > 1 else {}), "all 2-way terms": 2}
+        usual: dict[str, Terms] = {"independence": 1, **(fewer if len(pairs) > 1 else {})}
+        terms = usual | {"all 2-way terms": 2}
     listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else []
     candidates = terms.values() if isinstance(terms, Mapping) else listed
     models = [LogLinear(table, own, prior=prior, clumps=clumps) for own in candidates]

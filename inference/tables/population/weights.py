@@ -54,7 +54,7 @@ def unsampled_ratio(table: Table, population: float, codes: Ints) -> Floats:
         weight *= factor[_groups(term, codes)]
     position = table.find(codes)
     weight = np.where(position < 0, weight, occupied[position])
-    return np.maximum(weight * (population / table.weights.sum()) - 1, 0)
+    return np.asarray(np.maximum(weight * (population / table.weights.sum()) - 1, 0))
 
 
 def weights_vary(table: Table) -> bool:
@@ -74,7 +74,7 @@ def _regress(table: Table, weights: Floats) -> _Regression:
 
     parts = [part for ladder in resolutions(table) for part in ladder]
     terms: list[_Term] = [(part,) for part in parts]
-    fitted, factors = np.full(len(counts), scale), []
+    fitted, factors = np.full(len(counts), scale), list[tuple[_Term, Floats]]()
     while terms and len(factors) < _MOST_STEPS:
         errors = _Errors(counts, weights / fitted, squares / fitted**2)
         term = max(terms, key=lambda term: errors.explained(_groups(term, table.codes))[0])

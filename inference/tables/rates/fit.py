@@ -81,7 +81,7 @@ class RateFit(TableFit):
             for member, row, own in jobs:
                 shares[row] = self._occupied_shares(int(draws[row]), member, own)[position]
 
-        jobs = [(m, *pair) for m, *both in sources for pair in zip(*both, strict=True)]
+        jobs = [(m, *pair) for m, rows, own in sources for pair in zip(rows, own, strict=True)]
         if not empty.all():
             threads = cores() if len(self.table.counts) > _CELLS_WORTH_A_THREAD else 1
             in_threads(fill, (jobs[start::threads] for start in range(threads)))

@@ -56,7 +56,7 @@ class TableGibbs:
             self.sweep(gain=(sweep + 1) ** -0.4)
 
     def _clumps_show(self) -> bool:
-        return self._clumps is not None and self._clumps.past[-10:, 0].min() > _EVIDENT_LOG_TWINS
+        return bool(self._clumps and self._clumps.past[-10:, 0].min() > _EVIDENT_LOG_TWINS)
 
     def sweep(self, gain: float = 0.0) -> None:
         """Update every parameter once. A positive `gain` also tunes the proposals."""

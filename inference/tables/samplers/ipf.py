@@ -66,7 +66,7 @@ class BayesianIPF:
                 own = slice(design.start[j], design.start[j + 1])
                 self._factor[own] = (self._margins[own] + 0.5) / (self._margins[own] + 0.5).mean()
         values = design.face_values(self._factor)
-        self._read_rates(values, np.vdot(values[0], summed_out(values, 0)))
+        self._read_rates(values, float(np.vdot(values[0], summed_out(values, 0))))
 
     def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
         """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
@@ -95,7 +95,7 @@ class BayesianIPF:
                 learning = self._k, self._steps, model.log_shrinkage, gain
                 room = np.empty_like(others), self._room[0]
                 _scale_margins(face, values[f], others, margins, factor, *learning, *room, stream)
-                total = np.vdot(values[f], others) / per_cell
+                total = float(np.vdot(values[f], others)) / per_cell
         self._read_rates(values, total)
 
     def scale_prior(self) -> tuple[float, float]:
@@ -119,7 +119,7 @@ class BayesianIPF:
     def _read_rates(self, values: list[Floats], total: float) -> None:
         x, y, z = (face.take(places) for face, places in zip(values, self._places, strict=True))
         self.rates = self._model.unit * x * y * z
-        self.total = self._model.unit * float(total)
+        self.total = self._model.unit * total
 
 
 @kernel(**LEAN)

@@ -59,7 +59,7 @@ def _choose_parents(
         same, around = (np.bincount(group, counts)[group] - 1 for group in (pair, context))
         predicted = (same + _CONCENTRATIONS * fallback) / (around + _CONCENTRATIONS)
         scores = np.log(predicted) @ counts
-        return scores.max(), predicted[scores.argmax()], context
+        return float(scores.max()), predicted[scores.argmax()], context
 
     score, predicted, context = predict(context, target.even_split[context, branch])
     candidates = [part for part in earlier if part.key != target.key]

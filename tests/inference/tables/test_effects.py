@@ -6,8 +6,7 @@ import pytest
 from scipy import special
 
 import rarecast as rc
-from rarecast.comparisons.terms import compare_terms
-from rarecast.plots.effects import effects
+from rarecast.plots.interactions import effects
 from tests.tables.posteriors import REFERENCE, SPARSE, assert_means, quick_fit, table_of
 
 
@@ -76,7 +75,7 @@ def test_effects_that_do_not_exist_are_refused(model, reference, message):
 def test_comparing_terms_finds_that_hair_goes_with_eyes_and_eyes_not_with_sex():
     # By the deviances of Snee (1974): 140 on 9 degrees of freedom, and 5 on 3.
     table, _ = real_table("HairEyeColor")
-    comparison = compare_terms(table, draws=50, random_seed=1, progressbar=False)
+    comparison = rc.compare_terms(table, draws=50, random_seed=1, progressbar=False)
     verdicts = comparison.to_frame()["verdict"]
     assert set(verdicts.index[verdicts == "worse"]) == {"independence", "without Hair x Eye"}
     assert len(verdicts) == 5
@@ -84,8 +83,8 @@ def test_comparing_terms_finds_that_hair_goes_with_eyes_and_eyes_not_with_sex():
 
 def test_models_are_named_by_their_terms_and_one_is_too_few():
     table, quiet = table_of(SPARSE), {"draws": 30, "random_seed": 1, "progressbar": False}
-    fits = compare_terms(table, [1, [("a", "c")], 2], **quiet).fits
+    fits = rc.compare_terms(table, [1, [("a", "c")], 2], **quiet).fits
     assert list(fits) == ["independence", "a x c", "all 2-way terms"]
     for terms in (2, [2], [2, 2]):
         with pytest.raises(rc.InputError, match="at least two"):
-            compare_terms(table, terms)
+            rc.compare_terms(table, terms)

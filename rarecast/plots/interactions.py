@@ -20,11 +20,9 @@ def effects(result: Effects, *, width: float = WIDE) -> Chart:
     for row, ends in enumerate(shown[["lower", "upper"]].to_numpy()):
         marks.append(Mark("line", ends, [row, row], BLUE if clear[row] else GREY))
     kinds = (clear, BLUE, "interval excludes 0", "o"), (~clear, GREY, "interval includes 0", "O")
-    marks += [
-        Mark("points", shown["mean"][own], place[own], *look, 5)
-        for own, *look in kinds
-        if own.any()
-    ]
+    for own, colour, label, style in kinds:
+        if own.any():
+            marks.append(Mark("points", shown["mean"][own], place[own], colour, label, style, 5))
     names = {float(row): plain(label, 0.45 * width) for row, label in enumerate(shown.index)}
     against = ", ".join(f"{key}={level}" for key, level in result.reference.items())
     x, y = (
