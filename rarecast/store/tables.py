@@ -148,7 +148,8 @@ def decisions(settings: Settings, prices: Prices, raw: pd.DataFrame) -> pd.DataF
 
 def beside(labels: pd.DataFrame, results: dict[str, object]) -> pd.DataFrame:
     """The user's columns and then ours. One of theirs with a name of ours gains `_input`."""
-    return labels.rename(columns={name: f"{name}_input" for name in results}).assign(**results)
+    theirs = {f"{name}_input" if name in results else name: labels[name] for name in labels}
+    return pd.DataFrame(theirs | results, labels.index, copy=False)
 
 
 def _frame(
