@@ -23,10 +23,10 @@ OPTIONS = {"entity": "card", "time": "day", "value": "amount", "baseline": "trac
 COSTS = {"pass": {"fraud": "amount"}, "flag": {"normal": 200}}
 UPWARDS = ("deaths", "pumps", "outbreaks", "tweets", "calls")
 _ONE_DAY = """
-import resource, sys
+import resource, sys, time
 from rarecast.cli import main
 assert main(["watch", sys.argv[1], "--store", sys.argv[2]]) == 0
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, time.process_time())
 """
 
 
@@ -82,13 +82,12 @@ def hundred_days(store: Path, first: int, cards: int = 2000) -> tuple[float, flo
 
 
 def million(store: Path, first: int) -> tuple[float, float]:
-    """Peak gigabytes and seconds of the command, on the second day of a million entities."""
+    """Peak gigabytes and CPU seconds of the command, on the second day of a million entities."""
     for number in first, first + 1:
         day(10**6, number).to_csv(file := store.with_name("day.csv"), index=False)
-        began = time.perf_counter()
         words = [sys.executable, "-c", _ONE_DAY, file, store]
         printed = subprocess.run(words, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    return float(printed.split()[-1]), time.perf_counter() - began
+    return tuple(map(float, printed.split()[-2:]))
 
 
 def speed(folder: Path) -> None:
@@ -101,7 +100,7 @@ def speed(folder: Path) -> None:
         ("one event, stored durably", f"{1e6 * event:,.0f} µs", ""),
         ("the same, over a bare SQLite upsert and commit", f"{event / bare:.1f} times", "5 times"),
         ("the command on a day of a million entities: memory", f"{memory:.2f} GB", "2 GB"),
-        ("the same: time", f"{seconds:.0f} s", ""),
+        ("the same: CPU time", f"{seconds:.0f} s", ""),
         ("an entity's state and snapshots, without seasons", f"{state:,.0f} bytes", "1,000 bytes"),
         ("the 100th day's time over the 10th's", f"{slowing:.2f} times", "1.3 times"),
     ]

@@ -25,6 +25,7 @@ NAME_SEPARATOR = "\x1f"
 PLACES_A_RUN = 2**32
 
 _ROWS_AT_ONCE = 50_000
+_A_FILE = 10  # rows
 
 type Refusal = Callable[[Cells], str | None]
 
@@ -41,8 +42,20 @@ def causes(settings: Settings, frame: pd.DataFrame, refusal: Refusal | None) -> 
     return found
 
 
-def too_far_ahead(periods: Ints, newest: int, max_gap: int) -> NDArray[np.object_]:
+def too_far_ahead(
+    settings: Settings, periods: Ints, newest: int, max_gap: int | None
+) -> NDArray[np.object_]:
     """The cause for each row that no chain of short gaps joins to the store's latest period."""
+    found = _after_a_gap(periods, newest, max_gap or settings.max_gap)
+    # In a day's file, a few rows that lie over a week beyond all the others have the wrong month.
+    week = max(settings.case_gap, 7)
+    early, late = np.quantile(periods, [0.1, 0.9], method="lower")
+    if max_gap is None and len(periods) >= _A_FILE and late - early <= week // 2:
+        found = np.where(pd.isna(found), _after_a_gap(periods, max(newest, late), week), found)
+    return found
+
+
+def _after_a_gap(periods: Ints, newest: int, max_gap: int) -> NDArray[np.object_]:
     chain = np.unique(np.append(periods[periods > newest], newest))
     breaks = np.flatnonzero(np.diff(chain) > max_gap)
     found = np.full(len(periods), None)

@@ -29,7 +29,7 @@ class Prices:
         given = as_costs(costs, states)
         self.actions, self.columns, self._states = given.actions, given.columns, states
         self.default = self.actions.index(default_action(self.actions, states))
-        self._costs: list[tuple[int, int, object]] = [
+        self._costs: list[tuple[int, int, Any]] = [
             (action, list(states).index(state), Expression(cost) if isinstance(cost, str) else cost)
             for action, row in enumerate(given.to_dict().values())
             for state, cost in row.items()
@@ -79,7 +79,7 @@ def _term(term: Covariate, columns: Cells) -> Floats:
     if factor.levels:
         met, level = (*factor.levels, factor.reference), factor.levels[position]
         values = [label == level if label in met else np.nan for label in values]
-    return np.array(values, float) - term.centre
+    return np.asarray(np.array(values, float) - term.centre)
 
 
 def row_filter(fit: MonitorFit) -> "RowFilter | _TrackedRows":
@@ -124,7 +124,7 @@ class Scorer:
         """
         held = np.frombuffer(bytearray().join(states)).reshape(len(states), -1)
         by_field = list(zip(*rows, strict=True))
-        columns = {
+        columns: Cells = {
             name: list(cells) if kind == "label" else np.array(cells, float)
             for (name, kind), cells in zip(
                 self._settings.cells.items(), by_field[CELLS:], strict=True

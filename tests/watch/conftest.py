@@ -56,9 +56,20 @@ def unsampled(monkeypatch):
     monkeypatch.setattr(first_run, "fitted", given_fit)
 
 
+@pytest.fixture(scope="session")
+def fixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fixed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(first_run, "fitted", given_fit)
+        rc.Watch.create(folder, cards(), **COLUMNS, costs=COSTS, horizon=6).close()
+    return folder
+
+
 @pytest.fixture
-def create(unsampled, tmp_path):
+def create(unsampled, fixed, tmp_path):
     def create(history=None, **options):
+        if history is None and not options:
+            return rc.Watch.open(shutil.copytree(fixed, tmp_path / "store"))
         history = cards() if history is None else history
         options = COLUMNS | {"costs": COSTS, "horizon": 6} | options
         return rc.Watch.create(tmp_path / "store", history, **options)

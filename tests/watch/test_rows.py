@@ -69,6 +69,12 @@ def test_a_real_pause_is_accepted_when_asked(create):
     assert len(watch.update(rows, max_gap=21).to_frame()) == 6
 
 
+def test_a_mistyped_month_in_a_days_file_is_rejected(create):
+    rows = cards(FIRST, FIRST + 1, count=12)
+    rows.loc[3, "day"] = on(FIRST + 20)
+    assert create(horizon=30).update(rows).rejects["card"].tolist() == ["c3"]
+
+
 def test_a_mistyped_year_in_the_history_is_left_out(create, caplog):
     history = cards()
     history.loc[7, "day"] = pd.Timestamp("2042-01-02")

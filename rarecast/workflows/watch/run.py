@@ -167,7 +167,7 @@ class Run:
                 incoming.periods_of(settings, reading.frame),
             )
             if newest is not None:
-                ahead = incoming.too_far_ahead(periods, newest, max_gap or settings.max_gap)
+                ahead = incoming.too_far_ahead(settings, periods, newest, max_gap)
                 reading, periods = without(reading, ahead), periods[pd.isna(ahead)]
         if len(reading.frame):
             repeat = not db.execute("INSERT OR IGNORE INTO inputs VALUES (?)", (digest,)).rowcount
