@@ -1,9 +1,13 @@
 """`detect` and `score` on a tracking baseline, and on transactions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from pyarrow import parquet
 
+import rarecast as rc
 from tests.cli.conftest import CALLS
 from tests.scale.samples import as_files, assert_same
 
@@ -114,3 +118,26 @@ def test_transactions_keep_their_ids_and_share_a_daily_capacity(command, tmp_pat
     np.testing.assert_allclose(late["p_fraud"], decisions["p_fraud"][400:], rtol=0, atol=1e-9)
     error = command("score", fit, tmp_path / "late.csv", *resume, out=tmp_path).error
     assert "already scored" in error
+
+
+def test_a_merged_row_keeps_its_last_events_value(command, run, calls, tmp_path):
+    fit = rc.load(run.out / "fit.nc")
+    weekly = replace(fit.columns, every="1W", aggregate="sum", absent="zero")
+    spec = replace(
+        fit.spec, columns=weekly, clock=rc.Sequences.from_frame(calls, **vars(weekly)).clock
+    )
+    replace(fit, spec=spec).save(tmp_path / "fit.nc")
+    rows = calls.loc[[0, 1, 14]].assign(action=2**60 + np.arange(3))
+    rows.to_parquet(tmp_path / "new.parquet")
+    options = "--keep action --format parquet"
+    command("score", tmp_path / "fit.nc", tmp_path / "new.parquet", options=options, out=tmp_path)
+    kept = parquet.read_table(tmp_path / "decisions.parquet")["action_input"]
+    assert kept.to_pylist() == [2**60 + 1, None, 2**60 + 2]
+
+
+@pytest.mark.slow
+def test_a_tracking_baseline_is_fitted_in_pieces(command, tracked, sales, tmp_path):
+    options = f"{SALES} --baseline auto --direction down --keep mean,shut --capacity 2"
+    run = command("detect", as_files(sales, tmp_path / "in"), options=options, out=tmp_path / "out")
+    found, expected = (pd.read_parquet(one.out / "decisions.parquet") for one in (run, tracked))
+    assert_same(found, expected, by=["shop", "day"])

@@ -126,6 +126,7 @@ def test_a_checkpoint_passes_between_python_and_the_command(command, run, calls,
     np.testing.assert_allclose(belief.to_frame()["p_fraud"], at_once, rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_score_takes_other_costs(command, run, file, tmp_path):
     options = "--cost pass:fraud=1 --cost block:normal=1 --capacity 30 --format parquet"
     command("score", run.out / "fit.nc", file, options=options, out=tmp_path)
@@ -133,6 +134,7 @@ def test_score_takes_other_costs(command, run, file, tmp_path):
     assert ((decisions["action"] == "block") == (decisions["p_fraud"] > 0.5)).all()
 
 
+@pytest.mark.slow
 def test_a_verdict_counts_only_once_it_has_come(command, calls, tmp_path):
     verdicts = calls.assign(verdict="NA", came=calls["day"])
     late, prompt = 40 + 20, 80 + 20  # quiet days of two honest subscribers

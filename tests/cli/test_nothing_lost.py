@@ -22,13 +22,20 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-@pytest.fixture
-def morning(command, run, calls, tmp_path):
-    """A folder scored up to 1 January, and the words that resume in it with the next day."""
+@pytest.fixture(scope="module")
+def first_day(command, run, calls, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("days")
     for day in (1, 2, 5):
-        calls[calls["day"] == f"2024-01-0{day}"].to_csv(tmp_path / f"{day}.csv", index=False)
+        calls[calls["day"] == f"2024-01-0{day}"].to_csv(folder / f"{day}.csv", index=False)
+    assert command("score", run.out / "fit.nc", folder / "1.csv", out=folder / "out").status == 0
+    return folder
+
+
+@pytest.fixture
+def morning(run, first_day, tmp_path):
+    """A folder scored up to 1 January, and the words that resume in it with the next day."""
+    shutil.copytree(first_day, tmp_path, dirs_exist_ok=True)
     out, fit = tmp_path / "out", run.out / "fit.nc"
-    assert command("score", fit, tmp_path / "1.csv", out=out).status == 0
     return out, ["score", fit, tmp_path / "2.csv", "--resume", out / "checkpoint.nc"]
 
 
@@ -89,9 +96,10 @@ def test_a_mistyped_year_never_enters_the_checkpoint(command, morning, tmp_path,
     rows = pd.read_csv(words[2])
     rows.loc[6, "day"] = typed
     rows.to_csv(tmp_path / "typo.csv", index=False)
+    before = contents(out)
     error = command(*words[:2], tmp_path / "typo.csv", *words[3:], out=out).error
     assert f"Column 'day', row 7: {typed} lies" in error
-    assert_the_day_can_be_run_again(command, out, words)
+    assert contents(out) == before
 
 
 def test_a_file_wholly_in_the_future_is_refused_and_a_long_pause_is_not(command, morning):
@@ -120,7 +128,9 @@ def test_an_earlier_report_does_not_stay_beside_new_decisions(command, run, file
     assert (out / "report.html").exists()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_stop_while_writing_leaves_the_earlier_outputs(command, morning, monkeypatch, stop):
     out, words = morning
     before = contents(out)

@@ -34,7 +34,7 @@ PARQUET = " --format parquet"
 ROW = ["subscriber", "day"]
 
 
-@pytest.fixture(params=["streamed", "cluster"])
+@pytest.fixture(params=["streamed", pytest.param("cluster", marks=pytest.mark.slow)])
 def where(request):
     if request.param == "streamed":
         return ""
@@ -91,6 +91,16 @@ def test_rare_and_score_on_a_folder(census, command, where, tmp_path):
     assert table(run, "records")["reason"].iloc[-1] == "new level: race=Unheard of"
 
 
+def test_a_cluster_scores_a_folder(january, command, cluster, tmp_path):
+    rows = pd.read_parquet(january.out.parent / "early.parquet").query("day == '2024-01-01'")
+    options = f"--scheduler {cluster.scheduler_address}"
+    folder = as_files(rows, tmp_path / "in", 2)
+    run = command("score", january.out / "fit.nc", folder, options=options, out=tmp_path / "out")
+    expected = table(january, "decisions").query("day == '2024-01-01'")
+    assert_same(table(run, "decisions"), expected, by=ROW)
+
+
+@pytest.mark.slow
 def test_a_large_file_streams_and_can_still_give_one_csv(census, command, monkeypatch, tmp_path):
     file = census.out.parent / "one.parquet"
     whole = command("rare", file, options=BINNED, out=tmp_path / "whole")
@@ -171,6 +181,7 @@ def test_many_entities_make_more_partitions(january, command, monkeypatch, tmp_p
     assert max(part.stat().st_size for part in parts) < 1.2 * sequences.BELIEF_BYTES
 
 
+@pytest.mark.slow
 def test_the_parts_have_one_schema_whatever_the_files_had(january, command, tmp_path):
     frame = samples.calls().assign(minutes=lambda rows: rows["minutes"].round() + 1)
     frame.loc[len(frame) - 1, "minutes"] = 2.5
@@ -184,6 +195,7 @@ def test_the_parts_have_one_schema_whatever_the_files_had(january, command, tmp_
     assert_same(table(run, "decisions")[[*ROW, "minutes"]], frame.drop(columns="state"), by=ROW)
 
 
+@pytest.mark.slow
 def test_old_timestamps_and_ordered_names_are_read_in_pieces(january, command, tmp_path):
     names = pa.array(pd.Categorical(["b", "a"], ["b", "a"], ordered=True))
     (tmp_path / "in").mkdir()
@@ -199,6 +211,7 @@ def test_old_timestamps_and_ordered_names_are_read_in_pieces(january, command, t
     ]
 
 
+@pytest.mark.slow
 def test_spellings_are_compared_across_files(january, command, tmp_path):
     frame = pd.DataFrame({"subscriber": ["ann", "bo", "Ann ", "bo"], "minutes": [1.0, 2, 3, 4]})
     folder = as_files(frame.assign(day=["2024-01-01"] * 2 + ["2024-01-02"] * 2), tmp_path / "in", 2)
@@ -297,6 +310,7 @@ def test_outputs_follow_the_umask(january, command, tmp_path):
     assert modes == {(True, 0o750), (False, 0o640)}
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_in_pieces_is_refused(january, command, tmp_path):
     fit, folder = january.out / "fit.nc", january.out.parent / "later"
 

@@ -64,14 +64,14 @@ def test_beliefs_are_the_same(columns):
     assert_same(FIT.filter(parts).to_frame(), FIT.filter(whole).to_frame())
 
 
-def test_a_capacity_holds_across_partitions(client, tmp_path):
-    whole, parts = both(samples.calls(), 10)
+def test_a_capacity_holds_across_partitions(tmp_path):
+    whole, parts = both(samples.calls(), 3)
     expected = rc.decide(FIT.filter(whole), COSTS, capacity=3)
     found = rc.decide(FIT.filter(parts), COSTS, capacity=3)
     found.to_parquet(tmp_path / "out")
     written = pd.read_parquet(tmp_path / "out")
 
-    assert len(list((tmp_path / "out").iterdir())) == 10
+    assert len(list((tmp_path / "out").iterdir())) == 3
     assert written.query("action == 'flag'").groupby("day").size().max() == 3
     assert expected.counts["flag"] < rc.decide(FIT.filter(whole), COSTS).counts["flag"] / 2
     assert written["agreement"].between(0, 1, "neither").any()
@@ -85,7 +85,7 @@ def test_equal_gains_go_by_the_entity_wherever_it_lies():
     assert sorted(decided.query("action == 'flag'")["subscriber"]) == list(range(12))
 
 
-@pytest.mark.parametrize("absent", ["missing", "zero"])
+@pytest.mark.parametrize("absent", [pytest.param("missing", marks=pytest.mark.slow), "zero"])
 def test_a_checkpoint_is_resumed_in_any_number_of_partitions(absent, tmp_path):
     fit = rc.HMMFit.from_parameters(
         states=2, emission="poisson", mean=[2, 9], transition=[[0.9, 0.1], [0.3, 0.7]],
@@ -102,7 +102,7 @@ def test_a_checkpoint_is_resumed_in_any_number_of_partitions(absent, tmp_path):
         frame[day > 6],
     ]
     resume = folder = None
-    for number, (rows, partitions) in enumerate(zip(days, (8, 5, 2), strict=True)):
+    for number, (rows, partitions) in enumerate(zip(days, (5, 3, 2), strict=True)):
         whole, parts = both(rows.reset_index(drop=True), partitions, absent=absent)
         expected, found = fit.filter(whole, resume=resume), fit.filter(parts, resume=folder)
         resume, folder = expected.checkpoint, tmp_path / f"checkpoint{number}"
@@ -150,7 +150,7 @@ def test_partitions_stay_on_the_workers_and_a_batch_is_one_task_for_each(client)
     with get_task_stream(client) as stream:
         posterior.log_density(points)
     names = [str(task["key"]).partition("-")[0] for task in stream.data]
-    assert names.count("values") == 6
+    assert names.count("of_part") == 6
     assert "pack" not in names
     assert client.submit(cores).result() == 1
 
@@ -169,6 +169,7 @@ def test_bad_input_is_named_as_the_user_has_it():
         rc.Sequences.from_frame(dd.from_pandas(frame, 3), value="minute")
 
 
+@pytest.mark.slow
 def test_a_sample_never_passes_for_the_data():
     parts = both(samples.calls())[1]
     model = rc.HMM(parts, **MODEL)
