@@ -92,6 +92,7 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
     fit, fit_seconds = timed(rc.fit, model, random_seed=seed, progressbar=False)
 
     _, default = ours(fit, sample, everyone)
+    _, strict = ours(fit, sample, everyone, max_risk=0.1)
     anonymous, with_k = ours(fit, sample, everyone, k=3)
     risk = rc.disclosure_risk(fit, population_size=len(everyone))
     bins = {ordinal[-1]: range(0, everyone[ordinal[-1]].max(), 5)}
@@ -103,7 +104,8 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
         said = subprocess.check_output(["Rscript", "-e", SDCMICRO], cwd=folder, text=True)
         theirs = outcome(everyone, pd.read_csv(Path(folder, "theirs.csv")))
     with_k["least count"] = float(said.split()[-1])
-    methods = {"sdcMicro, k = 3": theirs, "default": default, "--k 3": with_k}
+    methods = {"sdcMicro, k = 3": theirs, "default": default}
+    methods |= {"--max-risk 0.1": strict, "--k 3": with_k}
     return [{"sample": name, "seed": seed, "method": m, **row} for m, row in methods.items()]
 
 

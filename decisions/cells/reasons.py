@@ -25,7 +25,8 @@ type Merit = Callable[[tuple[int, ...], Ints, Ints], Floats]
 SURPRISING_BITS = 1.0
 _AMPLE_BITS = 3.0
 _MOST_KEYS_THAT_SURPRISE = 4
-_DRAWS, _CAUTION, _UNIT = 12, 3, 1000
+_DRAWS, _CELL_DRAWS = 12, 2_000_000
+_CAUTION, _UNIT = 3, 1000
 
 
 class Census(NamedTuple):
@@ -49,7 +50,8 @@ class Census(NamedTuple):
         if not population.is_sampled:
             return cls(replace(table, frame=None), limit - 1, 1)
         if not population.wildcard:
-            population = replace(population, most_draws=_DRAWS)
+            draws = min(max(_CELL_DRAWS // len(table.counts), 3), _DRAWS)
+            population = replace(population, most_draws=draws)
         codes, sampled, unsampled = population.expected()
         counts = np.ceil(_UNIT * (sampled + _CAUTION * unsampled).clip(max=limit)).astype(np.int64)
         # A margin in which nobody was simulated may yet be worth one simulated person.

@@ -57,7 +57,9 @@ def test_every_format_gets_the_same_blanks(command, people, safe, tmp_path, suff
     index = {"write_index" if kind == "stata" else "index": False}
     getattr(people, f"to_{kind}")(tmp_path / f"in.{suffix}", **index)
     protect(command, tmp_path / f"in.{suffix}", tmp_path)
-    written = getattr(pd, f"read_{kind}")(tmp_path / f"protected.{suffix}").replace("", None)
+    engine = {"engine": "openpyxl"} if kind == "excel" else {}
+    written = getattr(pd, f"read_{kind}")(tmp_path / f"protected.{suffix}", **engine)
+    written = written.replace("", None)
     pd.testing.assert_frame_equal(written.isna(), safe.to_frame().isna())
 
 

@@ -109,7 +109,7 @@ def test_in_a_whole_population_a_reason_is_a_smallest_set_that_isolates_the_row(
         assert records["reason"][i].count("=") == enough[0].count("=")
 
 
-@pytest.mark.parametrize("fitted", [exact_fit, stacked_fit])
+@pytest.mark.parametrize("fitted", [exact_fit, pytest.param(stacked_fit, marks=pytest.mark.slow)])
 def test_a_planted_mismatch_is_the_most_surprising_and_is_named(fitted):
     rows = orders(600).assign(product=lambda rows: "from " + rows["region"])
     rows.loc[0] = ["N", "from E", 1]
@@ -182,20 +182,24 @@ def test_billions_of_sampling_zeros_are_summarised_unlisted():
         cells.query({"k0": 1})
 
 
-def test_a_loaded_fit_scores_alike_without_pymc(fit, tmp_path):
+def test_a_loaded_fit_scores_alike(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded, new = rc.load(tmp_path / "fit.nc"), orders(seed=1)
     before, after = (rc.rare_cells(each, population_size=900) for each in (fit, loaded))
     pd.testing.assert_frame_equal(after.records(new), before.records(new))
     with pytest.raises(rc.InputError, match="holds no rows"):
         after.records()
-    if fit.method == "exact":
-        script = (
-            "import sys, rarecast as rc; fit = rc.load(sys.argv[1]);"
-            "rc.rare_cells(fit, population_size=900).records(fit.table.to_frame());"
-            "sys.exit(bool({'pymc', 'pytensor', 'arviz'} & set(sys.modules)))"
-        )
-        subprocess.run([sys.executable, "-c", script, tmp_path / "fit.nc"], check=True)
+
+
+@pytest.mark.slow
+def test_scoring_imports_no_pymc(table, tmp_path):
+    exact_fit(table).save(tmp_path / "fit.nc")
+    script = (
+        "import sys, rarecast as rc; fit = rc.load(sys.argv[1]);"
+        "rc.rare_cells(fit, population_size=900).records(fit.table.to_frame());"
+        "sys.exit(bool({'pymc', 'pytensor', 'arviz'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "fit.nc"], check=True)
 
 
 def test_own_draws_are_matched_by_label_or_by_occupied_cell(table):
