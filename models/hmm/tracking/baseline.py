@@ -117,11 +117,18 @@ def forecast_rows(
                 error = _take_in(settings, state, forecast, value, size)
                 update(settings, seasons, state, at, time, error, work)
                 if state[at + COUNT] <= EARLY + 1:
-                    _start_level(settings, state, forecast, value, work)
+                    level = _early_level(settings, state, value, work)
+                    shift(seasons, state, at, level - state[at + LEVEL])
                 elif abs(state[RUN]) > max(settings.memory / 3, EARLY):  # a lasting change
                     move = (value - centre - error) / 4
                     shift(seasons, state, at, move)
                     state[MAGNITUDE] += abs(centre + move) - abs(centre)
+
+
+@kernel()
+def _pooled_variance(settings: Record, magnitude: float) -> float:
+    factor = (magnitude / settings.magnitude + 1e-3) ** (2 * settings.power)
+    return float(settings.spread**2 * factor)
 
 
 @kernel()
@@ -145,8 +152,7 @@ def _describe(
     forecast.recent, forecast.drift = state[RECENT], state[DRIFT]
     forecast.own_variance = state[at + VARIANCE]
     forecast.own_weight = state[at + WEIGHT]
-    factor = (magnitude / settings.magnitude + 1e-3) ** (2 * settings.power)
-    pooled = forecast.pooled_variance = settings.spread**2 * factor
+    pooled = forecast.pooled_variance = _pooled_variance(settings, magnitude)
 
     # A tiny change is no event just because its entity has been steadier than the others.
     slight = settings.relative_floor * (2.0 if settings.scale == LOG else magnitude)
@@ -171,10 +177,14 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     count = state[at + COUNT] + 1
     gain = 1 / min(count, settings.memory)
     state[DILUTION] += gain * (1 / size - state[DILUTION])
+    noise = settings.count_noise**2 / size if settings.counts else 0.0
     if count == 1:
         state[at + LEVEL], state[MAGNITUDE] = value, abs(value)
         return 0.0
-    error, variance = value - forecast.centre, variance_of(forecast, SPREAD_WEIGHT)
+    error = value - forecast.centre
+    variance = whole = variance_of(forecast, SPREAD_WEIGHT)
+    if count <= 3:  # the first value may have been wild, and the variance with it
+        variance = min(variance, 10 * _pooled_variance(settings, abs(value)) + noise)
     limit = settings.limit * math.sqrt(variance)
     held = min(max(error, -limit), limit)
 
@@ -185,8 +195,7 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     side = (error > limit) - (error < -limit)
     state[RUN] = state[RUN] + side if state[RUN] * side > 0 else side
     # The error under a season that is not yet known says little about the noise.
-    noise = settings.count_noise**2 / size if settings.counts else 0.0
-    weight = 1 - max(forecast.added_variance - noise, 0.0) / variance
+    weight = 1 - max(forecast.added_variance - noise, 0.0) / whole
     state[at + WEIGHT] = min(state[at + WEIGHT] + weight, settings.spread_memory)
     square *= weight / forecast.inflation
     state[at + VARIANCE] += weight / state[at + WEIGHT] * (square - state[at + VARIANCE])
@@ -198,10 +207,8 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
 
 
 @kernel()
-def _start_level(
-    settings: Record, state: Floats, forecast: Record, value: float, work: Floats
-) -> None:
-    """Set a young entity's level to the mean of the values near their median.
+def _early_level(settings: Record, state: Floats, value: float, work: Floats) -> float:
+    """A young entity's level: the mean of the values near their median. It sets the magnitude too.
 
     Limits on the error cannot undo a first value that was itself an outlier. Of two middle
     values, the median is the one nearer to the pooled level.
@@ -219,11 +226,12 @@ def _start_level(
             distance += abs(values[i] - values[k])
         if distance < least:
             median, least = values[i], distance
-    near = 2 * settings.limit * math.sqrt(forecast.pooled_variance)
+    near = 2 * settings.limit * math.sqrt(_pooled_variance(settings, abs(median)))
     # In logs the entities' levels are near normal, so the pooled level is a prior.
     weight = (settings.spread / settings.level_spread) ** 2 if settings.scale == LOG else 0.0
-    total = weight * settings.level
+    total, magnitude = weight * settings.level, weight * settings.magnitude
     for i in range(count):
         if abs(values[i] - median) <= near:
-            total, weight = total + values[i], weight + 1
-    state[at + LEVEL] = total / weight
+            total, magnitude, weight = total + values[i], magnitude + abs(values[i]), weight + 1
+    state[MAGNITUDE] = magnitude / weight
+    return float(total / weight)

@@ -104,7 +104,7 @@ def _log_density(
     value: Tensor, centre: Tensor, sd: Tensor, zero_share: Tensor, striking: Tensor
 ) -> Tensor:
     """(row, state): a mixture of a log-logistic z for each kind of event, and a logistic one."""
-    value, centre, sd, zero_share = (x[:, :1] for x in (value, centre, sd, zero_share))
+    value, centre, sd, zero_share = (x[..., :1] for x in (value, centre, sd, zero_share))
     striking = striking[(0,) * (striking.ndim - 2)]
 
     def mixed(events: Tensor, usual: Tensor) -> Tensor:

@@ -92,15 +92,17 @@ def _score(spec: TrackingSpecification, rows: Rows) -> float:
     forecasts = forecasts_of(spec, rows)[0]
     used = informative(forecasts)
     rate = np.abs(rows.value[used] / rows.size[used]) + spec.log_offset
-    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": np.ones(len(rate))}[spec.scale]
+    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": np.ones(len(rate))}[
+        spec.scale
+    ]
     density = ChainDensity(spec, forecasts[used])
     return float(density.log_likelihood(density.centre[None])[0] + np.log(stretch).sum())
 
 
-def informative(forecasts: Records) -> Bools:
-    """The rows whose errors say something about the spread."""
+def informative(forecasts: Records, history: int = 1) -> Bools:
+    """The rows with a value that the level describes, after at least so many earlier values."""
     is_zero = (forecasts["zero_share"] > 0) & (forecasts["value"] == 0)
-    return np.asarray((forecasts["history"] > 0) & ~np.isnan(forecasts["value"]) & ~is_zero)
+    return np.asarray((forecasts["history"] >= history) & ~np.isnan(forecasts["value"]) & ~is_zero)
 
 
 def _pool_zeros(is_zero: Bools, entity_index: Ints) -> Pooled:
@@ -145,8 +147,9 @@ def _pool(spec: TrackingSpecification, rows: Rows) -> TrackingSpecification:
         limit = spec.pinned.limit * 1.5 * np.median(scaled)
         spread = float(np.sqrt(np.mean(np.minimum(scaled, limit) ** 2)))
 
-    entity = rows.entity_index[informative(forecasts)]
-    levels = pd.Series(used["value"]).groupby(entity).mean() if len(used) else pd.Series([0.0])
+    valued = informative(forecasts, history=0)
+    levels = pd.Series(forecasts["value"][valued]).groupby(rows.entity_index[valued]).median()
+    levels = levels if len(levels) else pd.Series([0.0])
     waits = forecasts["wait"][(forecasts["wait"] > 0) & np.isfinite(forecasts["wait"])]
     pooled = replace(
         spec.pooled,

@@ -147,12 +147,19 @@ def test_a_daily_season_follows_the_wall_clock_when_clocks_change(rng):
 
 
 def test_a_wild_value_does_not_blind_an_entity(rng):
-    x = rng.normal(100, 2, (3, 300))
-    x[0, 0], x[1, 120], x[2, 120:125] = 1e9, 1e9, 1e9
-    x[:, 250] += 30
+    mean = np.geomspace(100, 10_000, 12)[:, None] * (1 + 0.2 * wave(300, 7))
+    x = mean * rng.normal(1, 0.02, mean.shape)
+    x[0, 0], x[1, 1], x[2, 120], x[3, 120:125] = 1e9, 1e9, 1e9, 1e9
+    x[:, 250] *= 1.5
     _, out = track(panel(x))
     assert (out["probability"][:, 250] > 0.5).all()
-    np.testing.assert_allclose(out["expected"][:, 250], 100, atol=1.5)
+    np.testing.assert_allclose(out["expected"][:, 250], mean[:, 250], rtol=0.05)
+
+
+def test_first_transactions_are_judged_against_the_other_entities(rng):
+    frame = pd.DataFrame({"card": range(200), "at": 0, "x": [*rng.lognormal(3, 0.5, 199), 5e3]})
+    sequences = rc.Sequences.from_frame(frame, entity="card", time="at", value="x", every="row")
+    assert np.flatnonzero(track(sequences)[1]["probability"] > 0.5).tolist() == [199]
 
 
 def test_a_new_entity_borrows_the_others_spread(rng):
