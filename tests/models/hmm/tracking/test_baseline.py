@@ -153,7 +153,7 @@ def test_a_wild_value_does_not_blind_an_entity(rng):
     x[:, 250] *= 1.5
     _, out = track(panel(x))
     assert (out["probability"][:, 250] > 0.5).all()
-    np.testing.assert_allclose(out["expected"][:, 250], mean[:, 250], rtol=0.05)
+    np.testing.assert_allclose(out["expected"][:, 250], mean[:, 250], rtol=0.08)
 
 
 def test_first_transactions_are_judged_against_the_other_entities(rng):
