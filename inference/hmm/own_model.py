@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.replace import clone_replace, graph_replace
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from rarecast.inference.hmm.filtering import passes
@@ -235,8 +235,7 @@ class _Graph:
             given[one] = one.type.filter_variable(pt.constant(array.astype(one.dtype)))
         size = (*grid, len(self.emitter.states))
         inputs = [*self.inputs[:2], change_dist_size(self.inputs[2], size)]
-        free = {rv: rv for rv in self.model.free_RVs}
-        inputs = clone_replace(inputs, free | given)
+        inputs = graph_replace(inputs, given, strict=False) if given else inputs
         return self.emitter.on_grid(
             rows, first, entity * grid[1] + step, grid, pt.constant(values), inputs
         )

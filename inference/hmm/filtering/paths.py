@@ -1,9 +1,10 @@
-"""Plain recursions in logs, one step at a time: the likeliest path, and one-step forecasts."""
+"""The likeliest path of states, and each row's forecast from the rows before it."""
 
 import numpy as np
+from scipy.special import logsumexp
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.kernel import reference
+from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY, Parameters
 
@@ -68,6 +69,19 @@ def _best_path(start: Floats, transitions: Floats, matrix: Ints, density: Floats
 
 def forecasts(likelihood: Likelihood, parameters: Parameters) -> tuple[Floats, Floats]:
     """For each row, given its entity's earlier values alone: P(level, state), and its log score."""
-    density = step_densities(likelihood, parameters, verdicts=False)
-    predicted, score = reference.forward(*_log_chain(likelihood, parameters), density)
-    return np.exp(predicted[likelihood.steps[1]]), score[likelihood.steps[1]]
+    chain, layout, rows = likelihood.arrays(parameters), likelihood.layout, likelihood.rows
+    joint = np.empty((*chain.start.shape[1:], layout.size))
+    unaided = chain._replace(form=chain.form._replace(has_verdicts=False))
+    calls.run(("joint",), unaided, joint.reshape(*joint.shape[:2], -1, layout.width))
+    begins = likelihood.elapsed == 0
+    now, before = (
+        np.moveaxis(joint.take(layout.slots(rows.entity_index, step, likelihood.first), -1), -1, 0)
+        for step in (rows.step, rows.step - ~begins)
+    )
+    so_far = np.where(begins, 0, logsumexp(before, axis=(1, 2)))
+    matrix, row_step = likelihood.steps
+    before[begins] = chain.start[0]
+    predicted = np.exp(before - so_far[:, None, None])
+    moves = chain.transition[matrix[row_step]] if chain.form.moves_vary else chain.transition[0]
+    predicted = np.where(begins[:, None, None], predicted, predicted @ moves)
+    return predicted, logsumexp(now, axis=(1, 2)) - so_far

@@ -82,7 +82,9 @@ def refuse_partly_missing(observed: Tensor, emission: Any) -> None:
         raise InputError("A multivariate value is partly missing. Fill it in, or blank all of it.")
 
 
-def laid_out(sequences: Sequences, dims: Any, n_axes: int) -> tuple[Grid, Any, Tensor]:
+def laid_out(
+    sequences: Sequences, dims: Any, n_axes: int, by_entity: bool
+) -> tuple[Grid, Any, Tensor]:
     """The grid, dims and values of some sequences. The model gains any dims that it lacks."""
     model, grid, columns = pm.modelcontext(None), Grid.of(sequences), sequences.columns
     if (len(columns.value) > 1) != n_axes:
@@ -100,6 +102,7 @@ def laid_out(sequences: Sequences, dims: Any, n_axes: int) -> tuple[Grid, Any, T
             labels = model.coords.get(dims[axis])
             if dims[axis] in model.named_vars or (axis and labels and len(labels) != length):
                 dims[axis] = None
+        dims = dims if by_entity or columns.entity else dims[1:]
     one_series = len(dims) == values.ndim - 1 and grid.shape[0] == 1
     if not one_series and (labels := model.coords.get(dims[0])) is not None:
         grid = grid.in_order_of(dims[0], labels)

@@ -1,5 +1,7 @@
 """The observed variable of an `HMM`, with its labels and the data that `pm.set_data` can change."""
 
+from typing import cast
+
 import pymc as pm
 
 from rarecast.models.hmm.data.sequences import Sequences
@@ -22,14 +24,14 @@ def observe(likelihood: Likelihood, sequences: Sequences) -> None:
     plain = _plain_covariates(spec) if grid else {}
     emission = OwnEmission(likelihood, tuple(spec.dims), grid, tuple(plain.values()))
     values = emission.observed()
-    dims = ("entity", "step", "column")[: values.ndim]
-    labels = (*grid.coords(), sequences.columns.value) if grid else map(range, values.shape)
+    first = 1 - emission.batched
+    dims = ("entity", "step", "column")[first:][: values.ndim]
+    labels = (*grid.coords(), sequences.columns.value)[first:] if grid else map(range, values.shape)
     model.add_coords(dict(zip(dims, labels, strict=False)))
-    covariates = [
-        as_data(f"{name}_data", grid.spread(rows.design[:, column] + centre, centre), dims[:2])
-        for name, (column, centre) in plain.items()
-        if grid
-    ]
+    covariates = []
+    for name, (column, centre) in plain.items():
+        x = cast("Grid", grid).spread(rows.design[:, column] + centre, centre)
+        covariates.append(as_data(f"{name}_data", x[0] if first else x, dims[: 2 - first]))
     initial, transition, *others = (model[name] for name in spec.dims)
     observed = as_data(f"{spec.observed_name}_data", values, dims)
     parts = (emission, *others, *covariates)

@@ -98,8 +98,13 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
         kwargs |= dict(zip(("initial", "transition", "emission"), args, strict=False))
         if isinstance(observed, Sequences):
             n_axes = arguments.support_axes(kwargs.get("emission"))
+            leading = (
+                kwargs["emission"].ndim - n_axes - 1,
+                pt.as_tensor(kwargs["transition"]).ndim - 2,
+            )
+            by_entity = max(*leading, len(to_tuple(kwargs.get("shape")))) > 1
             grid, kwargs["dims"], observed = arguments.laid_out(
-                observed, kwargs.get("dims"), n_axes
+                observed, kwargs.get("dims"), n_axes, by_entity
             )
             if grid.sequences.columns.exposure is not None:
                 kwargs["emission"] = arguments.exposed(

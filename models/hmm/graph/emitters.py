@@ -57,6 +57,7 @@ class Walk(NumbaOnly):
     """`simulation.walk` in a graph."""
 
     __props__ = ()
+    __str__ = NumbaOnly.__str__
     itypes = (pt.dvector, pt.dtensor3, pt.lvector, pt.dvector)
     otypes = (pt.lvector,)
 
@@ -89,7 +90,11 @@ class OwnEmission:
     names: tuple[str, ...]
     grid: Grid | None = None
     settable: tuple[tuple[int, float], ...] = ()
-    batched = True
+
+    @property
+    def batched(self) -> bool:
+        """Whether the value's first axis runs over entities. One series has no such axis."""
+        return self.grid is None or bool(self.grid.sequences.columns.entity)
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -102,7 +107,7 @@ class OwnEmission:
         values[self._index] = self.likelihood.rows.values
         whole = all(one.discrete for one in self.likelihood.spec.emissions)
         values = values.astype(np.int64) if whole and not np.isnan(values).any() else values
-        return values if values.shape[-1] > 1 else values[..., 0]
+        return self._squeezed(values)
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
         """Values at the rows that have them, given the observed lags. Verdicts are not imposed."""
@@ -110,22 +115,23 @@ class OwnEmission:
         spec, rows, (matrix, row_step) = likelihood.spec, likelihood.rows, likelihood.steps
         design = rows.design
         for (column, centre), x in zip(self.settable, inputs[len(self.names) :], strict=True):
-            design = pt.as_tensor(design)[:, column].set(x[self._index] - centre)
+            design = pt.as_tensor(design)[:, column].set(
+                x.reshape(self._shape[:2])[self._index] - centre
+            )
         transitions = spec.transitions(pt, parameters, likelihood.moves)
         state = _path(random, spec.initial(pt, parameters), transitions, matrix)[row_step]
         drawn = draw_values(pt, random, spec, replace(rows, design=design), parameters, state)
         drawn = pt.where(np.isnan(rows.values), np.nan, drawn)
         values = pt.full(self._shape, np.nan, "float64")[self._index].set(drawn)
-        return (values if self._shape[-1] > 1 else values[..., 0]).astype(
-            self.observed().dtype.name
-        )
+        return self._squeezed(values).astype(self.observed().dtype.name)
 
     def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> Chain:
         """The rows are packed now, so `value` must be data, and a later change is refused."""
         likelihood, rows = self.likelihood, self.likelihood.rows
         data = [value, *inputs[len(self.names) :]]
-        values, *covariates = arrays = [data_of(one) for one in data]
-        if any(array.shape[:2] != self._shape[:2] for array in arrays):
+        arrays = [data_of(one) for one in data]
+        values, *covariates = whole = [one if self.batched else one[None] for one in arrays]
+        if any(array.shape[:2] != self._shape[:2] for array in whole):
             raise InputError(
                 f"An HMM's data must keep its shape of {self._shape[:2]} entities and steps. For "
                 "other rows, build another HMM, or score them with fit.filter."
@@ -147,7 +153,11 @@ class OwnEmission:
         unchanged = [_unchanged(*pair) for pair in zip(data, arrays, strict=True)]
         if not all(map(is_constant, data)):
             chain = chain._replace(start=Assert(_STALE)(chain.start, *unchanged))
-        return Chain(chain, likelihood, self._shape[:2], [])
+        return Chain(chain, likelihood, self._shape[1 - self.batched : 2], [])
+
+    def _squeezed(self, values: Tensor) -> Tensor:
+        values = values if self._shape[-1] > 1 else values[..., 0]
+        return values if self.batched else values[0]
 
     @property
     def _index(self) -> tuple[Ints, Ints]:

@@ -5,15 +5,18 @@ becomes a natural parameter, and a part that is fixed by the data a statistic. P
 whatever is left, such as a matrix product or a rare function, and the kernel looks it up.
 """
 
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import SpecifyShape
 
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.hmm.kernel.inputs import KernelInputs
@@ -35,6 +38,7 @@ _OTHERS = {
     "NEQ": lambda a, b: node("sub", 1.0, node("eq", a, b)),
     "Switch": lambda *x: node("where", *x),
     "Second": lambda _, b: b,
+    "Identity": lambda a: a,
 }
 _LOGIC = {"AND": lambda a, b: node("mul", a, b), "OR": lambda a, b: node("where", a, 1.0, b)}
 
@@ -67,6 +71,7 @@ class Fusion:
         self._statistics: list[Floats] = []
         self._columns: list[Tensor] = []
         self._known: dict[tuple[Tensor, _Axes], Formula] = {}
+        self._inverse = cache(lambda divisor: 1 / divisor.astype("float64"))
         self.conditions: list[Tensor] = []
 
     def inputs(self, density: Tensor, present: Tensor) -> KernelInputs:
@@ -101,6 +106,8 @@ class Fusion:
         if isinstance(op, CheckParameterValue):
             self.conditions += owner.inputs[1:]
             return self._formula(owner.inputs[0], axes)
+        if isinstance(op, Alloc | ViewOp | SpecifyShape):  # the kernel broadcasts by itself
+            return self._formula(pt.atleast_Nd(owner.inputs[0], n=variable.ndim), axes)
         if not any(by_row):
             self._natural.append(placed[0, 0].astype("float64"))
             return ("natural", len(self._natural) - 1)
@@ -110,7 +117,7 @@ class Fusion:
         if isinstance(op, Elemwise) and not is_constant(variable):
             name, operands = type(op.scalar_op).__name__, owner.inputs
             if name == "TrueDiv" and not any(_varies_by_row(operands[1], axes)):
-                name, operands = "Mul", [operands[0], 1 / operands[1].astype("float64")]
+                name, operands = "Mul", [operands[0], self._inverse(operands[1])]
             logic = _LOGIC if all(one.dtype == "bool" for one in operands) else {}
             cast = {"Cast": lambda a: a} if variable.dtype == "float64" else {}
             if name in _SAME or name in (rules := _OTHERS | logic | cast):

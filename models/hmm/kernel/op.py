@@ -58,6 +58,7 @@ class _Pass(NumbaOnly):
     """Its inputs are the arrays of `KernelInputs`, and a weight for each entity."""
 
     __props__ = ("form", "wanted", "shape")
+    __str__ = NumbaOnly.__str__  # or PyTensor would write one from the props
 
     def __init__(
         self, form: Form, wanted: tuple[str, ...] = (), shape: tuple[int, ...] = ()

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -21,7 +22,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 class Compiled(NamedTuple):
     """Machine code, which lives as long as its `engine`. Numba can call it by its `symbol`."""
 
-    function: Callable[[object, int], int]
+    function: Callable[[bytes, int], int]
     symbol: str
     engine: object
 
@@ -77,7 +78,9 @@ def _kept_on_disk(name: str, make: Callable[[], bytes]) -> bytes:
     return content
 
 
-def table_of(arrays: Iterable[NDArray[np.generic]]) -> object:
+def table_of(arrays: Iterable[NDArray[np.generic]]) -> bytes:
     """What a function takes for these C-ordered arrays, which must outlive the call."""
-    entries = [entry for array in arrays for entry in (array.ctypes.data, *array.shape)]
-    return (ctypes.c_int64 * len(entries))(*entries)
+    entries: list[int] = []
+    for array in arrays:
+        entries += array.ctypes.data if array.size else 0, *array.shape
+    return struct.pack(f"{len(entries)}q", *entries)

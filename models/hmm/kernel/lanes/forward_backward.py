@@ -213,6 +213,20 @@ def scores(run: Recursions) -> Value:
     return doubted[()]
 
 
+def joint(run: Recursions) -> Value:
+    """Fill an array (G, K, S, W) with log P(level, state, the entity's rows so far)."""
+    out, doubted = run.code.argument(4).lanes, _doubted_if_unsafe(run)
+    for _ in _blocks(run, doubted):
+        for level in _levels(run):
+            _begin(run, level)
+            for t in run.advance(0, run.n_steps):
+                for k in run.states():
+                    out[level, k, run.first + t] = run.total[()] + run.log_probability(
+                        run.belief[k]
+                    )
+    return doubted[()]
+
+
 def _doubted_if_unsafe(run: Recursions) -> Array:
     """For a pass that must keep a state however unlikely it is, if no other would refill it."""
     doubted = run.code.local(kind="i64", width=1)

@@ -1,5 +1,7 @@
 """A belief uses the past alone, so scoring in parts equals scoring at once."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,3 +94,18 @@ def test_row_order_and_entity_names_change_nothing(fit, frame):
     found = fit.filter(sequences_of(changed)).probabilities
     np.testing.assert_allclose(found, fit.filter(sequences_of(frame)).probabilities[changed.index])
     np.testing.assert_allclose(found.sum("state"), 1)
+
+
+def test_format_2_keeps_the_last_instant_where_rows_are_steps(tmp_path):
+    fit = rc.HMMFit.from_parameters(**oracle.PAPER)
+    rows = oracle.panel([4, 4], x=[1.0, 30, 2, 9, 4, 4, 50, 1])
+    early, late = (sequences_of(rows[part], every="row") for part in (rows.day < 2, rows.day >= 2))
+    fit.filter(early).checkpoint.save(tmp_path / "c.nc")
+    expected = fit.filter(sequences_of(rows, every="row")).probabilities[rows.day.to_numpy() >= 2]
+    for saved in (
+        tmp_path / "c.nc",
+        Path(__file__).parents[3] / "compatibility/v2/checkpoint/rows.nc",
+    ):
+        np.testing.assert_allclose(fit.filter(late, resume=saved).probabilities, expected)
+        with pytest.raises(rc.InputError, match="is not after"):
+            fit.filter(early, resume=saved)

@@ -19,6 +19,7 @@ INITIAL = oracle.CHAIN["initial"]
 QUICK = {"mode": "FAST_COMPILE"}
 VALUES = np.array([[2, 7, np.nan, 1], [5, 3, np.nan, np.nan], [1, 1, 9, 12.0]])
 TREND = np.linspace(1, 2, 4)[:, None]
+DESIGN = TREND ** [1, 2] / [1, 9]
 
 EMISSIONS = {
     "fused": (lambda m: pm.Gamma.dist(2.0, 2 / m), lambda m: stats.gamma(2, scale=m / 2).logpdf),
@@ -32,8 +33,8 @@ EMISSIONS = {
         lambda m: stats.nbinom(m, m / (m + 3)).logpmf,
     ),
     "matrix product": (
-        lambda m: pm.StudentT.dist(4, mu=TREND @ m[None], sigma=m),
-        lambda m: stats.t(4, TREND @ m[None], m).logpdf,
+        lambda m: pm.StudentT.dist(4, mu=pm.math.dot(DESIGN, pm.math.stack([m, m**2])), sigma=m),
+        lambda m: stats.t(4, DESIGN @ [m, m**2], m).logpdf,
     ),
 }
 
@@ -188,3 +189,13 @@ def test_entities_follow_the_models_own_coordinate(dims):
     assert (belief[:, 1] > 0.5).values.tolist() == [False, False, False, True, True, True]
     with pytest.raises(rc.InputError, match="differ in 'b', 'z'"):
         believed(data, emission, dims, who=[*"caz"])
+
+
+@pytest.mark.parametrize("name", EMISSIONS)
+def test_only_what_is_not_elementwise_is_looked_up(name):
+    (op,) = {
+        node.op for node in applys_between([], [declared(name).logp()]) if type(node.op) is ByStep
+    }
+    assert op.form.looks_up == (name == "matrix product")
+    # PyTensor's error for a back end that cannot run an Op quotes it.
+    assert all('nuts_sampler="nutpie"' in str(one) for one in (op, ForwardBackward(op.form)))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import rarecast as rc
-from rarecast.inference.hmm.filtering.paths import forecasts
+from rarecast.inference.hmm.filtering.paths import forecasts, step_densities
 from rarecast.models.hmm.data.observations import Observations
-from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel import calls, reference
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import NUMPY
 from tests.hmm import oracle
@@ -24,6 +24,17 @@ CHAINS = {
 
 def packed(fit, sequences):
     return Likelihood(fit.spec, Observations.of(sequences, fit.spec))
+
+
+def plainly(likelihood, draw):
+    """Each row's predicted probabilities and log score."""
+    chain, (matrix, row_step) = likelihood.arrays(draw), likelihood.steps
+    with np.errstate(divide="ignore"):
+        moves = np.log(chain.transition)
+    predicted, score = reference.forward(
+        chain.start[0], moves, matrix, step_densities(likelihood, draw)
+    )
+    return np.exp(predicted[row_step]), score[row_step]
 
 
 def case(name, lengths):
@@ -45,7 +56,9 @@ def test_likelihood_filter_and_gradient(name, lengths):
     fit, sequences = case(name, lengths)
     likelihood, (draw,) = packed(fit, sequences), fit.parameter_draws(1)
     assert likelihood.layout.in_pieces == (len(lengths) == 3)
-    predicted, score = forecasts(likelihood, draw)
+    predicted, score = plainly(likelihood, draw)
+    for found, expected in zip(forecasts(likelihood, draw), (predicted, score), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-8)
     totals = np.bincount(sequences.entity_index, score)
     np.testing.assert_allclose(likelihood.log_likelihood(draw), totals, rtol=1e-11)
 
@@ -82,7 +95,7 @@ def test_rows_in_order_are_copied_to_the_same_places(lengths, monkeypatch):
     frame = oracle.panel(lengths, x=np.random.default_rng(2).standard_exponential)
     sequences = rc.Sequences.from_frame(frame, entity="who", time="day", value="x")
     (draw,) = (fit := case("mixing", [1])[0]).parameter_draws(1)
-    predicted, score = forecasts(likelihood := packed(fit, sequences), draw)
+    predicted, score = plainly(likelihood := packed(fit, sequences), draw)
     joint = predicted * np.exp(likelihood.rows.log_density(NUMPY, fit.spec, draw, 0))
     monkeypatch.setattr("rarecast.models.hmm.kernel.layout._WORTH_RUNS", 1)
     assert packed(fit, sequences).layout.runs is not None
