@@ -15,6 +15,8 @@ from rarecast.models.hmm.tracking.specification import TrackingSpecification
 # The likelihood would gladly give every entity one spread and call the more variable ones a
 # lasting event. So the rows that the pooled spread counts as, and the duration, are bounded.
 _MOST_WEIGHT, _LONGEST = 40.0, 6.0
+# In quiet data it would also be rid of lone events, by one endless spell that holds none.
+_LEAST_SHARE = 0.1
 _STEP = 0.01  # of the differences that give a slope and a curvature
 
 
@@ -31,7 +33,7 @@ def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
     if spec.duration is None:
         priors["persistence"] = Prior(0.5, 1.0)
     if spec.by_row:
-        priors["event_share"] = Prior(0.0, 0.75)
+        priors["intensity"] = Prior(-0.2, 0.75)
     return priors
 
 
@@ -40,6 +42,8 @@ def derived(spec: TrackingSpecification, learned: Mapping[str, Tensor]) -> dict[
     found = {"spread_weight": _MOST_WEIGHT * learned["pooling"]}
     if spec.duration is None:
         found["duration"] = 1 + (_LONGEST - 1) * learned["persistence"]
+    if spec.by_row:
+        found["event_share"] = _LEAST_SHARE + (1 - _LEAST_SHARE) * learned["intensity"]
     return found
 
 

@@ -149,3 +149,11 @@ def test_the_diagnosis_fails_where_events_are_not_rare(taught, shops):
     wrong = shops.assign(verdict=np.where(shops["rain"] > -1, "rare", "normal"), came=shops["day"])
     fitted = fit(TrackingHMM(taught.sequences(wrong)), draws=50, tune=0)
     assert any("which is not rare" in problem for problem in fitted.diagnose().problems)
+
+
+def test_transactions_without_events_pass_the_diagnosis(cards):
+    quiet = cards[:3000].assign(amount=np.random.default_rng(0).lognormal(3, 0.5, 3000))
+    model = TrackingHMM(transactions(quiet))
+    far = model.density.laplace[0] + np.outer(np.arange(3, 12), [0, 0, -1])
+    assert (np.diff(model.density(far)) < 0).all()  # no second mode, where spells hold no events
+    assert fit(model).diagnose().ok
