@@ -28,7 +28,7 @@ def html(chart: Chart, description: str) -> Markup:
     """The chart, which page.css lays out. `description` stands for it in a screen reader."""
     keys = "".join(f"<span>{_key(m)}{escape(label)}</span>" for label, m in chart.legend.items())
     across = chart.width / (1 if chart.stacked or len(chart.panels) == 1 else 2)
-    rows = [panel.y.labelled(int(2 * panel.height) + 2) for panel in chart.panels]
+    rows = [panel.y.labelled(int(2 * panel.height) + 3) for panel in chart.panels]
     margins = [max(map(_width, ticks.values()), default=0) for ticks in rows]
     panels = []
     for place, (panel, margin) in enumerate(zip(chart.panels, margins, strict=True)):
