@@ -57,7 +57,7 @@ def main() -> None:
     for rows in 10_000, 1_000_000:
         cells = table(rows)
         results.append(measured(f"{rows:,} records, {len(cells.fit.table.counts):,} cells", cells))
-    show("Reports", results)
+    show("The size and time of a report", results)
 
 
 if __name__ == "__main__":

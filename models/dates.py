@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.arrays import Bools, Floats
 from rarecast.models.periods import period_starts
 
 ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -48,7 +48,7 @@ class Dates:
     orders: list[str]
     order: str | None
 
-    def column(self, codes: Ints, name: str) -> pd.Series:
+    def column(self, codes: NDArray[np.integer], name: str) -> pd.Series:
         """The times of a column whose row `i` holds text `codes[i]`."""
         times = pd.Series(self.times.array.take(codes), name=name)
         if self.times.attrs:

@@ -64,6 +64,8 @@ def refuse(name: str, bad: Bools, problem: Callable[[int], str]) -> None:
 def numbers(frame: pd.DataFrame, name: str) -> Floats:
     """A column as finite floats, NaN where a value is missing."""
     raw = column(frame, name)
+    if raw.dtype == np.float64 and not np.isinf(raw.to_numpy()).any():
+        return np.asarray(raw)
     if raw.dtype.kind in "mM":
         raise InputError(f"Column {name!r} holds dates or durations. Convert it to numbers.")
     values: Floats = pd.to_numeric(raw, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -96,7 +98,7 @@ def level_codes(labels: pd.Series, levels: Iterable[object]) -> Ints:
     places = {text: n for n, text in enumerate(as_text(pd.Series(list(levels))))}
     flags = {_flag(text): place for text, place in places.items() if _flag(text) is not None}
     found = [places.get(text, flags.get(_flag(text), -1)) for text in as_text(pd.Series(distinct))]
-    return np.array([*found, -1], np.int64)[codes]
+    return np.array([*found, -1], np.int64).take(np.asarray(codes, np.int64))
 
 
 def _flag(text: str) -> int | None:
@@ -118,7 +120,7 @@ def as_times(raw: pd.Series, order: str | None = None) -> tuple[pd.Series, str |
         raw = raw.astype(object)
     if raw.dtype.kind == "M":
         return raw, None
-    if raw.dtype.kind in "iuf" and not (len(raw) and 1900 <= raw.iloc[0] < 2.1e13):
+    if raw.dtype.kind in "iuf" and not (len(raw) and str(raw.iloc[0])[:2] in ("19", "20")):
         dates = None
     else:
         codes, distinct = pd.factorize(raw)

@@ -69,7 +69,7 @@ def _kind(year: Ints, mark: str, part: Ints, padded: Ints, digits: Ints) -> str 
     if (digits == 3).any():
         return "year-day" if mark == "-" or (not mark and years > 1) else None
     if mark in ("", ".") and (digits == 1).all() and (not mark or part.max() > 1):
-        return "year-quarter" if years > 1 and (part.min(), part.max()) == (1, 4) else None
+        return "year-quarter" if years > 1 and part.min() == 1 and part.max() == 4 else None
     if mark == "." and part.min() >= 1 and 10 <= part.max() <= 12:
         return "year-month"
     # One part above 12 may be a slip in a column of months, unless it continues a run of weeks.
@@ -89,10 +89,10 @@ def _starts(kind: str, year: Ints, part: Ints) -> NDArray[np.datetime64]:
 def _start(kind: str, year: Ints, part: Ints) -> NDArray[np.datetime64]:
     january = (year - 1970).astype("M8[Y]").astype("M8[M]")
     if kind in _MONTHS_IN or kind == "fiscal-year":
-        return (january + ((part - 1) * _MONTHS_IN.get(kind, 0)).astype("m8[M]")).astype("M8[D]")
+        return np.asarray(january + ((part - 1) * _MONTHS_IN.get(kind, 0)).astype("m8[M]"), "M8[D]")
     day = january.astype("M8[D]").astype(np.int64)
     if kind == "year-day":
-        return (day + part - 1).astype("M8[D]")
+        return np.asarray(day + part - 1, "M8[D]")
     # Week 1 holds 4 January. A week is dated by its Monday, though the CDC's begins on Sunday.
     fourth = day + 3 + (kind == "epi-week")
-    return (fourth - (fourth + 3) % 7 + 7 * (part - 1)).astype("M8[D]")
+    return np.asarray(fourth - (fourth + 3) % 7 + 7 * (part - 1), "M8[D]")

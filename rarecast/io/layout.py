@@ -21,7 +21,7 @@ HEAD_ROWS = 100
 _TOTAL = r" *(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|totaal|totale):? *"
 _NOTE = r"(?:(?:data )?sources?|(?:foot)?notes?|quellen?|fuente|fonte|bron) ?\d?:.*"
 _PROSE = r"[*†©].*|.*\S: .*|(?:\S+ ){5}.*|\(?[\d,]+ (?:rows|records).*|end of .*"
-_UNIT = r"[-=_]*|\([^\d].*\)|\[[^\d].*\]"
+_UNIT = r"[-=_]*|[$€£%]|\([^\d].*\)|\[[^\d].*\]"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Grid:
     """
 
     cells: pa.Table
-    widths: Ints
+    widths: NDArray[np.integer]
     decimal: str | None
 
     @classmethod

@@ -160,9 +160,10 @@ def plot[**P](describe: Callable[P, Chart]) -> "Callable[P, Figure]":
 
     @wraps(describe)
     def drawn(*subjects: P.args, **options: P.kwargs) -> "Figure":
+        chart = describe(*subjects, **options)
         from rarecast.plots.figures import figure_of
 
-        return figure_of(describe(*subjects, **options))
+        return figure_of(chart)
 
     drawn.__annotations__ = {**describe.__annotations__, "return": "matplotlib.figure.Figure"}
     return drawn

@@ -31,7 +31,7 @@ def posterior(
     var_names
         The variables to draw, up to 24 numbers in all. By default, six that decisions rest on.
     """
-    expect(fit, Fit, "fit")
+    expect(fit, Fit, "fit")  # type: ignore[type-abstract]
     labels, draws = leading(fit, _PANELS if var_names is None else _MOST_PANELS, var_names)
     if not labels:
         raise InputError("No parameter of this fit varies, so there is no posterior to draw.")

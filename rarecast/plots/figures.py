@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -93,7 +94,7 @@ def _axis(axes: Axes, which: str, axis: Axis, most: int) -> None:
     axes.set(**{f"{which}lim": axis.limits, f"{which}label": _text(axis.label)})
 
 
-def _mark(axes: Axes, mark: Mark, order: float) -> object:
+def _mark(axes: Axes, mark: Mark, order: float) -> Artist | None:
     """Draw a mark, and return what stands for it in a legend."""
     x, y, z = (np.asarray(values, float) for values in (mark.x, mark.y, mark.z))
     look: dict[str, Any] = {"color": mark.colour, "label": _text(mark.label), "zorder": order}
@@ -113,7 +114,7 @@ def _mark(axes: Axes, mark: Mark, order: float) -> object:
         case "stairs":
             return axes.stairs(y, x, fill=True, lw=0.4, **look)
         case "bars":
-            return axes.barh(y, x, 0.65, **look)
+            axes.barh(y, x, 0.65, **look)
         case "heat":
             colours = LinearSegmentedColormap.from_list("heat", HEAT)
             mesh = axes.pcolormesh(x, y, z, cmap=colours, vmin=0, vmax=1, rasterized=True)

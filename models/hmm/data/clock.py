@@ -89,7 +89,8 @@ def rows_before(times: pd.Series, entity_index: Ints, at: pd.Series) -> Ints:
     both = np.concatenate([TimeGrid("row", 1).ticks(one) for one in (times, at)])
     ranks = np.unique(both, return_inverse=True)[1].reshape(2, -1) + entity_index * len(both)
     ordered = np.sort(ranks[0])
-    return np.searchsorted(ordered, ranks[1]) - np.searchsorted(ordered, entity_index * len(both))
+    earlier_entities = np.searchsorted(ordered, entity_index * len(both))
+    return np.asarray(np.searchsorted(ordered, ranks[1]) - earlier_entities)
 
 
 def _kept(times: pd.Series, entity_index: Ints, *, inferred: bool) -> Clock:

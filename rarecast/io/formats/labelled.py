@@ -102,6 +102,6 @@ def _library() -> Any:
 def _read(path: Path, **how: bool) -> tuple[pd.DataFrame, Any]:
     library = _library()
     reader = library.read_dta if path.suffix.lower() == ".dta" else library.read_sav
-    with sources.opening(path, library.ReadstatError, library.PyreadstatError, UnicodeError):
+    with sources.opening(path, library.ReadstatError, UnicodeError):
         frame, described = reader(path, **how)
     return frame, described

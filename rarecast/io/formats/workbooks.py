@@ -54,7 +54,7 @@ def _grid(sheet: CalamineSheet, decimal: str) -> Grid:
 
 def write_copy(source: Path, target: Path, cells: Mapping[int, pd.Series], name: str) -> None:
     """Copy one sheet as .xlsx with new `cells`, by column and row. Formulas become their values."""
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped,unused-ignore]
 
     if source.suffix.lower() in (".xlsx", ".xlsm"):
         book = openpyxl.load_workbook(source, data_only=True, keep_links=False)
