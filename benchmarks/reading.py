@@ -37,11 +37,12 @@ def main() -> None:
         path = Path(folder, "data.csv")
         for name, columns in files.items():
             csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
-            peer = best_seconds(partial(pd.read_csv, path), repeats=2)
-            bare = best_seconds(partial(rc.read, path), repeats=2)
-            named = best_seconds(partial(rc.read, path, labels="who", times="at", numbers="amount"), repeats=2)
-            results.append([name, peer, bare, named, peer / max(bare, named)])
-    columns = ["File", "`pandas.read_csv`", "`rc.read`", "with columns named", "times as fast"]
+            named = {"labels": "who", "times": "at", "numbers": "amount"}
+            for how, ours, theirs in ("no", {}, {}), ("yes", named, {"parse_dates": ["at"]}):
+                peer = best_seconds(partial(pd.read_csv, path, **theirs), repeats=2)
+                own = best_seconds(partial(rc.read, path, **ours), repeats=2)
+                results.append([name, how, peer, own, peer / own])
+    columns = ["File", "Columns named", "`pandas.read_csv`", "`rc.read`", "times as fast"]
     show("CPU seconds to read 5 million rows of CSV", pd.DataFrame(results, columns=columns))
 
 

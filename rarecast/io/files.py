@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rarecast.io import layout, sources
 from rarecast.io.columns import Places, Reading, as_stored, convert
+from rarecast.io.distinct import trimmed
 from rarecast.io.formats import clean, delimited, labelled, parquet
 from rarecast.io.layout import Records
 from rarecast.io.options import Options, Others, Role, settle
@@ -52,7 +53,11 @@ def read_file(
             (header,) = grid.rows([header_at])
         names = layout.column_names(header, roles, optional)
         records = layout.records(grid, header_at, header, names, options.totals, rejecting)
-        decimal = grid.decimal
+        decimal, table = grid.decimal, records.table
+        for place, name in enumerate(table.column_names):
+            if roles.get(name) == "verbatim":
+                table = table.set_column(place, name, trimmed(table[name]))
+        records = replace(records, table=table)
     records = records.without_totals(roles, options.totals)
     if not (len(records.table) or rejecting):
         raise InputError(f"{path.name!r} has a header but no rows. Export it again.")

@@ -167,7 +167,10 @@ class History:
                 return read_times(labels, name)
             except InputError:  # a DataArray's coordinate may be any text
                 return labels[name]
-        return belief.sequences.clock.starts(step, belief.sequences.times)
+        times = belief.sequences.times
+        if times.nunique() == len(step):  # the rows of each step agree, and so can name it
+            return times.iloc[first]
+        return belief.sequences.clock.starts(step, times)
 
 
 def _places(times: pd.Series) -> Floats:

@@ -201,3 +201,9 @@ def test_a_piece_with_no_rows_has_columns_of_any_type(role):
     kinds.append(pa.dictionary(pa.int8(), pa.string(), ordered=True))
     empty = pa.schema((str(kind), kind) for kind in kinds).empty_table()
     assert convert(empty, dict.fromkeys(empty.column_names, role), Options()).frame.shape == (0, 7)
+
+
+def test_a_verbatim_column_loses_only_the_spaces_around_it(tmp_path):
+    (path := tmp_path / "data.csv").write_text("n, id\n1, 007\n2, aB\n3, Ab")
+    frame = read_file(path, {"ID": "verbatim"}, Options(), others="drop").frame
+    assert frame.to_dict("list") == {"ID": ["007", "aB", "Ab"]}

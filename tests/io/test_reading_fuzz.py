@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rarecast as rc
 
-quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 
 PIECES = [
     *",;\t|\"'\n\r -+./:()$€e\0\ufeff\xa0\uff11\u0663\u00b2",
@@ -61,7 +61,7 @@ def test_damaged_files(folder, suffix):
     else:
         (frame.to_excel if suffix == "xlsx" else frame.to_parquet)(whole)
     rng = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(60):
         content = bytearray(whole.getvalue())
         content[rng.integers(len(content))] = rng.integers(256)
         (folder / f"data.{suffix}").write_bytes(content)

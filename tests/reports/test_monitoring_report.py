@@ -61,6 +61,12 @@ def test_a_shared_event_is_named_only_where_there_is_one(full_pages, page, calls
     assert "can hide a shared event" in page(decided(outage, capacity=2)).text("#when")
 
 
+def test_weeks_are_named_by_the_dates_of_their_rows(page, decided):
+    sundays = pd.date_range("2020-03-01", periods=6, freq="W")
+    frame = pd.DataFrame({"subscriber": "a", "day": sundays, "minutes": [1, 1, 1, 1, 1, 90]})
+    assert page(decided(frame)).table("#whom")["day"].tolist() == ["2020-04-05"]
+
+
 def test_a_fit_alone_describes_its_states(page, sampled):
     made = page(sampled())
     # The chain enters at 0.01 and leaves at 0.3.

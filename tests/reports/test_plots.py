@@ -120,7 +120,9 @@ def test_figures_of_a_table(table_fit):
 
 
 def test_overlaid_densities_are_those_of_the_closed_form(comparison):
-    (panel,) = (p for p in plots.samplers(comparison).axes if p.get_title("left")[:4] == "p[0]")
+    first = f"p[{comparison.draws['exact']['posterior']['p'][0, 0, 0].coords['cell'].item()}],"
+    panels = plots.samplers(comparison).axes
+    (panel,) = (panel for panel in panels if panel.get_title("left").startswith(first))
     for name, prior in ("right", 1), (r"<b>\$off\$", 4):
         grid, density = line(panel, name)
         exact = stats.beta(6 + prior, 4 + 2 * prior).pdf(grid)

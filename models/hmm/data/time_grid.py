@@ -152,10 +152,15 @@ class TimeGrid:
         """Refuse dates on a grid of numbers, and numbers on a grid of dates."""
         dated = times.dtype.kind == "M"
         if dated == (self.kind == "number"):
-            held, mend = ("dates", "'1D' or '1h'") if dated else ("numbers", "1 or 60")
+            mend = "Give numbers, or fit with `every` set to something like '1D' or '1h'."
+            if not dated:
+                mend = (
+                    "Give dates (in a spreadsheet, format the column as dates), or fit with "
+                    "`every` set to something like 1 or 60."
+                )
+            held = "dates" if dated else "numbers"
             raise InputError(
-                f"Column {times.name!r} holds {held}, but a time step is {self}. "
-                f"Give times of the other kind, or set `every` to something like {mend}."
+                f"Column {times.name!r} holds {held}, but a time step is {self}. {mend}"
             )
 
 

@@ -1,6 +1,5 @@
 """Large delimited files as programs write them, which Arrow can type in one pass on every core."""
 
-import mmap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -30,11 +29,13 @@ def grid(
     try:
         if not LEAST_BYTES <= path.stat().st_size <= sources.MAX_TEXT_BYTES:
             return None
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-            start = whole[: whole.rfind(b"\n", 0, _HEAD_BYTES) + 1]
-            head, delimiter = delimited.split(path, start.decode().encode(), options)
-            if layout.find_header(head, roles)[0] or (delimiter == "\t" and whole.find(b'"') >= 0):
-                return None
+        with path.open("rb") as file:
+            start = file.read(_HEAD_BYTES).rpartition(b"\n")[0].decode().encode()
+        head, delimiter = delimited.split(path, start + b"\n", options)
+        if layout.find_header(head, roles)[0]:
+            return None
+        # Parsing is quicker with no quotes to look for, and `_is_sound` finds any that come later.
+        quote = delimiter != "\t" and b'"' in start.partition(b"\n")[2] and '"'
         (header,) = head.rows([0])
         kinds = {
             place: _kind(head.cells[place][1:], roles.get(name, "infer" if infer else "verbatim"))
@@ -45,12 +46,14 @@ def grid(
         cells = pyarrow.csv.read_csv(
             pa.memory_map(str(path)),
             pyarrow.csv.ReadOptions(column_names=list(kinds), skip_rows=1),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_GAPS),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, quote_char=quote, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=kinds, null_values=_GAPS),
         )
+        if not all(header) or not all(map(_is_sound, cells.columns)):
+            return None
     except (OSError, ValueError, pa.ArrowException, InputError):
-        return None
-    if not all(header) or not all(map(_is_sound, cells.columns)):
         return None
     # An empty row holds the header's place, so that rows keep their numbers.
     cells = pa.concat_tables([cells.slice(0, 1).take(pa.nulls(1, pa.int8())), cells])
@@ -79,9 +82,10 @@ def _kind(texts: pa.ChunkedArray, role: str) -> pa.DataType:
 
 
 def _is_sound(column: pa.ChunkedArray) -> bool:
-    """Whether no number is infinite, and no text has signs of a stray quote."""
-    if is_text(column):
-        return not any(
-            ((text == ord('"')) | (text < ord(" "))).any() for text in stored_bytes(column)
-        )
-    return column.type != pa.float64() or not pc.any(pc.is_inf(column)).as_py()
+    """Whether no number is infinite, and all text is UTF-8 with no sign of a stray quote."""
+    if not is_text(column):
+        return column.type != pa.float64() or not pc.any(pc.is_inf(column)).as_py()
+    if any(text.max() > 0x7F for text in stored_bytes(column)):
+        column.validate(full=True)
+    suspect = (text for text in stored_bytes(column) if text.min() <= ord('"'))
+    return not any(((text == ord('"')) | (text < ord(" "))).any() for text in suspect)
