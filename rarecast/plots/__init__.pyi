@@ -1,7 +1,7 @@
 from .checks import predictive
 from .draws import posterior, samplers
-from .effects import effects
 from .evaluation import calibration, roc, savings
+from .interactions import effects
 from .monitoring import boundary, flags, timelines
 from .tables import cells, keys, protection, risk
 
