@@ -229,8 +229,9 @@ def _notes(grid: Grid, places: NDArray[np.int32], width: int) -> Bools:
     firsts, lone = pa.array([row[0] for row in rows]), np.array([len(row) == 1 for row in rows])
     if width > 2 and not lone.all():
         notes[places[0]] = matches(pa.array(grid.rows(places[:1])[0]), _UNIT).all()
-    else:  # a row with one cell may well be a record, so only its words can tell
-        prose = matches(firsts, _PROSE)
+    else:  # a row with one cell may well be a record, unless it is prose or is set apart
+        set_apart = lone & (np.diff(tail, prepend=tail[0]) > 1) & (width > 1)
+        prose = matches(firsts, _PROSE) | set_apart
         lone &= np.logical_or.accumulate(prose & lone) & (prose.mean() < 0.5) & ~prose[~lone].any()
         lone &= prose if width == 1 else True
     marked = matches(firsts, _NOTE)

@@ -380,7 +380,13 @@ def test_quotes_that_are_in_order_still_quote(save):
 
 @pytest.mark.parametrize(
     "footer",
-    ["Source: ONS,", "Source: ONS, 2024", "\n* provisional,\nCrown copyright,", "(3 rows)"],
+    [
+        "Source: ONS,",
+        "Source: ONS, 2024",
+        "\n* provisional,\nCrown copyright,",
+        "(3 rows)",
+        "\nONS,",
+    ],
 )
 def test_a_footer_is_no_record_even_under_two_columns(save, footer):
     path = save(f"area,n\na,1\nb,2\nc,\n{footer}\n")

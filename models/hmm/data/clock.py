@@ -219,7 +219,8 @@ def _date_step(times: pd.Series, entity_index: Ints) -> tuple[Clock, bool]:
         interval, full = common_interval(microseconds(times, utc=True), entity_index)
         return Clock("time", interval or HOUR, utc=interval > HOUR).anchored(times), full
     days = pd.DatetimeIndex(np.sort(pd.unique(wall // DAY)).astype("M8[D]"))
-    if len(days) < 3:  # too few to tell a rhythm from a gap
+    # Two days are too few to tell a rhythm from a gap, unless both begin a month.
+    if len(days) < 3 - days.is_month_start.all():
         return Clock("time", DAY), True
     if days.day.nunique() == 1 or days.is_month_end.all():
         return Clock("month", int(np.gcd.reduce(np.diff(days.year * 12 + days.month)))), True

@@ -47,6 +47,7 @@ WRITTEN = {
     "London's months in UTC": (midnights("Europe/London", "MS"), "1 month"),
     "fiscal years": (["2009-10", "2010-11", "2011-12"], "1 year"),
     "fiscal years in full": (["1998/1999", "1999/2000", "2000/2001"], "1 year"),
+    "two fiscal years": (["2023-24", "2024-25"], "1 year"),
     "FY": (["FY99", "FY00", "FY01"], "1 year"),
     "months with a point": (MONTHS.strftime("%Y.%m")[8:], "1 month"),
     "months as decimals": ([2024.09, 2024.10, 2024.11], "1 month"),
@@ -200,6 +201,16 @@ def test_a_released_clock_of_numbers_keeps_reading_numbers():
 def test_a_time_that_may_mean_two_things_is_refused(times):
     with pytest.raises(rc.InputError, match="is not a time"):
         steps_of(times)
+
+
+def test_a_clock_saved_in_format_2_keeps_its_meaning():
+    saved = {"kind": "time", "size": 604_800_000_000, "origin": 345_600_000_000}
+    saved |= {"slack": 3_600_000_000, "utc": False, "date_order": "year-week"}
+    clock = sequences_v2.read_clock(saved)
+    assert sequences_v2.write_clock(clock) == saved
+    early = pd.Series(pd.to_datetime(["2023-12-31 22:59", "2023-12-31 23:01"]))
+    assert clock.steps(early).tolist() == [2816, 2817]
+    assert clock.steps(clock.read(pd.DataFrame({"at": [202402]}), "at")).tolist() == [2818]
 
 
 def test_rows_as_steps():
