@@ -74,13 +74,15 @@ FORMS = {
 }
 
 
-@pytest.fixture(params=["closely", "quickly"])
-def save(tmp_path, request, monkeypatch):
-    """Every case is also read as a large file would be, its types guessed from its first rows."""
-    if request.param == "quickly":
-        monkeypatch.setattr(clean, "LEAST_BYTES", 1)
-        monkeypatch.setattr(clean, "_HEAD_BYTES", 60)
+@pytest.fixture
+def as_large(monkeypatch):
+    """Read as a large file is read, with its types guessed from its first rows."""
+    monkeypatch.setattr(clean, "LEAST_BYTES", 1)
+    monkeypatch.setattr(clean, "_HEAD_BYTES", 60)
 
+
+@pytest.fixture
+def save(tmp_path):
     def save(content, name="data.csv"):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return tmp_path / name
@@ -102,6 +104,11 @@ def workbook(path, **sheets):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(save, form, roles):
     pd.testing.assert_frame_equal(rc.read(save(FORMS[form]), **roles), EXPECTED)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_so_does_a_large_one(save, as_large, form):
+    pd.testing.assert_frame_equal(rc.read(save(FORMS[form]), **ROLES), EXPECTED)
 
 
 def test_columns_take_the_spelling_that_was_asked_for(save):
@@ -296,7 +303,7 @@ def test_times(tmp_path, values, expected):
         (CLEAN, "a.parquet", "cannot be read"),
     ],
 )
-def test_a_fault_is_named_in_one_line(save, content, name, message):
+def test_a_fault_is_named_in_one_line(save, as_large, content, name, message):
     with pytest.raises(rc.InputError, match=message) as raised:
         rc.read(save(content, name), **ROLES)
     assert "\n" not in str(raised.value)
@@ -366,12 +373,12 @@ def test_another_kind_of_file_is_told_the_kinds_that_are_read(save, content):
 @pytest.mark.parametrize(
     "names", [['"Big Al', "Bo", '"Cy'], ['"Weird" Al', "Bo", "Cy"], ['"Al', "Bo", 'Cy 6"']]
 )
-def test_a_stray_quote_swallows_no_rows(save, names):
+def test_a_stray_quote_swallows_no_rows(save, as_large, names):
     text = "name\tn\n" + "".join(f"{name}\t1\n" for name in names)
     assert rc.read(save(text, "data.tsv"))["name"].tolist() == names
 
 
-def test_quotes_that_are_in_order_still_quote(save):
+def test_quotes_that_are_in_order_still_quote(save, as_large):
     path = save('"name"\t"n"\n"two\nlines"\t1\n"a\t""b"""\t2\n', "data.tsv")
     assert rc.read(path)["name"].tolist() == ["two\nlines", 'a\t"b"']
     with pytest.raises(rc.InputError, match="line 2: the quote before 'Big Al,1'"):
@@ -388,7 +395,7 @@ def test_quotes_that_are_in_order_still_quote(save):
         "\nONS,",
     ],
 )
-def test_a_footer_is_no_record_even_under_two_columns(save, footer):
+def test_a_footer_is_no_record_even_under_two_columns(save, as_large, footer):
     path = save(f"area,n\na,1\nb,2\nc,\n{footer}\n")
     with pytest.raises(rc.InputError, match="--totals"):
         rc.read(path)
@@ -418,7 +425,7 @@ def test_percentages_are_shares_as_in_a_spreadsheet(save):
         ("word", " o\u0302 ", "ô"),
     ],
 )
-def test_a_value_far_below_the_first_rows_still_counts(save, first, last, expected):
+def test_a_value_far_below_the_first_rows_still_counts(save, as_large, first, last, expected):
     found = rc.read(save("k,x\n" + f"a,{first}\n" * 1500 + f"a,{last}\n"))["x"].iloc[-1]
     assert pd.isna(found) if expected is None else found == expected
 

@@ -87,6 +87,7 @@ def test_the_verdict_is_on_the_first_screen_with_a_sign(layouts):
             assert each["verdict"] < 650
 
 
+@pytest.mark.slow
 def test_it_prints_on_a_few_pages(full_pages, tmp_path):
     pdf = tmp_path / "report.pdf"
     chromium(tmp_path, f"--print-to-pdf={pdf}", full_pages["monitoring"].path.as_uri())

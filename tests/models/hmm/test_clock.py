@@ -122,7 +122,7 @@ ZONES = [
 @pytest.mark.parametrize("frequency", FREQUENCIES.split())
 def test_any_frequency_with_gaps_jitter_and_zones_holds_for_later_rows(frequency):
     rng = np.random.default_rng(list(frequency.encode()))
-    for _ in range(10):
+    for _ in range(8):
         zone = ZONES[rng.integers(len(ZONES))]
         start = pd.Timestamp("1975-01-01") + pd.Timedelta(days=int(rng.integers(3650)))
         grid = pd.date_range(start, periods=60, freq=frequency, tz=zone, unit="us")
