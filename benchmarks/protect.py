@@ -40,7 +40,8 @@ CASES = {
 SDCMICRO = """
 suppressMessages(library(sdcMicro))
 given <- read.csv("given.csv"); ours <- read.csv("ours.csv")
-write.csv(localSuppression(given, names(given), k = 3)$xAnon, "theirs.csv", row.names = FALSE)
+theirs <- localSuppression(given, keyVars = names(given), k = 3)$xAnon
+write.csv(theirs, "theirs.csv", row.names = FALSE)
 cat(min(freqCalc(ours, names(ours))$fk))
 """
 
