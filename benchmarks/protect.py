@@ -92,10 +92,10 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
     model = rc.Stack(rc.Table.from_frame(sample, keys, ordinal=ordinal))
     fit, fit_seconds = timed(rc.fit, model, random_seed=seed, progressbar=False)
 
-    _, default = ours(fit, sample, everyone)
-    _, strict = ours(fit, sample, everyone, max_risk=0.1)
-    anonymous, with_k = ours(fit, sample, everyone, k=3)
     risk = rc.disclosure_risk(fit, population_size=len(everyone))
+    _, default = ours(fit, sample, everyone)
+    _, lenient = ours(fit, sample, everyone, max_risk=0.2)
+    anonymous, with_k = ours(fit, sample, everyone, k=3)
     bins = {ordinal[-1]: range(0, everyone[ordinal[-1]].max(), 5)}
     _, what_if_seconds = timed(risk.what_if, bins=bins)
     default |= {"fit seconds": fit_seconds, "what_if seconds": what_if_seconds}
@@ -106,7 +106,7 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
         theirs = outcome(everyone, pd.read_csv(Path(folder, "theirs.csv")))
     with_k["least count"] = float(said.split()[-1])
     methods = {"sdcMicro, k = 3": theirs, "default": default}
-    methods |= {"--max-risk 0.1": strict, "--k 3": with_k}
+    methods |= {"--max-risk 0.2": lenient, "--k 3": with_k}
     return [{"sample": name, "seed": seed, "method": m, **row} for m, row in methods.items()]
 
 

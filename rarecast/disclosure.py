@@ -84,7 +84,7 @@ def protect(
     population_size, missing, random_seed
         As in `disclosure_risk`, except that a missing key matches any value by default.
     max_risk
-        The largest risk that a record may keep: 0.2 unless `harm` is given.
+        The largest risk that a record may keep: 0.1 unless `harm` is given.
     harm
         In place of `max_risk`: how many blanks it is worth to avoid releasing one rare record.
     k

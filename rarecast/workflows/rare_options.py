@@ -116,7 +116,7 @@ class RareOptions(SamplingOptions, _TableOptions):
 class _RuleOptions:
     max_risk: Annotated[
         float | None,
-        Flag("P", "The largest chance of being rare that a record may keep. [default: 0.2]"),
+        Flag("P", "The largest chance of being rare that a record may keep. [default: 0.1]"),
     ] = None
     harm: Annotated[
         float | None, Flag("H", "In place of --max-risk: the blanks that one rare record is worth.")

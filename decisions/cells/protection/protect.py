@@ -26,7 +26,7 @@ from rarecast.models.tables.data.recoding import recoded, recoding_to
 from rarecast.models.tables.data.table import Table
 
 CURVE_RISKS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
-_DRAWS_TO_CHOOSE = 48
+_DRAWS_TO_CHOOSE = 40
 _ROWS_FOR_THE_CURVE = 10_000
 
 

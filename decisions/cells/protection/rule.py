@@ -21,7 +21,7 @@ from rarecast.models.tables.data.keys import per_key
 from rarecast.models.tables.data.matching import Matcher, blanked, company
 from rarecast.models.tables.data.table import Table
 
-DEFAULT_MAX_RISK = 0.2
+DEFAULT_MAX_RISK = 0.1
 _BATCHES = 16
 
 

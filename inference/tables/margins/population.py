@@ -25,7 +25,7 @@ from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.matching import Matcher, Recoding, narrow
 
 # A draw simulates this share of the unsampled, but no fewer and no more people than these.
-_SHARE, _PEOPLE_A_DRAW, _MOST_PEOPLE_A_DRAW = 0.05, 50_000, 250_000
+_SHARE, _PEOPLE_A_DRAW, _MOST_PEOPLE_A_DRAW = 0.05, 25_000, 250_000
 _CELL_DRAWS, _FEWEST_DRAWS = 3_000_000, 10
 _VALUES_AT_ONCE = 8_000_000
 # A margin's rate is taken to be exponential over the posterior until this many pairs say otherwise.
@@ -52,7 +52,7 @@ class Population:
     size: float
     random_seed: int
     wildcard: bool = False
-    most_draws: int = 64
+    most_draws: int = 48
     stream: int = 0
     source: tuple["Population", Recoding] | None = None
 

@@ -70,8 +70,8 @@ def test_under_a_harm_the_expected_cost_is_the_least_of_all_subsets(fit, rows):
     blank = rc.protect(fit, rows, population_size=600, harm=6).to_frame()[KEYS].isna().to_numpy()
     least = np.min([s.sum() + 6 * p_rare(rows, s, 600) for s in SUBSETS], axis=0)
     regret = blank.sum(axis=1) + 6 * p_rare(rows, blank, 600) - least
-    # A risk from 48 draws has a standard error of at most 0.07, and a choice compares two.
-    assert regret.max() < 6 * 2 * 0.07
+    # A risk from 40 draws has a standard error of at most 0.08, and a choice compares two.
+    assert regret.max() < 6 * 2 * 0.08
     assert regret.sum() < 0.03 * least.sum()
 
 
@@ -79,13 +79,13 @@ def test_the_largest_risk_holds_and_the_risk_left_is_not_flattered(fit, rows):
     safe = rc.protect(fit, rows, population_size=600, max_risk=0.3)
     blank = safe.to_frame()[KEYS].isna().to_numpy()
     risk = p_rare(rows, blank, 600)
-    assert risk.max() < 0.3 + 2 * 0.07
+    assert risk.max() < 0.3 + 2 * 0.08
     assert (blank.any(axis=1) == (p_rare(rows, SUBSETS[0], 600) > 0.3)).all()
     for found, exact in [
         (safe.at_risk[1], risk),
         (safe.after.population_uniques, p_rare(rows, blank, 600, 2)),
     ]:
-        assert found.mean == pytest.approx(exact.sum(), abs=4 * np.sqrt(exact.sum() / 64))
+        assert found.mean == pytest.approx(exact.sum(), abs=4 * np.sqrt(exact.sum() / 48))
     assert safe.curve.loc[0.3].tolist() == pytest.approx([safe.blanks, safe.at_risk[1].mean])
     assert safe.curve["blanks"].is_monotonic_increasing
 
@@ -122,7 +122,7 @@ def test_a_household_shares_its_risk_and_the_blanks_of_its_shared_keys(rows):
     assert blank["region"].any()
     assert (blank["region"].groupby(rows["home"]).nunique() == 1).all()
     spared = pd.Series(1 - p_rare(rows, blank, 600)).groupby(rows["home"]).prod()
-    assert 1 - spared.min() < 0.3 + 2 * 0.07
+    assert 1 - spared.min() < 0.3 + 2 * 0.08
     before, after = (safe.to_dict()[side]["households"] for side in ("before", "after"))
     assert before["expected_identified"] > after["expected_identified"]
 
