@@ -1,10 +1,12 @@
 """Log scores by which to compare HMMs: of each entity, or of each step of a rolling forecast."""
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
+from xarray.core import indexing
 
 from rarecast.inference.hmm.filtering.paths import forecasts
 from rarecast.inference.hmm.parameters import parameter_batch, parameter_draws
@@ -24,31 +26,44 @@ _FORECAST_DRAWS = 1000
 
 def is_cheap(likelihood: Likelihood, idata: xr.DataTree) -> bool:
     """Whether the log-likelihood of every draw is small and quick enough to attach unasked."""
-    sizes = idata["posterior"].sizes
-    draws = sizes["chain"] * sizes["draw"]
-    return bool(
-        draws * _unit(likelihood)[1] <= _CHEAP_VALUES and draws * likelihood.work <= _CHEAP_WORK
-    )
+    draws = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
+    return draws * _unit(likelihood)[1] <= _CHEAP_VALUES and draws * likelihood.work <= _CHEAP_WORK
 
 
 def with_log_likelihood(likelihood: Likelihood, idata: xr.DataTree) -> xr.DataTree:
-    """The draws, with a `log_likelihood` group."""
-    sizes = idata["posterior"].sizes
-    unit, count = _unit(likelihood)
+    """The draws, with a `log_likelihood` group that is computed when it is first read."""
+    sizes, (unit, count) = idata["posterior"].sizes, _unit(likelihood)
     step = -(-sizes["chain"] * sizes["draw"] * count // _MOST_VALUES)
     idata = idata.isel(draw=slice(None, None, step)).copy()
     posterior = idata["posterior"].to_dataset()
-
-    def scores(batch: Parameters) -> Parameters:
-        if unit == "entity":
-            return {unit: np.array([*map(calls.log_likelihood, likelihood.each(batch))])}
-        return {unit: _given_other_rows(likelihood, batch)}
-
-    values = in_batches(scores, parameter_batch(posterior, likelihood.spec), likelihood.work)[unit]
-    array = (("chain", "draw", unit), values.reshape(sizes["chain"], -1, count))
+    array = ("chain", "draw", unit), indexing.LazilyIndexedArray(_Scores(likelihood, posterior))
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], unit: np.arange(count)}
     idata["log_likelihood"] = xr.Dataset({likelihood.spec.observed_name: array}, coords)
     return idata
+
+
+class _Scores(xr.backends.BackendArray):
+    """(chain, draw, unit), in the form in which xarray takes an array that it loads on demand."""
+
+    def __init__(self, likelihood: Likelihood, posterior: xr.Dataset) -> None:
+        self._likelihood, self._batch = likelihood, parameter_batch(posterior, likelihood.spec)
+        self._unit, count = _unit(likelihood)
+        self.shape = posterior.sizes["chain"], posterior.sizes["draw"], count
+        self.dtype = np.dtype(float)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Floats:
+        support, take = indexing.IndexingSupport.BASIC, self._loaded.__getitem__
+        return np.asarray(indexing.explicit_indexing_adapter(key, self.shape, support, take))
+
+    @cached_property
+    def _loaded(self) -> Floats:
+        scores = in_batches(self._of_batch, self._batch, self._likelihood.work)[self._unit]
+        return np.asarray(scores.reshape(self.shape))
+
+    def _of_batch(self, batch: Parameters) -> Parameters:
+        if self._unit == "row":
+            return {"row": _given_other_rows(self._likelihood, batch)}
+        return {"entity": np.array([*map(calls.log_likelihood, self._likelihood.each(batch))])}
 
 
 def _unit(likelihood: Likelihood) -> tuple[str, int]:

@@ -31,7 +31,7 @@ _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the le
 _OVERHEAD = 40_000  # what a pass costs in Python, in the same units
 _CHEAP_WORK, _DRAWS, _FEWEST_DRAWS, _WANTED_ESS = 500_000, 1000, 300, 900
 _MOST_PILOT, _MOST_THINNING = 48_000, 32
-_LEAST_EFFICIENCY = 0.15  # effective draws for each one kept
+_LEAST_EFFICIENCY = 0.1  # effective draws for each one kept
 _ENOUGH_TO_JUDGE = 1200  # fewer draws may fail the convergence checks however well they mix
 
 

@@ -11,6 +11,7 @@ from rarecast.inference.hmm.samplers.modes import Mode
 from rarecast.models.arrays import Floats
 
 _GOOD_ENOUGH = 0.6
+_PAID_BACK = 30  # effective draws for each dimension, beyond which another round would not pay
 _FIRST_ROUND, _LARGEST_ROUND = 150, 8000
 _GUARD, _GUARD_FREEDOM, _GUARD_WIDTH = 0.1, 4, 1.3
 _DRAWS_A_COMPONENT = 40  # for each dimension
@@ -74,6 +75,8 @@ class Proposal:
             if not 0 < tried[-1].efficiency < _GOOD_ENOUGH:
                 break
             proposal = proposal.matched(points, log_weights)
+            if tried[-1].efficiency * size > _PAID_BACK * points.shape[1]:
+                return replace(proposal, efficiency=tried[-1].efficiency)
             count, size = count - size, min(2 * size, _LARGEST_ROUND)
         # A later round has seen more of the tails, so it wins unless it is clearly worse.
         best = max((one.efficiency for one in tried), default=0)
