@@ -16,7 +16,7 @@ from rarecast.models.hmm.maths import NUMPY, Parameters
 from rarecast.models.hmm.simulation import draw_values
 from rarecast.models.hmm.specification import Specification
 
-_DRAWS = 20
+_DRAWS = 60  # a third of them are smoothed
 _WORK = 4_000_000
 _DOUBTFUL = 0.25  # a fault in this share of the draws fails the check
 _DEAD = 0.5  # rows
@@ -38,14 +38,14 @@ def state_checks(
         return ()
     likelihood = sample_of_entities(likelihood, _WORK, rng)
     draws = parameter_draws(posterior, spec, _DRAWS)
-    rows = np.empty((len(draws), len(spec.states)))
+    rows = np.empty((len(draws[::3]), len(spec.states)))
 
     def smoothed(draw: int) -> Floats:
-        packed = smooth_pass(likelihood.arrays(draws[draw]))
+        packed = smooth_pass(likelihood.arrays(draws[3 * draw]))
         rows[draw] = likelihood.layout.unpack(packed).sum(axis=0)
         return packed
 
-    last = average(smoothed, len(draws), likelihood.layout)[:, -1]
+    last = average(smoothed, len(rows), likelihood.layout)[:, -1]
     with np.errstate(divide="ignore"):
         durations = np.array([1 / (1 - np.diag(draw["transition"])) for draw in draws])
     spells = np.minimum(durations, likelihood.lengths.mean())
@@ -66,7 +66,7 @@ def _divergences(
 ) -> Floats:
     """For each state and the next, the mean log-likelihood ratio of a row, at the middle level."""
     spec = replace(likelihood.spec, level_points=1)
-    rows = likelihood.rows.take(rng.integers(len(likelihood.rows), size=2000))
+    rows = likelihood.rows.take(rng.integers(len(likelihood.rows), size=500))
     n_states, columns = len(spec.states), range(len(spec.emissions))
     # A hidden state that stands for each named one: its first phase, or one with no other past.
     settled = np.linspace(0, len(spec.hidden) - 1, n_states).astype(int)
@@ -121,7 +121,8 @@ def _rare(spec: Specification, probability: Floats) -> Check:
         name,
         ok=ok,
         finding=f"State {spec.states[-1]!r} holds {share:.2%} of the rows{verdict}",
-        advice=f"If the usual level moves, {_TRACK}. Or add entity levels or covariates, or {_PIN}. "
+        advice=f"If the usual level moves, {_TRACK}. Or add entity levels or covariates, or "
+        f"{_PIN}. "
         "If no state is meant to be rare, give the states other names, or a number.",
     )
 

@@ -29,8 +29,8 @@ from rarecast.models.hmm.model import HMM
 _WARM_UP = 20
 _BUDGET = 2e10  # units of work that tuning and thinning may spend beyond the least
 _OVERHEAD = 40_000  # what a pass costs in Python, in the same units
-_CHEAP_WORK, _DRAWS, _FEWEST_DRAWS, _WANTED_ESS = 500_000, 1000, 300, 900
-_MOST_PILOT, _MOST_THINNING = 48_000, 32
+_CHEAP_WORK, _DRAWS, _FEWEST_DRAWS, _WANTED_ESS = 500_000, 1000, 400, 900
+_MOST_PILOT, _MOST_THINNING = 15_000, 32
 _LEAST_EFFICIENCY = 0.1  # effective draws for each one kept
 _ENOUGH_TO_JUDGE = 1200  # fewer draws may fail the convergence checks however well they mix
 
@@ -50,9 +50,11 @@ def prepared(
     """The density to weigh proposals by, and a proposal tuned on discarded pilot draws."""
     log.info("Tuning the proposal")
     posterior = windowed(posterior, modes, rng)
-    pilot = int(np.clip(_affordable(posterior) // 3, 1050, _MOST_PILOT))
+    pilot = int(np.clip(_affordable(posterior) // 8, 1050, _MOST_PILOT))
     count = pilot if tune is None else tune * chains
-    return posterior, Proposal.at(modes).tuned(posterior.log_density, count, rng)
+    return posterior, Proposal.at(modes, posterior.log_density).tuned(
+        posterior.log_density, count, rng
+    )
 
 
 def run(
@@ -65,8 +67,8 @@ def run(
     """Run the chains, thinned where proposals are cheap and often refused.
 
     Where passes are costly, the default is only as many draws as the convergence checks need. A run
-    that sticks is discarded, and serves as the pilot of one twice as long. That happens at most
-    twice, or once where passes are very costly.
+    that falls short of those is doubled. One that sticks is discarded, and serves as the pilot of
+    the doubled one. That happens at most three times, or once where passes are very costly.
     """
     efficiency, affordable = np.fmax(proposal.efficiency, 0.01), _affordable(posterior)
     if draws is None and posterior.likelihood.work > _CHEAP_WORK:
@@ -74,26 +76,36 @@ def run(
     draws = draws or _DRAWS
     wanted = math.ceil(0.5 / efficiency)
     thin = max(1, min(wanted, _MOST_THINNING, affordable // (draws * chains)))
-    for _ in range(2 if affordable < draws * chains else 3):
-        points = proposal.draw(chains * (_WARM_UP + draws * thin), rng)
-        log_density = _weigh(posterior, points)
+    points, log_density = np.empty((0, len(posterior.prior.centre))), np.empty(0)
+    for _ in range(2 if affordable < draws * chains else 4):
+        more = proposal.draw(chains * (_WARM_UP + draws * thin) - len(points), rng)
+        points, log_density = (
+            np.vstack([points, more]),
+            np.append(log_density, _weigh(posterior, more)),
+        )
         log_weights = log_density - proposal.log_density(points)
         idata = _threaded(
             posterior, points, log_density, log_weights.reshape(chains, -1), thin, rng
         )
         if thin >= _MOST_THINNING or mixed(idata):
             break
-        proposal, thin = proposal.matched(points, log_weights), 2 * thin
+        if _efficiency(idata) < (_LEAST_EFFICIENCY if affordable > 10 * len(points) else 0.05):
+            proposal = proposal.matched(points, log_weights, rng)
+            points, log_density = points[:0], log_density[:0]
+        thin *= 2
     return idata
 
 
 def mixed(idata: xr.DataTree) -> bool:
     """Whether the draws are about as good as NUTS would give."""
-    sizes = idata["posterior"].sizes
-    total, table = sizes["chain"] * sizes["draw"], mixing(*scalars(idata["posterior"].to_dataset()))
-    if table[["ess_bulk", "ess_tail"]].min(axis=None) < _LEAST_EFFICIENCY * total:
-        return False
-    return total < _ENOUGH_TO_JUDGE or Diagnosis(tuple(convergence_checks(idata))).ok
+    few = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"] < _ENOUGH_TO_JUDGE
+    converged = few or Diagnosis(tuple(convergence_checks(idata))).ok
+    return converged and not _efficiency(idata) < _LEAST_EFFICIENCY
+
+
+def _efficiency(idata: xr.DataTree) -> float:
+    labels, draws = scalars(idata["posterior"].to_dataset())
+    return float(mixing(labels, draws)[["ess_bulk", "ess_tail"]].min(axis=None) / draws[0].size)
 
 
 def _threaded(
