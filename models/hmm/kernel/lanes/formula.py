@@ -29,6 +29,8 @@ def node(operation: str, *operands: Formula) -> Formula:
             return x
         case ("mul", _, 0) | (("mul" | "truediv"), 0, _) | ("where", _, 0, 0):
             return 0.0
+        case "sub", 0, ("sub", 0, x):
+            return x
         case "where", float(truth), yes, no:
             return yes if truth else no
         case "pow", x, 2 | 3 | 4 | -1 | -2 as power:
@@ -81,6 +83,13 @@ def derivative(formula: Formula, leaf: Formula) -> Formula:
         case "where":
             return node("where", a, db, derivative(formula[3], leaf))
     return 0.0  # a comparison
+
+
+def is_polynomial(formula: Formula) -> bool:
+    """Whether it only adds and multiplies numbers, natural parameters and statistics."""
+    if not isinstance(formula, tuple) or formula[0] in ("natural", "statistic"):
+        return True
+    return formula[0] in ("add", "sub", "mul") and all(map(is_polynomial, formula[1:]))
 
 
 def evaluate(

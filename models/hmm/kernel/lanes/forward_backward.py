@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from math import inf
 from typing import cast
 
-from rarecast.models.hmm.kernel.lanes.formula import derivative, leaves
+from rarecast.models.hmm.kernel.lanes.formula import derivative, is_polynomial, leaves
 from rarecast.models.hmm.kernel.lanes.functions import exp, larger, log, log_add
 from rarecast.models.hmm.kernel.lanes.pieces import join_pieces
 from rarecast.models.hmm.kernel.lanes.recursions import Recursions
@@ -103,7 +103,9 @@ def _backward(
     kinds = ("natural", "table") * ("gradient" in wanted) + ("statistic",) * (
         "statistics" in wanted
     )
-    slopes = {x: derivative(run.formula, x) for x in leaves(run.formula) if x[0] in kinds}
+    masked = run.formula[0] == "where" and run.formula[3] == 0
+    present, density = run.formula[1:3] if masked else (1.0, run.formula)
+    slopes = {x: derivative(density, x) for x in leaves(density) if x[0] in kinds}
     for k in run.states():
         run.smoothed[k] = 0.0
         for j in natural:
@@ -127,11 +129,12 @@ def _backward(
             run.smoothed[k] = smoothed
             if "smoothed" in wanted:
                 all_smoothed.lanes[k, slot] += smoothed
-            for leaf, slope in zip(slopes, run.values(slopes.values(), k, slot), strict=True):
-                # A state that is ruled out may have an infinite slope.
-                term = smoothed * (
-                    where(smoothed.equals(0.0), 0.0, slope) if form.formula else slope
-                )
+            mask, *values = run.values([present, *slopes.values()], k, slot)
+            weight = where(mask.differs(0.0), smoothed, 0.0)
+            for (leaf, formula), slope in zip(slopes.items(), values, strict=True):
+                term = weight * slope
+                if not is_polynomial(formula):  # a state that is ruled out may have no finite slope
+                    term = where(weight.equals(0.0), 0.0, term)
                 if leaf[0] == "natural":
                     moments[k, leaf[1]] += term
                 elif leaf[0] == "statistic":
