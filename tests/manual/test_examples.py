@@ -66,3 +66,9 @@ def test_the_examples_in_docstrings_hold(name, scratch):
     usual = {"rc": rc, "np": np, "pd": pd}
     failed, attempted = doctest.testmod(import_module(name), extraglobs=usual)
     assert attempted and not failed
+
+
+def test_the_extensions_that_the_manual_shows_are_those_that_are_tested():
+    tested = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/extensions/*.py"))
+    shown = blocks(ROOT / "docs/architecture.md", "py")
+    assert len(shown) == 3 and all(block.strip() in tested for block in shown)
