@@ -94,7 +94,7 @@ def declare(
         if verdicts is not None:
             model.add_coords({"feature": weight_names(spec), "judged": range(len(verdicts.offset))})
             prior = change_dist_size(priors["weight"], verdicts.prior_sd.shape)
-            weights = model.register_rv(prior, "weight", dims="feature")
+            weights = model.register_rv(prior, "weight", dims=("feature",))
             log_odds = verdicts.offset + pt.dot(verdicts.design, weights)
             pm.Bernoulli("verdict", logit_p=log_odds, observed=verdicts.is_event, dims="judged")
     return model

@@ -33,6 +33,7 @@ def test_the_density_is_that_of_pymc_model(which, request):
     fitted, rng = request.getfixturevalue(which), np.random.default_rng(0)
     model, graph = fitted.model, fitted.model.declare()
     assert {v.name for v in graph.free_RVs + graph.deterministics} == set(fitted.to_xarray())
+    assert set(graph.coords) <= {"row", "feature", "judged"}
     logp = graph.compile_logp(mode="FAST_COMPILE")
     for _ in range(3):
         logits = rng.normal(size=len(model.density.centre))
