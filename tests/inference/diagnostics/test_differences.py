@@ -3,7 +3,7 @@ import pytest
 
 from rarecast.inference.diagnostics.differences import differences
 from rarecast.inference.samplers.chains import as_tree
-from tests.inference.test_convergence import chains
+from tests.inference.diagnostics.test_convergence import chains
 
 
 def between(ours, theirs):
