@@ -42,7 +42,7 @@ bench: .venv-bench/.peers
 install-checks: .venv/.dev
 	.ci/install wheel 3.12
 	.ci/install git 3.13
-	.ci/install wheel 3.12 'pymc==6.3.0'
+	.ci/install lowest 3.12
 
 %/bin/uv:
 	@test -n "$(PYTHON)" || { echo "rarecast needs Python 3.12 or newer, and none was found." >&2; exit 1; }
