@@ -50,7 +50,7 @@ def _independent(
     proposal = Proposal(np.ones(1), centre[None], 2 * covariance[None])
     if pilot := _PILOT if tune is None else tune * chains:
         points = proposal.draw(pilot, rng)
-        proposal = proposal.matched(points, weigh(points) - proposal.log_density(points))
+        proposal = proposal.matched(points, weigh(points) - proposal.log_density(points), rng)
         proposal = replace(proposal, scales=1.2 * proposal.scales)
     # If the chains stick, more proposals are weighed, and the chains run again through them all.
     points, logp = np.empty((0, len(centre))), np.empty(0)
