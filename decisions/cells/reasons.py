@@ -136,10 +136,14 @@ def _smallest(
     return masks
 
 
+def term(key: str, level: Level) -> str:
+    """A key's level as a reason names it, such as "sex=Male" or "age < 30"."""
+    text = "(missing)" if level is None else str(level)
+    return f"{key} {text}" if text.startswith(("< ", ">= ")) else f"{key}={text}"
+
+
 def _terms(key: str, levels: Iterable[Level]) -> Texts:
-    texts = ("(missing)" if level is None else str(level) for level in levels)
-    terms = [f"{key} {x}" if x.startswith(("< ", ">= ")) else f"{key}={x}" for x in texts]
-    return np.array(terms, dtype=object)
+    return np.array([term(key, level) for level in levels], dtype=object)
 
 
 def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from rarecast.decisions.cells.protection.result import Protection
 from rarecast.decisions.cells.rare import RareCells, rare_cells
+from rarecast.decisions.cells.reasons import term
 from rarecast.decisions.cells.records import explained
 from rarecast.decisions.cells.risk import DisclosureRisk, WhatIf
 from rarecast.decisions.cells.surprise import log_level_shares
@@ -19,7 +20,7 @@ from rarecast.models.errors import InputError
 from rarecast.models.tables.data.doubts import key_doubts, weight_doubts
 from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
-from rarecast.plots.canvas import expect
+from rarecast.plots.chart import expect
 from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render
 
@@ -191,4 +192,4 @@ def _others(table: Table, cell: Ints, reason: str) -> dict[str, object]:
     """A cell's level of each key that its reason does not name."""
     levels = {key: own[code] for (key, own), code in zip(table.levels.items(), cell, strict=True)}
     shown = {key: "(missing)" if level is None else level for key, level in levels.items()}
-    return {key: level for key, level in shown.items() if f" {key}={level}," not in f"{reason},"}
+    return {k: x for k, x in shown.items() if f" {term(k, levels[k])}," not in f"{reason},"}

@@ -1,5 +1,0 @@
-"""Moved to `chart`."""
-
-from rarecast.plots.chart import expect
-
-__all__ = ["expect"]
