@@ -47,10 +47,9 @@ def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> 
     warnings = [*drifted, *notices(settings, run), *unread]
     if len(rejects) > sum(run.ledger.counts[kind] for kind in _ROW_COUNTS):
         warnings.append(f"{counted(len(rejects), 'line')} could not be used. {rejects['cause'][0]}")
-    if not run.fitted:
-        warnings += [
-            f"The fit failed a check. {p}" for p in scorer.fit.settings.get("problems", ())
-        ]
+    if not run.fitted and (problems := scorer.fit.settings.get("problems")):
+        failed = f"The fit in use failed {counted(len(problems), 'check')}, so consider --refit."
+        warnings.append(f"{failed} {problems[0]}")
     flagged = decisions["action"] != scorer.prices.actions[scorer.prices.default]
     summary = {
         "command": "watch",
