@@ -120,6 +120,7 @@ def summarise(runs: pd.DataFrame) -> None:
     left = [
         {
             "Sample": name,
+            "Runs": len(own),
             "Method": method,
             "Blanks": round(own["blanks"].mean()),
             "Of sdcMicro's": f"{own['blanks'].mean() / theirs[name]:.0%}",
@@ -187,13 +188,13 @@ def main() -> None:
         return large()
     options.results.mkdir(parents=True, exist_ok=True)
     rows = []
-    for name in options.cases:
-        for seed in range(options.samples):
+    for seed in range(options.samples):
+        for name in options.cases:
             file = options.results / f"{name}-{seed}.json"
             if not file.exists():
                 file.write_text(json.dumps(measure(name, seed)))
             rows += json.loads(file.read_text())
-    return summarise(pd.DataFrame(rows))
+    return summarise(pd.DataFrame(sorted(rows, key=lambda row: options.cases.index(row["sample"]))))
 
 
 if __name__ == "__main__":
