@@ -92,11 +92,11 @@ def test_rare_and_score_on_a_folder(census, command, where, tmp_path):
 
 
 def test_a_cluster_scores_a_folder(january, command, cluster, tmp_path):
-    rows = pd.read_parquet(january.out.parent / "early.parquet").query("day == '2024-01-01'")
+    rows = pd.read_parquet(january.out.parent / "early.parquet").query("day < '2024-01-02'")
     options = f"--scheduler {cluster.scheduler_address}"
     folder = as_files(rows, tmp_path / "in", 2)
     run = command("score", january.out / "fit.nc", folder, options=options, out=tmp_path / "out")
-    expected = table(january, "decisions").query("day == '2024-01-01'")
+    expected = table(january, "decisions").query("day < '2024-01-02'")
     assert_same(table(run, "decisions"), expected, by=ROW)
 
 
