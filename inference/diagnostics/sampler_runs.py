@@ -147,6 +147,8 @@ def _labelled(name: str, run: Run, layout: xr.Dataset) -> Run:
             for dim, labels in wanted.indexes.items():
                 if set(values[dim].values) == set(labels):
                     values = values.sel({dim: labels})
+                elif set(values[dim].values) == set(range(len(labels))):  # labelled by position
+                    values = values.sortby(dim)
         if values.shape[2:] != wanted.shape:
             raise InputError(
                 f"Sampler {name!r} returned {key!r} with shape {values.shape}. "

@@ -110,7 +110,7 @@ def test_labelled_draws_are_matched_by_label(model):
         (["exact", lambda model: None], {}, "returned no posterior"),
         (["exact", lambda model: {"q": np.ones((2, 9))}], {}, r"Use the names \['p'\]"),
         (["exact", lambda model: {"p": np.ones((9, 4))}], {}, r"'chain', 'draw', 4\)"),
-        (["exact", lambda model: {"p": np.full((2, 9, 4), np.nan)}], {}, r"NaN for p\[0\]"),
+        (["exact", lambda model: {"p": np.full((2, 9, 4), np.nan)}], {}, r"NaN for p\[kind=a\]"),
     ],
 )
 def test_bad_input_is_refused(model, samplers, options, message):

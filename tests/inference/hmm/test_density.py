@@ -35,7 +35,7 @@ MODELS = {
         },
     ),
 }
-QUICK = {"hurdle gamma, levels, covariate", "normal, pinned", "hamilton, switching", "own priors"}
+QUICK = {"hurdle gamma, levels, covariate", "hamilton, switching", "own priors"}
 
 
 def model_named(name):

@@ -109,7 +109,11 @@ def test_data_with_one_state_is_caught_unless_the_rare_state_is_pinned():
     assert (pinned.filter(sequences_of(frame)).probabilities[:, 1] < 0.5).all()
 
 
-@pytest.mark.parametrize("values", [[1, np.nan, 3, 4], [1, 0, 9.5], [1, 1.1, 0.9, 1, 50]], ids=str)
+@pytest.mark.parametrize(
+    "values",
+    [[1, np.nan, 3, 4], pytest.param([1, 0, 9.5], marks=pytest.mark.slow), [1, 1.1, 0.9, 1, 50]],
+    ids=str,
+)
 def test_a_handful_of_values_is_enough(values):
     sequences = rc.Sequences.from_frame(pd.DataFrame({"x": values}), value="x")
     rare = rc.fit(rc.HMM(sequences), **SHORT).filter(sequences).probabilities.sel(state="rare")
@@ -131,6 +135,7 @@ def test_a_category_first_seen_at_scoring_says_nothing():
     np.testing.assert_allclose(found, [0.75, 0.75 * 0.9 + 0.25 * 0.2])
 
 
+@pytest.mark.slow
 def test_a_few_long_entities_leave_the_common_mean_as_uncertain_as_their_levels():
     """Their likelihood ripples on the grid of levels, and each ripple is a narrow mode."""
     rng = np.random.default_rng(0)

@@ -50,7 +50,7 @@ def test_the_gradient_is_that_of_the_density(score):
     np.testing.assert_allclose(OVERLAY.gradient(score, gradients)[1], numeric, atol=1e-4)
 
 
-def test_a_jump_changes_the_mode_and_keeps_the_law():
+def test_a_jump_changes_the_mode_and_keeps_the_distribution():
     rng = np.random.default_rng(0)
     part = rng.choice(2, 2000, p=WEIGHTS)
     before = np.array([rng.multivariate_normal(MEANS[k], COVARIANCES[k]) for k in part])
@@ -59,6 +59,7 @@ def test_a_jump_changes_the_mode_and_keeps_the_law():
     assert_follows_the_mixture(after[None])
 
 
+@pytest.mark.slow
 def test_nuts_weighs_both_modes_and_one_seed_repeats_it():
     prior = SimpleNamespace(centre=np.zeros(2), as_draws=lambda points, _: points)
 

@@ -13,6 +13,7 @@ from rarecast.inference.hmm.samplers.windows import WindowedLikelihood
 from tests.hmm.families import FAMILIES, prior_draws, small_model
 
 QUIET = {"random_seed": 1, "progressbar": False}
+METHODS = ["metropolis", *(pytest.param(one, marks=pytest.mark.slow) for one in ("gibbs", "nuts"))]
 
 
 def assert_near(draws, expected):
@@ -29,9 +30,7 @@ def test_every_sampler_agrees_with_nuts(name):
     assert comparison.ok, comparison.problems
 
 
-@pytest.mark.parametrize(
-    "method", ["gibbs", "metropolis", pytest.param("nuts", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("method", METHODS)
 def test_known_states_leave_a_closed_form_that_respects_the_order(method):
     """The means overlap and have different priors, so sorted draws would miss this answer."""
     frame = pd.DataFrame({"n": [3, 5, 4, 2, 4, 6], "state": [*"aaabba"]})
@@ -54,9 +53,7 @@ def test_known_states_leave_a_closed_form_that_respects_the_order(method):
     assert_near(posterior["initial"].sel(state="a"), 2 / 3)
 
 
-@pytest.mark.parametrize(
-    "method", ["gibbs", "metropolis", pytest.param("nuts", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("method", METHODS)
 def test_rival_modes_get_their_exact_weights(method):
     """The second column splits the rows beyond doubt. The first must say which part is state 0."""
     frame = pd.DataFrame({"n": [3, 5, 4, 2, 4, 6, 4, 3, 5, 4], "m": [2] * 5 + [60] * 5})

@@ -47,6 +47,7 @@ def fits(counts):
     return {"one": fitted(counts, 1), "two": fitted(counts, ["calm", "busy"])}
 
 
+@pytest.mark.slow
 def test_summary_and_trace_plot_carry_the_states_names(fits):
     idata = fits["two"].idata
     summary = az.summary(idata, round_to="none")
@@ -99,6 +100,7 @@ def test_a_probability_is_not_set_against_a_density(fits, counts):
         rc.compare_models({"poisson": fits["one"], "normal": normal})
 
 
+@pytest.mark.slow
 def test_pymc_draws_from_the_posterior_predictive(fits, counts):
     fit = fits["two"]
     some = fit.idata.isel(draw=slice(50))
