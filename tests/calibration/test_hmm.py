@@ -47,6 +47,17 @@ def short_metropolis(model, prior, start, proposal, rng):
     return points[metropolis.accept_or_reject(density - proposal.log_density(points), rng)[-1]]
 
 
+def short_metropolis_nearby(model, prior, start, proposal, rng):
+    """For sharper posteriors: given a noisy copy of the point, which says where to propose."""
+    spread = proposal.scales / 16
+    copy = rng.multivariate_normal(start, spread[0])
+    nearby = Proposal(np.ones(1), copy[None], spread)
+    points = np.vstack([start, nearby.draw(60, rng)])
+    density = Posterior(prior, LocalLikelihood(model.likelihood)).log_density(points)
+    density += stats.multivariate_normal.logpdf(points, copy, spread[0])
+    return points[metropolis.accept_or_reject(density - nearby.log_density(points), rng)[-1]]
+
+
 def short_gibbs(model, prior, start, proposal, rng):
     chain = gibbs.HMMGibbs(model, prior, start, rng)
     for _ in range(3):
@@ -57,7 +68,8 @@ def short_gibbs(model, prior, start, proposal, rng):
 def assert_stays_in_the_posterior(name, method):
     (prior, truths, models), rng = simulations(name), np.random.default_rng(2)
     proposal = Proposal(np.ones(1), truths.mean(axis=0)[None], np.cov(truths.T)[None])
-    step = {"metropolis": short_metropolis, "gibbs": short_gibbs}[method]
+    step = short_metropolis if name == QUICK[method] else short_metropolis_nearby
+    step = short_gibbs if method == "gibbs" else step
     ends = np.array([step(m, prior, x, proposal, rng) for m, x in zip(models, truths, strict=True)])
     assert (ends != truths).any(axis=1).mean() > 0.25
 
