@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -136,7 +137,8 @@ def main(parts: list[str]) -> None:
         new, old = Version(ROOT, Path(name, "new")), Version(released(), Path(name, "old"))
         for version in (new, old):
             version.folder.mkdir()
-            write_inputs(version.folder)
+            with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from this process's
+                pool.submit(write_inputs, version.folder).result()
             for layer in ("models", "inference", "decisions", "rarecast"):  # as installing does
                 compileall.compile_dir(version.source / layer, quiet=2)
 
