@@ -106,15 +106,15 @@ def filters():
 
 
 def checkpoint():
-    """A fit with levels to 3,000 calls, which then scores a million rows on 10,000 entities."""
+    """A fit with levels to 30 subscribers, which then scores 10,000 entities."""
     calls = pd.read_parquet(SHARED / "data" / "calls.parquet")
     some = calls[calls["subscriber"].isin(calls["subscriber"].unique()[:30])]
     data = rc.Sequences.from_frame(some, entity="subscriber", time="day", value="minutes")
     fit = rc.fit(rc.HMM(data, entity_level=True), random_seed=1, progressbar=False)
     exact, rows = fit.filter(data, draws=10**6).probabilities, []
     copies = [some.assign(subscriber=some["subscriber"].astype(str) + f"-{i}") for i in range(334)]
-    many = fit.sequences(pd.concat(copies))
     for name, draws in {"200 in turn": 200, f"{fit.belief_draws} balanced": None}.items():
+        many = fit.sequences(pd.concat(copies[:: 10 if draws else 1]))  # a tenth takes as long
         began = time.process_time()
         saved = fit.filter(many, draws=draws).checkpoint
         seconds = (time.process_time() - began) * 1e6 / len(many)

@@ -28,7 +28,11 @@ def kernel[F: Callable[..., Any]](**options: object) -> Callable[[F], F]:
     lose its tests for NaN and infinity.
     """
     defaults = {"nogil": True, "error_model": "numpy", "fastmath": False}
-    return lambda function: cast("F", _Kernel(function, defaults | options))
+
+    def lazily(function: F) -> F:
+        return cast("F", _Kernel(function, defaults | options))
+
+    return lazily
 
 
 class _Kernel:

@@ -1,6 +1,6 @@
 """Beliefs and fits from the draws of a user's own PyMC model that observes a `HiddenMarkov`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast, override
@@ -8,35 +8,29 @@ from typing import cast, override
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from rarecast.inference.hmm.filtering import passes
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
-from rarecast.inference.hmm.filtering.filter import Filter, Prepared, refuse_impossible, rewinds
+from rarecast.inference.hmm.filtering.filter import Filter, refuse_impossible, rewinds
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
 from rarecast.inference.hmm.monitor import Filtered, MonitorFit
+from rarecast.inference.hmm.own_graph import GraphDraws, ModelGraph, inputs_by_draw
 from rarecast.inference.hmm.parameters import evenly
-from rarecast.inference.samplers.graphs import uncompiled
 from rarecast.inference.sampling import at_least
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError, choose
-from rarecast.models.frames import numbers, refuse
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
-from rarecast.models.hmm.data.observations import Observations, verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.graph.distribution import HiddenMarkovRV
 from rarecast.models.hmm.graph.emitters import AnyEmission, Chain
 from rarecast.models.hmm.graph.fusing import data_of
 from rarecast.models.hmm.graph.observed import Grid
 from rarecast.models.hmm.kernel import calls
-from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.specification import state_names
 
@@ -83,7 +77,7 @@ def state_probabilities(
     chain = emitter.chain(value, variable.owner.inputs[:-1])
     chosen = _chosen(idata, at_least(1, "draws", draws))
     inputs, rewind, packed = (
-        _by_draw(chain, model, idata, chosen),
+        inputs_by_draw(chain, model, idata, chosen),
         rewinds(chain.packed),
         chain.packed,
     )
@@ -130,11 +124,8 @@ class HiddenMarkovFit(MonitorFit):
     @property
     @override
     def covariates(self) -> tuple[str, ...]:
-        return (
-            tuple(name for name in self._graph.data if name != self.spec.columns.exposure)
-            if self.spec.columns
-            else tuple(self._graph.data)
-        )
+        exposure = self.spec.columns and self.spec.columns.exposure
+        return tuple(name for name in self._graph.data if name != exposure)
 
     @property
     @override
@@ -152,15 +143,15 @@ class HiddenMarkovFit(MonitorFit):
         if prevalence is not None:
             raise InputError("prevalence cannot be assumed in your own model. Write it into that.")
         chosen = _chosen(self.idata, at_least(1, "draws", _DRAWS if draws is None else draws))
-        own = _GraphDraws(self._graph, chosen, sequences)
+        own = GraphDraws(self._graph, chosen, sequences)
         run = Filter(own, [], sequences, cast("Checkpoint | None", resume))
         probabilities, _, checkpoint = run.run(self.fingerprint)
         each_draw = partial(passes.each, run.probabilities, len(chosen), run.layout)
         return Filtered(probabilities, checkpoint, each_draw)
 
     @cached_property
-    def _graph(self) -> "_Graph":
-        return _Graph(self.model, self.variable, self.idata)
+    def _graph(self) -> ModelGraph:
+        return ModelGraph(self.model, self.variable, self.idata)
 
     @override
     def card(self) -> Card:
@@ -180,125 +171,13 @@ def hidden_markov_fit(
         raise InputError("This is the pymc_model of an HMM. Give the HMM itself.")
     for free in set(model.free_RVs) & set(ancestors([variable], blockers=model.free_RVs)):
         choose("posterior variable", free.name, idata["posterior"].dataset)
-    sequences = emitter.grid and emitter.grid.sequences
-    spec = _Spec(emitter.states, sequences and sequences.columns, sequences and sequences.clock)
+    spec = _Spec(emitter.states, None, None)
+    if emitter.grid is not None:
+        spec = _Spec(emitter.states, emitter.grid.sequences.columns, emitter.grid.sequences.clock)
     count = len(_chosen(idata, _DRAWS))
     return HiddenMarkovFit(
         idata=idata, method=method, model=model, spec=spec, variable=variable, belief_draws=count
     )
-
-
-class _Graph:
-    """A model's chain and emission, spread over any rows in place of the fitted ones."""
-
-    def __init__(self, model: pm.Model, variable: Tensor, idata: xr.DataTree) -> None:
-        self.model, self.idata, self.inputs = model, idata, variable.owner.inputs[:3]
-        self.emitter: AnyEmission = variable.owner.op.emitter
-        n_entities, n_steps = self.fitted = (1, *self.emitter.shape)[-2:]
-        value = model.rvs_to_values[variable]
-        self.own_axes = data_of(value).shape[len(self.emitter.shape) :]
-        used = set(ancestors(self.inputs, blockers=model.free_RVs)) - set(ancestors([value]))
-        self.data = {
-            one.name.rpartition("::")[2].removesuffix("_data"): one
-            for one in model.data_vars
-            if one in used and data_of(one).shape in ((n_steps,), self.fitted)
-            if model.named_vars_to_dims.get(one.name, [None])[-1]
-            in (
-                None,
-                *model.named_vars_to_dims.get(variable.name, ())[len(self.emitter.shape) - 1 :],
-            )
-        }
-        if not self._spreads_over(n_entities, n_steps + 1):
-            raise InputError(
-                "The model varies by step through something other than a pm.Data of shape (step,) "
-                "or (entity, step), so it cannot score other rows. Give each such input as a "
-                "pm.Data named after its column. For the fitted rows, use state_probabilities."
-            )
-        self.by_entity = not self._spreads_over(n_entities + 1, n_steps + 1)
-
-    def chain(
-        self, rows: Observations, first: Ints | None, entity: Ints, grid: tuple[int, int]
-    ) -> Chain:
-        """The chain of rows whose `entity` is their place on the first axis of the grid."""
-        step = np.unique(rows.step, return_inverse=True)[1]
-        if not any(one.ndim == 1 for one in self.data.values()):  # entities need not be aligned
-            step = pd.Series(rows.step).groupby(entity).cumcount().to_numpy()
-        grid = grid[0], max(grid[1], step.max() + 1)
-        values = np.full((*grid, *self.own_axes), np.nan)
-        values[entity, step] = rows.values.reshape(len(rows), *self.own_axes)
-        given = {}
-        for (name, one), x in zip(self.data.items(), rows.design.T, strict=True):
-            array, index = np.full(grid[-one.ndim :], x[0]), (entity, step)[-one.ndim :]
-            array[index] = x
-            problem = "the model has one value of it for each step, but entities differ in it."
-            refuse(name, array[index] != x, lambda _: problem)  # noqa: B023
-            given[one] = one.type.filter_variable(pt.constant(array.astype(one.dtype)))
-        size = (*grid, len(self.emitter.states))
-        inputs = [*self.inputs[:2], change_dist_size(self.inputs[2], size)]
-        inputs = graph_replace(inputs, given, strict=False) if given else inputs
-        return self.emitter.on_grid(
-            rows, first, entity * grid[1] + step, grid, pt.constant(values), inputs
-        )
-
-    def _spreads_over(self, n_entities: int, n_steps: int) -> bool:
-        """Whether the graph runs on a grid of this shape."""
-        rows = Observations.plain(np.zeros(1, np.int64), np.zeros(1, np.int64))
-        design = np.array([[data_of(one).flat[0] for one in self.data.values()]], float)
-        rows = replace(rows, design=design, values=np.ones((1, int(np.prod(self.own_axes)))))
-        try:
-            chain = self.chain(rows, None, rows.entity_index, (n_entities, n_steps))
-            _by_draw(chain, self.model, self.idata, rows.step)(0)
-        except (ValueError, TypeError, AssertionError, IndexError):
-            return False
-        return True
-
-
-@dataclass(frozen=True)
-class _GraphDraws:
-    """The `Draws` with which a filter takes some sequences through a graph."""
-
-    graph: _Graph
-    chosen: Ints
-    sequences: Sequences
-    lags = 0
-
-    def __len__(self) -> int:
-        return len(self.chosen)
-
-    def read(self, sequences: Sequences) -> Observations:
-        graph, names = self.graph, sequences.columns.value
-        if graph.emitter.grid and set(names) == set(graph.emitter.grid.sequences.columns.value):
-            names = graph.emitter.grid.sequences.columns.value
-        if len(names) != (count := np.prod(graph.own_axes, dtype=int)):
-            raise InputError(f"The model reads {count} value columns, not {len(names)}.")
-        values = np.column_stack([numbers(sequences.frame, name) for name in names])
-        partly = np.isnan(values).any(axis=1) & ~np.isnan(values).all(axis=1)
-        refuse(names[0], partly, lambda _: "the value is partly missing. Fill it in, or blank it.")
-        if "int" in graph.inputs[2].dtype:
-            refuse(names[0], (values % 1 > 0).any(axis=1), lambda _: "the value must be whole.")
-        design = np.empty((len(sequences), len(graph.data)))
-        for j, name in enumerate(graph.data):
-            x = design[:, j] = numbers(sequences.frame, name)
-            refuse(name, np.isnan(x), lambda _: "an input of the model is missing. Fill it in.")
-        known, came = verdict_codes(sequences, graph.emitter.states)
-        rows = Observations.plain(sequences.entity_index, sequences.step)
-        return replace(rows, values=values, design=design, known=known, known_step=came)
-
-    def prepare(self, rows: Observations, first: Ints | None) -> Prepared:
-        graph, (n_entities, _) = self.graph, self.graph.fitted
-        entity = rows.entity_index
-        if graph.by_entity:
-            grid, names = graph.emitter.grid, Grid.of(self.sequences).entity_names()
-            fitted = pd.Index(grid.entity_names() if grid else map(str, range(n_entities)))
-            if ((found := fitted.get_indexer(names)) < 0).any():
-                raise InputError(
-                    f"The model has parameters for each entity, but none for "
-                    f"{self.sequences.entity_name(int(found.argmin()))}. Fit it with that entity."
-                )
-            entity = (grid.position[found] if grid else found)[entity]
-        size = n_entities if graph.by_entity else len(self.sequences.entities)
-        chain = graph.chain(rows, first, entity, (size, 1))
-        return chain.packed, _by_draw(chain, graph.model, graph.idata, self.chosen), None
 
 
 def has_own_hmm(model: pm.Model) -> bool:
@@ -322,31 +201,6 @@ def _observed_variable(model: pm.Model, name: str | None) -> Tensor:
 
 def _chosen(idata: xr.DataTree, count: int) -> Ints:
     return evenly(idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"], count)
-
-
-def _by_draw(
-    chain: Chain, model: pm.Model, idata: xr.DataTree, chosen: Ints
-) -> Callable[[int], KernelInputs]:
-    """A function that gives the kernel's inputs under each of the chosen draws."""
-    fields = {name: x for name, x in chain.inputs._asdict().items() if isinstance(x, pt.Variable)}
-    upstream = set(ancestors(fields.values(), blockers=model.free_RVs))
-    free = {rv: rv.type(rv.name) for rv in model.free_RVs if rv in upstream}
-    posterior = idata["posterior"].to_dataset()
-    arrays = [
-        posterior[choose("posterior variable", rv.name, posterior)]
-        .transpose("chain", "draw", ...)
-        .to_numpy()
-        .astype(rv.dtype)
-        for rv in free
-    ]
-    function = uncompiled([*free.values()], graph_replace([*fields.values()], free, strict=False))
-
-    def inputs(draw: int) -> KernelInputs:
-        where = divmod(chosen[draw], posterior.sizes["draw"])
-        found = function(*(array[where] for array in arrays))
-        return chain.inputs._replace(**dict(zip(fields, found, strict=True)))
-
-    return inputs
 
 
 def _as_sequences(value: Floats, chain: Chain) -> Sequences:

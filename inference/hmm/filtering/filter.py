@@ -123,7 +123,8 @@ class Filter:
         return mean, usual, Checkpoint(*about, *steps, log_belief, pending)
 
     def _pass(self, draw: int, keep: Ints | None) -> tuple[Floats, Floats]:
-        saved = self._resume and (self._saved >= 0, self._resume.log_belief[draw][self._saved])
+        resume = self._resume
+        saved = None if resume is None else (self._saved >= 0, resume.log_belief[draw][self._saved])
         usual = None if self._usual is None else self._usual[draw]
         return one_pass(self._inputs(draw), saved, usual, self._rewind, keep)
 

@@ -108,7 +108,9 @@ class RowFilter:
         """The rows, of which those with no covariates count as zeros that were added."""
         spec, columns, clock = self._spec, self._columns, cast("Clock", self._spec.clock)
         read = (*columns.value, columns.trials, columns.exposure, *spec.inputs)
-        frame = events = pd.DataFrame({name: cells[name] for name in read if name in cells})
+        frame = events = pd.DataFrame(
+            {name: cells[name] for name in read if name and name in cells}
+        )
         if spec.inputs:
             dated = clock.kind != "number" and (clock.kind != "row" or abs(time[0]) > _LEAST_DATE)
             frame[columns.time] = (

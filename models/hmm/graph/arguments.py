@@ -1,7 +1,7 @@
 """What `HiddenMarkov` checks of its arguments, and how it takes in `Sequences`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from rarecast.models.hmm.maths import Tensor
 
 _BY_ENTITY = " For one for each entity, add an axis for the steps, as in x[:, None]."
 # For each family whose mean an exposure can scale: the exposure and its parameters, to the result.
-_EXPOSED = {
+_EXPOSED: dict[Any, Callable[..., Tensor]] = {
     pm.Poisson: lambda size, mean: pm.Poisson.dist(mean * size),
     pm.NegativeBinomial: lambda size, n, p: pm.NegativeBinomial.dist(n * (1 - p) / p * size, n),
     pm.Exponential: lambda size, scale: pm.Exponential.dist(scale=scale * size),
@@ -100,7 +100,7 @@ def laid_out(
         dims = [entity or "entity", columns.time or "step", "column"][: values.ndim]
         for axis, length in enumerate(values.shape):  # a name that is taken for something else
             labels = model.coords.get(dims[axis])
-            if dims[axis] in model.named_vars or (axis and labels and len(labels) != length):
+            if dims[axis] in model.named_vars or (labels and len(labels) != length):
                 dims[axis] = None
         dims = dims if by_entity or columns.entity else dims[1:]
     one_series = len(dims) == values.ndim - 1 and grid.shape[0] == 1

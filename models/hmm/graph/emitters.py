@@ -107,7 +107,7 @@ class OwnEmission:
         values[self._index] = self.likelihood.rows.values
         whole = all(one.discrete for one in self.likelihood.spec.emissions)
         values = values.astype(np.int64) if whole and not np.isnan(values).any() else values
-        return self._squeezed(values)
+        return np.asarray(self._squeezed(values))
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
         """Values at the rows that have them, given the observed lags. Verdicts are not imposed."""

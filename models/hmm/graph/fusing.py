@@ -5,7 +5,8 @@ becomes a natural parameter, and a part that is fixed by the data a statistic. P
 whatever is left, such as a matrix product or a rare function, and the kernel looks it up.
 """
 
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache, partial, reduce
 
 import numpy as np
 import pytensor.tensor as pt
@@ -27,20 +28,23 @@ from rarecast.models.hmm.maths import Tensor
 # PyTensor's scalar operations, by the name of their class.
 _SAME = {"Sub", "Pow", "Exp", "Log", "Log1p", "Sqrt", "Abs", "Sigmoid", "Softplus", "GammaLn"}
 _SAME |= {"TrueDiv", "LT", "LE", "EQ"}
-_OTHERS = {
-    "Add": lambda *x: reduce(lambda a, b: node("add", a, b), x),
-    "Mul": lambda *x: reduce(lambda a, b: node("mul", a, b), x),
-    "Neg": lambda a: node("sub", 0.0, a),
-    "Sqr": lambda a: node("mul", a, a),
-    "Reciprocal": lambda a: node("truediv", 1.0, a),
-    "GT": lambda a, b: node("lt", b, a),
-    "GE": lambda a, b: node("le", b, a),
-    "NEQ": lambda a, b: node("sub", 1.0, node("eq", a, b)),
-    "Switch": lambda *x: node("where", *x),
-    "Second": lambda _, b: b,
-    "Identity": lambda a: a,
+_OTHERS: dict[str, Callable[[list[Formula]], Formula]] = {
+    "Add": lambda x: reduce(partial(node, "add"), x),
+    "Mul": lambda x: reduce(partial(node, "mul"), x),
+    "Neg": lambda x: node("sub", 0.0, *x),
+    "Sqr": lambda x: node("mul", *x, *x),
+    "Reciprocal": lambda x: node("truediv", 1.0, *x),
+    "GT": lambda x: node("lt", *x[::-1]),
+    "GE": lambda x: node("le", *x[::-1]),
+    "NEQ": lambda x: node("sub", 1.0, node("eq", *x)),
+    "Switch": lambda x: node("where", *x),
+    "Second": lambda x: x[1],
+    "Identity": lambda x: x[0],
 }
-_LOGIC = {"AND": lambda a, b: node("mul", a, b), "OR": lambda a, b: node("where", a, 1.0, b)}
+_LOGIC: dict[str, Callable[[list[Formula]], Formula]] = {
+    "AND": _OTHERS["Mul"],
+    "OR": lambda x: reduce(lambda a, b: node("where", a, 1.0, b), x),
+}
 
 type _Axes = tuple[int | str, ...]  # for each of (entity, step, state), a variable's axis or "x"
 
@@ -119,10 +123,10 @@ class Fusion:
             if name == "TrueDiv" and not any(_varies_by_row(operands[1], axes)):
                 name, operands = "Mul", [operands[0], self._inverse(operands[1])]
             logic = _LOGIC if all(one.dtype == "bool" for one in operands) else {}
-            cast = {"Cast": lambda a: a} if variable.dtype == "float64" else {}
+            cast = {"Cast": _OTHERS["Identity"]} if variable.dtype == "float64" else {}
             if name in _SAME or name in (rules := _OTHERS | logic | cast):
                 parts = [self._formula(operand, axes) for operand in operands]
-                return spelt_out(name.lower(), *parts) if name in _SAME else rules[name](*parts)
+                return spelt_out(name.lower(), *parts) if name in _SAME else rules[name](parts)
         first, count = sum(one.type.shape[-1] for one in self._columns), self._n_states**by_state
         self._columns.append(pt.broadcast_to(placed.astype("float64"), (*self._grid, count)))
         return ("table", first, int(by_state))
@@ -138,7 +142,7 @@ class Fusion:
 
 
 def _all_axes(variable: Tensor) -> _Axes:
-    return ("x",) * (3 - variable.ndim) + tuple(range(variable.ndim))
+    return (*["x"] * (3 - variable.ndim), *range(variable.ndim))
 
 
 def _varies_by_row(variable: Tensor, axes: _Axes) -> list[bool]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+from numpy.typing import NDArray
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
@@ -44,7 +45,7 @@ class Grid:
         entity = self.sequences.entity_index
         return self.position[entity], self.sequences.step - self.first[entity]
 
-    def spread(self, by_row: Floats, empty: float = np.nan) -> Floats:
+    def spread[T: np.generic](self, by_row: NDArray[T], empty: float = np.nan) -> NDArray[T]:
         """(rows, ...) as (entity, step, ...)."""
         array = np.full((*self.shape, *by_row.shape[1:]), empty, by_row.dtype)
         array[self.index] = by_row
@@ -75,7 +76,7 @@ class Grid:
     def entity_names(self) -> list[str]:
         """The sequences' entities as text, in their own order."""
         names = self.sequences.names
-        return [*map(_joined, names.itertuples(index=False))] if names.shape[1] else ["0"]
+        return [", ".join(row) for row in names.to_numpy()] if names.shape[1] else ["0"]
 
     def coords(self) -> tuple[list[object], list[object]]:
         """The entities, and the times if all entities begin together, or else the steps."""

@@ -60,7 +60,7 @@ def _backward(
     inputs: KernelInputs, weights: Floats | None, wanted: tuple[str, ...]
 ) -> tuple[Floats, list[Floats]]:
     out, form = np.empty(inputs.entity.max() + 1), inputs.form
-    shapes = [array.shape for array in inputs[:DIFFERENTIABLE]]
+    shapes = [array.shape for array in inputs.arrays.values()][:DIFFERENTIABLE]
     shapes[3] = shapes[3] if "statistics" in wanted else (0, 0, 0)
     shapes.append((form.n_states * ("smoothed" in wanted), inputs.bounds[-1], form.width))
     sums = [np.zeros(shape) for shape in shapes]

@@ -64,7 +64,12 @@ class KernelInputs(NamedTuple):
     length: Tensor
     form: Form
 
+    @property
+    def arrays(self) -> dict[str, Tensor]:
+        """The fields but `form`, by name."""
+        return {name: getattr(self, name) for name in ARRAYS}
+
     def with_arrays(self, **arrays: Tensor) -> "KernelInputs":
         """These inputs with some arrays replaced, and the form told of any optional one."""
-        used = {flag: True for name, flag in _OPTIONAL.items() if name in arrays}
+        used: dict[str, Tensor] = {flag: True for name, flag in _OPTIONAL.items() if name in arrays}
         return self._replace(**arrays, form=self.form._replace(**used))

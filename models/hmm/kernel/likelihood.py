@@ -10,7 +10,7 @@ from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.emissions.base import ExponentialFamily
 from rarecast.models.hmm.kernel import calls
-from rarecast.models.hmm.kernel.inputs import ARRAYS, KernelInputs
+from rarecast.models.hmm.kernel.inputs import KernelInputs
 from rarecast.models.hmm.kernel.lanes.formula import linear, node
 from rarecast.models.hmm.kernel.layout import PackedRows, distinct
 from rarecast.models.hmm.kernel.switching import SwitchingDensity
@@ -95,7 +95,7 @@ class Likelihood(PackedRows):
     def each(self, batch: Parameters) -> list[KernelInputs]:
         """`arrays` for each point of a batch, whose first axis runs over the points."""
         chain = self.arrays(batch)
-        varying = {name: x for name, x in zip(ARRAYS, chain, strict=False) if x.ndim == 4}
+        varying = {name: x for name, x in chain.arrays.items() if x.ndim == 4}
         return [
             chain._replace(**{name: array[i] for name, array in varying.items()})
             for i in range(len(batch["initial"]))

@@ -89,7 +89,8 @@ class SwitchingDensity:
 
     def natural(self, xp: Namespace, parameters: Parameters) -> Tensor:
         """(..., levels, hidden, natural parameters)."""
-        spec, known = self._spec, {}
+        spec = self._spec
+        known: dict[Formula, Tensor] = {}
         for position in self._positions:
             mean, slopes = (f(xp, parameters, position) for f in (spec.linked_means, spec.slopes))
             n_slopes = sum(term.width for term in spec.terms)

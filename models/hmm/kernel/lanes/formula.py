@@ -63,7 +63,7 @@ def derivative(formula: Formula, leaf: Formula) -> Formula:
     """The derivative by one leaf. A branch that `where` does not take cannot spoil it with NaN."""
     if formula == leaf or leaf not in leaves(formula):
         return float(formula == leaf)
-    name, a, b, *_ = *formula, 0.0
+    name, a, b = formula[0], formula[1], formula[2] if len(formula) > 2 else 0.0
     da, db = derivative(a, leaf), derivative(b, leaf)
     match name:
         case "add" | "sub":

@@ -162,7 +162,7 @@ def _backward(
             d_natural[level, k, j] += moments[k, j].sum()
     for lane, entity in run.entities(first_piece=True):
         for k in run.states():
-            d_start[where(d_start.shape[0] > 1, entity, 0), level, k] += run.start.numbers[k, lane]
+            d_start[where(d_start.length > 1, entity, 0), level, k] += run.start.numbers[k, lane]
 
 
 def filtered(run: Recursions) -> Value:

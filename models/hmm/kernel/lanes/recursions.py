@@ -96,7 +96,7 @@ class Recursions:
         self.total[()], self.mass[()] = 0.0, 1.0
         for k in self.states():
             self.start[k] = start[0, level, k]
-        with self.code.when(start.shape[0] > 1):
+        with self.code.when(start.length > 1):
             for lane, entity in self.entities():
                 for k in self.states():
                     self.start.numbers[k, lane] = start[entity, level, k]

@@ -87,6 +87,11 @@ class Array:
     width: int = 1
 
     @property
+    def length(self) -> Value:
+        """That of the first axis."""
+        return self.code.cast(self.shape[0], "i64", 1)
+
+    @property
     def lanes(self) -> "Array":
         """The same memory, with its last axis taken as lanes."""
         return replace(self, shape=self.shape[:-1], width=self.code.width)
@@ -172,7 +177,7 @@ class Code:
 
         A large one is on the heap, and must be asked for outside any loop or branch.
         """
-        width, size = width or self.width, math.prod(shape)  # type: ignore[type-var]
+        width, size = width or self.width, math.prod(shape)
         if isinstance(size, int) and size <= _MOST_ON_STACK:
             pointer = f"%s{len(self._stack)}"
             self._stack.append(f"{pointer} = alloca [{size} x {_type(kind, width)}], align 64")

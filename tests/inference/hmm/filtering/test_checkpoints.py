@@ -32,9 +32,11 @@ def sequences_of(frame, **options):
 
 def day_by_day(fit, frame, path, **options):
     parts, resume = [], None
-    for _, rows in frame.groupby("day"):
+    for day, rows in frame.groupby("day"):
         belief = fit.filter(sequences_of(rows, **options), resume=resume)
-        belief.checkpoint.save(resume := path)
+        resume = belief.checkpoint
+        if day % 4 == 1:
+            belief.checkpoint.save(resume := path)
         parts.append(belief.to_frame().astype({"who": int}))
     return pd.concat(parts).sort_values(["who", "day"], ignore_index=True)
 
