@@ -14,6 +14,7 @@ from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.tables.clumps.model import (
     LOWER,
     MAX_EXACT_COUNT,
+    SPREAD_MEAN,
     SPREAD_SD,
     UPPER,
     ClumpSizes,
@@ -52,7 +53,7 @@ class ClumpSteps:
         self._largest = largest_exact(counts)
         cost = self._shared_counts.clip(max=MAX_EXACT_COUNT).sum() + self._largest**3 // 30
         self._proposals = int(np.clip(_EFFORT // (cost + 1), _FEWEST_PROPOSALS, _MOST_PROPOSALS))
-        self.past = rng.uniform([-6, -0.5, LOWER[2]], [0, 0.5, UPPER[2]], (_REMEMBERED, 3))
+        self.past = rng.uniform([-6, -1, LOWER[2]], [0, 0, UPPER[2]], (_REMEMBERED, 3))
         self._sweeps = 0
         self.parameters = self.past[0].copy()
         self.sizes = clump_sizes(self.parameters, self._largest, remnants)
@@ -117,7 +118,7 @@ def _move(
                 x += (10.0, 1.0, 5.0)[i] * size * size * size * normal(stream)
             elif attempt and not turn % 3 and i == turn // 3 % 3:
                 x = (
-                    SPREAD_SD * normal(stream)
+                    SPREAD_MEAN + SPREAD_SD * normal(stream)
                     if i == 1
                     else LOWER[i] + size * (UPPER[i] - LOWER[i])
                 )
@@ -130,12 +131,8 @@ def _move(
         density += uniques * math.log(scale * v[1]) + sum_log_q(
             bell, dispersion, counts, rates, scale
         )
-        log_prior = (
-            (parameters[1] - proposed[1])
-            * (parameters[1] + proposed[1])
-            / 2
-            / (SPREAD_SD * SPREAD_SD)
-        )
+        before, after = parameters[1] - SPREAD_MEAN, proposed[1] - SPREAD_MEAN
+        log_prior = (before * before - after * after) / (2 * SPREAD_SD * SPREAD_SD)
         log_ratio = density - current + (log_prior if turn % 3 else 0.0)
         if math.isfinite(density) and log_ratio > -exponential(stream):
             current = density

@@ -16,6 +16,7 @@ from rarecast.models.tables.clumps.model import (
     NODES,
     PARAMETERS,
     REMNANTS,
+    SPREAD_MEAN,
     SPREAD_SD,
     UPPER,
 )
@@ -28,7 +29,7 @@ def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
         pm.Poisson("counts", rate, observed=observed, dims="cell")
         return
     twins = pm.Uniform(PARAMETERS[0], LOWER[0], UPPER[0])
-    spread = pm.TruncatedNormal(PARAMETERS[1], 0, SPREAD_SD, upper=UPPER[1])
+    spread = pm.TruncatedNormal(PARAMETERS[1], SPREAD_MEAN, SPREAD_SD, upper=UPPER[1])
     solitary = pm.Uniform(PARAMETERS[2], LOWER[2], UPPER[2])
     pm.CustomDist(
         "counts",

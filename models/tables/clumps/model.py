@@ -25,10 +25,12 @@ from rarecast.models.tables.variates import (
 )
 
 PARAMETERS = ("log_twins", "log_twin_spread", "log_solitary")
-# The priors are uniform between these, except that the second is Normal(0, SPREAD_SD) below its.
-LOWER = np.array([-13.8, -np.inf, -6.9])
+# The priors are uniform between these, except that the second is normal below its upper bound.
+# Half of the first's range means no clumps to speak of, as in most surveys of people. The second
+# expects whole clumps to be of like sizes, since the remnants supply the small ones.
+LOWER = np.array([-20.7, -np.inf, -6.9])
 UPPER = np.array([6.9, 1.3, -0.7])
-SPREAD_SD = 0.5
+SPREAD_MEAN, SPREAD_SD = -0.5, 0.5
 
 # The fractions of the mean that remnants keep, over their probabilities. The rest keep nothing.
 _EDGES = np.geomspace(1e-3, 1, 11)

@@ -101,7 +101,8 @@ def test_pymc_and_the_kernel_have_one_likelihood():
     rates = np.array([0.5, 1e-4, 3.0, 2.0, 30.0, 150.0, 150.0, 4000.0])
     with pm.Model(coords={"cell": range(len(counts))}) as model:
         clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
-    logp = remove_value_transforms(model).compile_logp(model["counts"], sum=False, **UNCOMPILED)
+    model = remove_value_transforms(model)
+    logp = model.compile_logp(model["counts"], sum=False, **UNCOMPILED)
     for parameters in SIZES:
         sizes = clumps.clump_sizes(parameters, MAX_EXACT_COUNT, clumps.REMNANTS)
         kernel = [
@@ -115,12 +116,16 @@ def test_pymc_and_the_kernel_have_one_likelihood():
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_the_clump_parameters_match_quadrature(method):
     counts, alpha = np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 5, 7, 9]), 4.0
-    posterior = sampled(rc.LogLinear(table_of(counts), prior=alpha, clumps=True), method)
+    posterior = sampled(
+        rc.LogLinear(table_of(counts), prior=alpha, clumps=True),
+        method,
+        {"gibbs": 2000}.get(method),
+    )
 
     def midpoints(low, high, size):
         return low + (high - low) * (np.arange(size) + 0.5) / size
 
-    grid = np.meshgrid(*map(midpoints, [LOWER[0], -2.2, LOWER[2]], UPPER, [60, 14, 12]))
+    grid = np.meshgrid(*map(midpoints, [LOWER[0], -2.7, LOWER[2]], UPPER, [80, 16, 12]))
     grid = [axis.ravel() for axis in grid]
     twins, weights = twins_and_weights(*grid)
     solitary, reach = 1 - weights.sum(1), counts.max() + 1
@@ -133,7 +138,7 @@ def test_the_clump_parameters_match_quadrature(method):
     for t in range(reach):
         chances += rows * stats.nbinom.pmf(t, alpha, alpha / (alpha + counts.mean() * rho))
         rows = np.array([(rows[: f + 1] * sized[f::-1]).sum(0) / rho for f in range(reach)])
-    weight = chances[counts].prod(0) * stats.norm.pdf(grid[1], 0, 0.5)
+    weight = chances[counts].prod(0) * stats.norm.pdf(grid[1], -0.5, 0.5)
 
     for name, values in zip(PARAMETERS, grid, strict=True):
         assert_means(posterior["posterior"][name].to_numpy(), np.average(values, weights=weight))

@@ -86,11 +86,11 @@ def test_the_pymc_model_is_the_same_model():
 
     model = rc.Dirichlet(line([1, 4, 9], cells=6), prior=0.3)
     declared, p = model.pymc_model, np.array([0.1, 0.3, 0.5, 0.1])
-    logp = pm.logp(declared["p"], p) + pm.logp(declared["counts"], [1, 4, 9, 0])
+    logp = pm.logp(declared["p"], p) + pm.logp(declared["counts"], [1, 4, 9, 0]).sum()
     expected = stats.dirichlet.logpdf(p, [0.3, 0.3, 0.3, 0.9])
     expected += stats.multinomial.logpmf([1, 4, 9, 0], 14, p)
     assert logp.eval({declared["p"]: p}, mode="FAST_COMPILE") == pytest.approx(expected)
-    assert declared.rvs_to_values[declared["counts"]].data.tolist() == [1, 4, 9, 0]
+    assert declared.rvs_to_values[declared["counts"]].get_value().tolist() == [1, 4, 9, 0]
 
 
 def test_draws_alone_lead_to_the_closed_forms():
