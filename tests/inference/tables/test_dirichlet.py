@@ -90,7 +90,8 @@ def test_the_pymc_model_is_the_same_model():
     expected = stats.dirichlet.logpdf(p, [0.3, 0.3, 0.3, 0.9])
     expected += stats.multinomial.logpmf([1, 4, 9, 0], 14, p)
     assert logp.eval({declared["p"]: p}, mode="FAST_COMPILE") == pytest.approx(expected)
-    assert declared.rvs_to_values[declared["counts"]].get_value().tolist() == [1, 4, 9, 0]
+    observed = declared.rvs_to_values[declared["counts"]].eval(mode="FAST_COMPILE")
+    assert observed.tolist() == [1, 4, 9, 0]
 
 
 def test_draws_alone_lead_to_the_closed_forms():
