@@ -13,7 +13,7 @@ def balanced_draws(batch: Parameters, count: int = BALANCED_DRAWS) -> Ints:
     """The positions of `count` draws whose means and variances are nearest those of them all.
 
     A belief is a smooth function of the parameters. Matching their first two moments removes the
-    leading terms of its Monte Carlo error, so these few do as well as hundreds taken in turn.
+    leading terms of its Monte Carlo error, so these few do as well as many more taken in turn.
     """
     total = len(batch["initial"])
     draws = np.column_stack([values.reshape(total, -1) for values in batch.values()])
