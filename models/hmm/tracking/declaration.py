@@ -11,9 +11,9 @@ from pymc.distributions.transforms import logodds
 from rarecast.models.errors import InputError, choose
 from rarecast.models.hmm.graph.distribution import HiddenMarkov
 from rarecast.models.hmm.maths import Tensor
-from rarecast.models.hmm.tracking.chain import FAR, PARAMETERS, SLOPE
 from rarecast.models.hmm.tracking.density import default_priors, derived, with_pinned
-from rarecast.models.hmm.tracking.records import EVENT_SIZES, EVENTS, Records
+from rarecast.models.hmm.tracking.kernel.chain import FAR, PARAMETERS, SLOPE
+from rarecast.models.hmm.tracking.kernel.records import EVENT_SIZES, EVENTS, Records
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 from rarecast.models.hmm.tracking.verdicts import Verdicts, weight_names
 

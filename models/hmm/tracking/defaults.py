@@ -8,7 +8,7 @@ import pandas as pd
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.models.hmm.tracking.density import ChainDensity, prior_centre
-from rarecast.models.hmm.tracking.records import Records, layout_of
+from rarecast.models.hmm.tracking.kernel.records import Records, layout_of
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.seasons import (
     SeasonOption,

@@ -8,8 +8,8 @@ import numpy as np
 
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.maths import Tensor
-from rarecast.models.hmm.tracking.chain import PARAMETERS, log_likelihoods
-from rarecast.models.hmm.tracking.records import Records, layout_of
+from rarecast.models.hmm.tracking.kernel.chain import PARAMETERS, log_likelihoods
+from rarecast.models.hmm.tracking.kernel.records import Records, layout_of
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 
 # The likelihood would gladly give every entity one spread and call the more variable ones a

@@ -10,7 +10,7 @@ from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.clock import parse_every
 from rarecast.models.hmm.data.events import spans
 from rarecast.models.hmm.data.time_grid import DAY, SECOND, WEEK
-from rarecast.models.hmm.tracking.records import (
+from rarecast.models.hmm.tracking.kernel.records import (
     AGREEMENT,
     COUNT,
     MAGNITUDE,

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.data.time_grid import SECOND
-from rarecast.models.hmm.tracking import chain
-from rarecast.models.hmm.tracking.baseline import forecast_rows
-from rarecast.models.hmm.tracking.features import FEATURES, FIRST_FEATURE, fill_features
-from rarecast.models.hmm.tracking.records import (
+from rarecast.models.hmm.tracking.kernel import chain
+from rarecast.models.hmm.tracking.kernel.baseline import forecast_rows
+from rarecast.models.hmm.tracking.kernel.features import FEATURES, FIRST_FEATURE, fill_features
+from rarecast.models.hmm.tracking.kernel.records import (
     EVENTS,
     FORECAST,
     LAST,

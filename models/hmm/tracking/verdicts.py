@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.hmm.tracking.features import FEATURES, FIRST_FEATURE, OF_LOG_ODDS
+from rarecast.models.hmm.tracking.kernel.features import FEATURES, FIRST_FEATURE, OF_LOG_ODDS
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.specification import Layer, TrackingSpecification
 from rarecast.models.hmm.tracking.tracker import Tracker, tempered

@@ -11,7 +11,7 @@ import math
 from typing import Any
 
 from rarecast.models.arrays import Floats, kernel
-from rarecast.models.hmm.tracking.records import (
+from rarecast.models.hmm.tracking.kernel.records import (
     AGREEMENT,
     BASIS,
     COUNT,

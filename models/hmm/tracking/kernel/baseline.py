@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.tracking.records import (
+from rarecast.models.hmm.tracking.kernel.records import (
     ARCSINE,
     BASIS,
     COUNT,
@@ -30,7 +30,7 @@ from rarecast.models.hmm.tracking.records import (
     WEIGHT,
     Records,
 )
-from rarecast.models.hmm.tracking.smoother import WORK_ROWS, Record, predict, shift, update
+from rarecast.models.hmm.tracking.kernel.smoother import WORK_ROWS, Record, predict, shift, update
 
 SPREAD_WEIGHT = 6.0  # rows that the pooled spread counts as, in the limits on an error
 _SHORTER, _LONGER = 5.0, 10.0  # the verdict layer's memories, against the level's

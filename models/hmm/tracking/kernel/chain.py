@@ -1,10 +1,9 @@
 """The hidden chain, which sees each row's standardised error z.
 
 A usual z is logistic with variance 1. An event is a rise or a fall of one of a few sizes. Its z is
-log-logistic around that size, but for a share of rows that look usual. Where each row is a
-step, only some rows of a spell are event rows, and most event rows come alone, outside any spell.
-Rises and falls are always
-both in the model, and `direction` only says which of them are reported.
+log-logistic around that size, but for a share of rows that look usual. Rises and falls are always
+both in the model, and `direction` only says which of them are reported. Where each row is a step,
+only some rows of a spell are event rows, and most event rows come alone, outside any spell.
 
 At each step the state is kept with probability `keep`, and is otherwise drawn afresh from the
 long-run shares. So a gap of n steps is one step with `keep ** n`, a step costs one operation a
@@ -19,9 +18,9 @@ import math
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.hmm.tracking.baseline import from_scale, variance_of
-from rarecast.models.hmm.tracking.records import CHAINS, EVENT_SIZES, EVENTS, Records
-from rarecast.models.hmm.tracking.smoother import Record
+from rarecast.models.hmm.tracking.kernel.baseline import from_scale, variance_of
+from rarecast.models.hmm.tracking.kernel.records import CHAINS, EVENT_SIZES, EVENTS, Records
+from rarecast.models.hmm.tracking.kernel.smoother import Record
 
 # The order of a vector of parameters.
 PARAMETERS = ("spread_weight", "duration", "event_share", "prevalence")

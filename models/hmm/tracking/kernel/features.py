@@ -3,8 +3,8 @@
 import math
 
 from rarecast.models.arrays import Floats, kernel
-from rarecast.models.hmm.tracking.baseline import variance_of
-from rarecast.models.hmm.tracking.records import LOG, Records
+from rarecast.models.hmm.tracking.kernel.baseline import variance_of
+from rarecast.models.hmm.tracking.kernel.records import LOG, Records
 
 # These three let the layer bend the tracker's log-odds, and bend the high ones apart.
 OF_LOG_ODDS = ("log_odds", "high_log_odds", "suspicion")
