@@ -1,6 +1,6 @@
 """Format 2 of a tracking checkpoint: each entity's state, and the rows that await a verdict.
 
-A state is laid out as `models.hmm.tracking.kernel.records` says, so a new layout needs a new version.
+A state is laid out as `tracking.kernel.records` says, so a new layout needs a new version.
 """
 
 import json
