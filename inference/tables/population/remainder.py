@@ -106,7 +106,7 @@ def summarise(
     fit: "TableFit", cells: Cells, threshold: float, rng: np.random.Generator
 ) -> Remainder:
     """The distribution of F in each cell, for any fit."""
-    draws, parts = fit.some_draws(), [np.empty((len(Remainder._fields), 0))]
+    draws, parts = fit.some_draws(), [np.empty((len(Remainder.__annotations__), 0))]
     for chunk in cells.chunks(len(draws)):
         sampled = fit.table.sample_size * fit.cell_probabilities(chunk, draws, rng)
         unsampled = chunk.ratio[:, None] * sampled
