@@ -2,9 +2,7 @@
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.kernel.lanes.compiling import compile_once, table_of
-from rarecast.models.hmm.kernel.lanes.tracing import Code, where
-
-_TILE = 64  # steps whose lanes stay in the cache until all are done
+from rarecast.models.hmm.kernel.lanes.tracing import Code
 
 
 def copy_runs(rows: Floats, packed: Floats, bounds: Ints, runs: Ints, *, into_lanes: bool) -> None:
@@ -13,27 +11,24 @@ def copy_runs(rows: Floats, packed: Floats, bounds: Ints, runs: Ints, *, into_la
     `runs` is (3, blocks, W): the row that each lane's step 0 would have, its first step that has a
     row, and its end.
     """
-    compile_once(_copying).function(table_of([rows, packed, bounds, runs]), into_lanes)
+    arrays = table_of([rows, packed, bounds, runs])
+    compile_once(_copying, packed.shape[2], into_lanes, rows.shape[1] == 1).function(arrays, 0)
 
 
-def _copying() -> str:
-    code = Code(1)
+def _copying(width: int, into_lanes: bool, one_row: bool) -> str:
+    code = Code(width)
     rows, packed, bounds, runs = (code.argument(*a) for a in ((2,), (3,), (1, "i64"), (3, "i64")))
-    stride = where(code.cast(rows.shape[1], "i64", 1) > 1, 1, 0)
     for column in code.range(rows.shape[0]):
         for block in code.range(runs.shape[1]):
             first = bounds[block]
-            for tile in code.range(bounds[block + 1] - first, 0, _TILE):
-                for lane in code.range(packed.shape[2]):
-                    row, begin, end = (runs[part, block, lane] for part in range(3))
-                    steps = (
-                        where(end < tile + _TILE, end, tile + _TILE),
-                        where(begin > tile, begin, tile),
-                    )
-                    with code.when(code.integer.equals(1)):
-                        for t in code.range(*steps):
-                            packed[column, first + t, lane] = rows[column, (row + t) * stride]
-                    with code.when(code.integer.equals(0)):
-                        for t in code.range(*steps):
-                            rows[column, row + t] = packed[column, first + t, lane]
+            lanes = [[runs[part, block, lane] for part in range(3)] for lane in range(width)]
+            for t in code.range(bounds[block + 1] - first):
+                packed.lanes.prefetch((column, first + t))
+                for lane, (row, begin, end) in enumerate(lanes):
+                    slot, own = (column, first + t, lane), (column, 0 if one_row else row + t)
+                    with code.when((t >= begin) & (t < end)):
+                        if into_lanes:
+                            packed[slot] = rows[own]
+                        else:
+                            rows[own] = packed[slot]
     return code.module(code.integer)
