@@ -26,7 +26,7 @@ from rarecast.models.hmm.kernel import calls
 from rarecast.models.hmm.kernel.inputs import ARRAYS, DIFFERENTIABLE, Form, KernelInputs
 from rarecast.models.hmm.maths import Tensor
 
-_STATISTICS = KernelInputs._fields.index("statistics")
+_STATISTICS = list(ARRAYS).index("statistics")
 
 
 def log_likelihood(chain: KernelInputs, n_entities: int) -> Tensor:
