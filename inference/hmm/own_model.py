@@ -108,6 +108,11 @@ class _Spec:
     columns: Columns | None
     clock: Clock | None
 
+    def facts(self) -> dict[str, object]:
+        """The form of the model, in words."""
+        facts = {"states": ", ".join(self.states), "emission": "your own", "time step": self.clock}
+        return {name: fact for name, fact in facts.items() if fact}
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class HiddenMarkovFit(MonitorFit):

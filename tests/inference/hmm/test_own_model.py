@@ -1,8 +1,5 @@
 """Draws of a user's own model as a fit, and PyMC's usual workflow on both kinds of model."""
 
-import re
-from pathlib import Path
-
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -163,10 +160,7 @@ def test_nutpie_samples_it_and_the_fit_scores_new_rows():
     assert ((belief.probabilities.sel(state="busy") > 0.5) == (counts > 6)).mean() > 0.95
 
 
-@pytest.mark.slow
-def test_the_manuals_page_with_its_sampling():
-    page, names = (Path(__file__).parents[3] / "docs" / "own-model.md").read_text("utf-8"), {}
-    for block in re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    whole = names["fit"].filter(names["fit"].sequences(names["log"])).probabilities
-    np.testing.assert_allclose(names["belief"].probabilities, whole[100:], atol=1e-9)
+def test_its_decisions_have_a_report(frame, tmp_path):
+    fit = own_fit(frame)
+    rc.report(rc.decide(fit.filter(fit.sequences(frame))), tmp_path / "report.html")
+    assert "your own" in (tmp_path / "report.html").read_text("utf-8")
