@@ -91,7 +91,7 @@ def assert_stays_in_the_posterior(name, method):
         for method in QUICK
         if method == "metropolis"
         or not options.keys()
-        & {"entity_level", "prevalence", "ar_form", "transition_formula", "duration_shape"}
+        & {"entity_level", "prevalence", "ar", "transition_formula", "duration_shape"}
     ],
 )
 def test_a_short_run_from_the_truth_stays_in_the_posterior(name, method):

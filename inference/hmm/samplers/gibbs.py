@@ -33,11 +33,14 @@ _SWEEPS_A_JUMP = 5
 
 
 def supports(model: HMM) -> bool:
-    """Given the paths, a level would pin the means, and the rest would unsettle the Dirichlets."""
+    """Given the paths, a level would pin the means, and the rest would unsettle the Dirichlets.
+
+    Lags tie the means to their slopes so closely that steps in one at a time hardly move.
+    """
     spec = model.spec
     pinned = spec.prevalence is not None or spec.duration is not None
     expanded = len(spec.hidden) > len(spec.states)
-    return not (model.entity_level or pinned or expanded or spec.transition_terms)
+    return not (model.entity_level or pinned or expanded or spec.lags or spec.transition_terms)
 
 
 def sample(
