@@ -10,29 +10,35 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
 
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+
 nav:
-  - index.md
-  - Monitoring:
+  - Home: index.md
+  - Tutorials:
+      - tutorials/watch.md
+      - tutorials/release.md
+      - tutorials/own-model.md
+  - How to:
       - monitoring.md
-      - costs.md
-      - hmm-models.md
-      - monitoring-accuracy.md
-      - fraud-paper.md
-  - Tables:
       - tables.md
-      - table-models.md
-      - table-accuracy.md
-      - rare-events-paper.md
-  - Both jobs:
       - diagnostics.md
-      - reports.md
-      - scale.md
+  - Explanation:
+      - models.md
+      - papers.md
+      - accuracy.md
       - performance.md
+  - Coming from:
+      - coming-from/hmmlearn.md
+      - coming-from/surveillance.md
+      - coming-from/sdcmicro.md
   - Reference:
       - commands.md
-      - files.md
       - limits.md
       - api.md
+      - glossary.md
       - architecture.md
 
 validation:

@@ -1,9 +1,12 @@
-"""What the README, the manual and the docstrings show is run, or at least parsed."""
+"""What the README, the manual and the docstrings show is run, or at least parsed.
+
+`.ci/install` follows the README and the tutorials, from a wheel.
+"""
 
 import doctest
 import re
 import shlex
-import textwrap
+import subprocess
 from importlib import import_module
 from pathlib import Path
 
@@ -14,22 +17,16 @@ import pytest
 
 import rarecast as rc
 from rarecast.cli.arguments import parse
+from tests.manual.pages import blocks, follow
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, languages):
-    """Each fenced block, after enough blank lines that a traceback gives the page's own line."""
-    text = page.read_text("utf-8")
-    fences = re.finditer(rf"^( *)```(?:{languages})\n(.*?)^\1```", text, re.MULTILINE | re.DOTALL)
-    return ["\n" * text.count("\n", 0, f.start(2)) + textwrap.dedent(f[2]) for f in fences]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [page for page in PAGES if page.parent.name == "docs" and blocks(page, "python")]
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines()
-    found = (re.match(r"(?:\$ )?(?:\S*/)?rarecast (.*)", line) for line in lines)
-    return [command[1] for command in found if command]
+    lines = "".join(text for _, text in blocks(page, "sh")).replace("\\\n", " ")
+    return re.findall(r"^rarecast (.*)", lines, re.MULTILINE)
 
 
 def modules_with_examples():
@@ -48,19 +45,13 @@ def scratch(tmp_path, monkeypatch):
     matplotlib.use("agg")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
-def test_the_python_on_a_page_runs(page, scratch):
-    namespace = {"__name__": "__main__"}
-    for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), namespace)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_can_be_followed(page, scratch):
+    follow(page)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.stem)
-def test_the_commands_on_a_page_have_real_options(page):
-    for command in commands(page):
-        assert parse(shlex.split(command, comments=True)) is not None
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(modules_with_examples()))
 def test_the_examples_in_docstrings_hold(name, scratch):
     usual = {"rc": rc, "np": np, "pd": pd}
@@ -68,7 +59,27 @@ def test_the_examples_in_docstrings_hold(name, scratch):
     assert attempted and not failed
 
 
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("```sh\nfalse\necho went on\n```", subprocess.CalledProcessError),
+        ("```python\n1 / 0\n```", ZeroDivisionError),
+        ("```sh\necho 2 cases\n```\n```text\n2 flags\n```", AssertionError),
+    ],
+)
+def test_a_page_that_cannot_be_followed_fails(text, error, scratch):
+    Path("page.md").write_text(text)
+    with pytest.raises(error):
+        follow(Path("page.md"))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.stem)
+def test_the_commands_on_a_page_have_real_options(page):
+    for command in commands(page):
+        assert callable(parse(shlex.split(command, comments=True)))
+
+
 def test_the_extensions_that_the_manual_shows_are_those_that_are_tested():
     tested = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/extensions/*.py"))
     shown = blocks(ROOT / "docs/architecture.md", "py")
-    assert len(shown) == 3 and all(block.strip() in tested for block in shown)
+    assert len(shown) == 3 and all(block.strip() in tested for _, block in shown)
