@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,9 @@ class ChainDensity:
     @cached_property
     def laplace(self) -> tuple[Floats, Floats]:
         """The mode, by Newton's method, and the inverse of the curvature there."""
-        point, lengths = self.centre, 2.0 ** -np.arange(8)
+        # Where the baseline misses something, there can be a higher mode far from the prior's.
+        starts = self.centre + np.array(list(product((-6, -3, 0, 3), repeat=len(self.centre))))
+        point, lengths = starts[self(starts).argmax()], 2.0 ** -np.arange(8)
         for _ in range(50):
             slope, curvature = self._differences(point)
             # Away from the mode the density may curve upwards, so the prior's curvature is a floor.
