@@ -113,7 +113,7 @@ def _pool_zeros(is_zero: Bools, entity_index: Ints) -> Pooled:
     deviation = is_zero - share
     products = (np.bincount(entity_index, deviation) ** 2).sum() - deviation @ deviation
     correlation = products / (share * (1 - share) * max(int(counts @ (counts - 1)), 1))
-    weight = np.clip(1 / max(correlation, 1e-9) - 1, 0.1, 20 if len(counts) >= 10 else 1)
+    weight = np.clip(1 / max(float(correlation), 1e-9) - 1, 0.1, 20 if len(counts) >= 10 else 1)
     return Pooled(zero_share=share, zero_weight=float(weight))
 
 
