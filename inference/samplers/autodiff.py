@@ -19,7 +19,7 @@ from rarecast.models.hmm.maths import Tensor
 type _Pullback = Callable[[Floats], Floats]
 
 _ORDER = count()
-# For each input of a function: the gradient, from that of the output g, the output y and the inputs.
+# For each input of a function: its gradient, from the output y, its gradient g and the inputs.
 _RULES: dict[np.ufunc, tuple[Callable[..., Floats], ...]] = {
     np.add: (lambda g, y, a, b: g, lambda g, y, a, b: g),
     np.subtract: (lambda g, y, a, b: g, lambda g, y, a, b: -g),

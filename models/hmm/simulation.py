@@ -83,7 +83,7 @@ def draw_in_turn(
 def draw_rows(
     likelihood: Likelihood, parameters: Parameters, rng: np.random.Generator, wanted: Bools
 ) -> tuple[Ints, Floats]:
-    """A named state for each row, and (rows, columns) values, of which the `wanted` rows are new."""
+    """A named state for each row, and (rows, columns) values that are new where `wanted`."""
     spec, (matrix, row_step) = likelihood.spec, likelihood.steps
     with np.errstate(divide="ignore"):
         transitions = np.ascontiguousarray(spec.transitions(NUMPY, parameters, likelihood.moves))

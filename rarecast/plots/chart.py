@@ -5,11 +5,10 @@ as SVG that fits any screen, without the time that Matplotlib takes to load.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import wraps
 from itertools import cycle
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +16,6 @@ from numpy.typing import ArrayLike
 from rarecast.models.arrays import Floats
 from rarecast.models.display import printable
 from rarecast.models.errors import InputError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 WIDE, NARROW = 7.2, 3.6
 INK, GREY, PALE = "#1c2430", "#667080", "#c9cfd8"
@@ -153,20 +149,6 @@ class Chart:
             raise InputError(f"width is in inches, from 2 to 100, not {self.width!r}.")
         marks = (mark for panel in self.panels for mark in panel.marks)
         self.legend = {mark.label: mark for mark in marks if mark.label and mark.kind != "text"}
-
-
-def plot[**P](describe: Callable[P, Chart]) -> "Callable[P, Figure]":
-    """Make a function that describes a chart return a figure. `__wrapped__` gives the chart."""
-
-    @wraps(describe)
-    def drawn(*subjects: P.args, **options: P.kwargs) -> "Figure":
-        chart = describe(*subjects, **options)
-        from rarecast.plots.figures import figure_of
-
-        return figure_of(chart)
-
-    drawn.__annotations__ = {**describe.__annotations__, "return": "matplotlib.figure.Figure"}
-    return drawn
 
 
 def spanning(*values: ArrayLike, margin: float = 0.05) -> tuple[float, float]:

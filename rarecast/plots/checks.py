@@ -9,7 +9,8 @@ from scipy.special import ndtri
 
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.plots.chart import BLUE, PALE, WIDE, Axis, Chart, Mark, Panel, plain, plot
+from rarecast.plots.chart import BLUE, PALE, WIDE, Axis, Chart, Mark, Panel, plain
+from rarecast.plots.deferred import plot
 
 _MOST_COLUMNS = 4
 _MOST_MARGINS = 2000

@@ -10,7 +10,8 @@ from rarecast.inference.diagnostics.mixing import scalars, variables, varies
 from rarecast.inference.fit import Fit
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
-from rarecast.plots.chart import WIDE, Axis, Chart, Mark, Panel, expect, plain, plot, strokes
+from rarecast.plots.chart import WIDE, Axis, Chart, Mark, Panel, expect, plain, strokes
+from rarecast.plots.deferred import plot
 
 if TYPE_CHECKING:
     from rarecast.comparisons.samplers import SamplerComparison

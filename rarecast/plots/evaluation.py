@@ -16,8 +16,8 @@ from rarecast.plots.chart import (
     Panel,
     expect,
     named_bars,
-    plot,
 )
+from rarecast.plots.deferred import plot
 
 _WORST_SHOWN = -0.25
 _LEAST_PROBABILITY = 1e-3

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rarecast.inference.tables.effects import Effects
-from rarecast.plots.chart import BLUE, GREY, WIDE, Axis, Chart, Mark, Panel, expect, plain, plot
+from rarecast.plots.chart import BLUE, GREY, WIDE, Axis, Chart, Mark, Panel, expect, plain
+from rarecast.plots.deferred import plot
 
 _MOST_SHOWN = 40
 

@@ -24,9 +24,9 @@ from rarecast.plots.chart import (
     Mark,
     Panel,
     plain,
-    plot,
     spanning,
 )
+from rarecast.plots.deferred import plot
 from rarecast.plots.history import History
 
 _MOST_BARS, _MOST_STRIPS, _MOST_TIMELINES = 400, 20, 50

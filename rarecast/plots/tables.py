@@ -19,9 +19,9 @@ from rarecast.plots.chart import (
     Panel,
     expect,
     named_bars,
-    plot,
     spanning,
 )
+from rarecast.plots.deferred import plot
 
 _BINS = 40
 

@@ -173,7 +173,7 @@ class Run:
             repeat = not db.execute("INSERT OR IGNORE INTO inputs VALUES (?)", (digest,)).rowcount
             places = self.ledger.scored.run * PLACES_A_RUN + np.arange(len(periods))
             distinct = np.unique(periods).tolist()
-            log.info("Scoring %s rows", f"{len(periods):,}")
+            log.info("Scoring")
             self.ledger.add(
                 incoming.by_entity(settings, reading.frame, periods, places), distinct, repeat
             )
