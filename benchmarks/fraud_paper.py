@@ -1,7 +1,7 @@
 """The simulated experiment of Hollmén, Skubacz and Taniguchi, and the same with learning.
 
 "Input dependent misclassification costs for cost-sensitive classifiers", section 3.
-docs/fraud-paper.md says how the paper was read.
+docs/papers.md says how the paper was read.
 """
 
 import argparse

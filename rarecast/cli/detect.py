@@ -4,7 +4,7 @@ from rarecast.workflows.options import DetectOptions, Files
 
 
 def command(options: DetectOptions, files: Files) -> int:
-    """Watch entities over time, and choose whom to act on.
+    """Find the events in one file of series, and choose which rows to act on.
 
     Fits a hidden Markov model. Writes decisions.csv, report.html, summary.json, fit.nc and
     checkpoint.nc.

@@ -5,7 +5,7 @@ from rarecast.workflows.rare_options import RareOptions
 
 
 def command(options: RareOptions, files: Files) -> int:
-    """Find rare combinations of categories, and the disclosure risk.
+    """Find the records that are rare or surprising, and measure the disclosure risk.
 
     Writes cells.csv, records.csv, report.html, summary.json and fit.nc.
     """

@@ -9,7 +9,7 @@ from rarecast.workflows.options import FIT, Files, Flag, PolicyOptions
 def command(
     fit: Annotated[Path, FIT],
     *,
-    resume: Annotated[Path | None, Flag("CHECKPOINT", "Continue from an earlier run.")] = None,
+    resume: Annotated[Path | None, Flag("CHECKPOINT", "An earlier run's checkpoint.nc.")] = None,
     policy: PolicyOptions,
     files: Files,
 ) -> int:

@@ -9,11 +9,15 @@ from rarecast.workflows.watch.options import WatchOptions
 _FILE = Flag(
     "[FILE]", "New, late or corrected rows. On the first run, the history.", positional=True
 )
-_STORE = Flag("DIR", "The store. It holds entity names and rows, so protect it like the data.")
+_STORE = Flag(
+    "DIR",
+    "The folder that is kept from run to run. It holds entity names and rows, so "
+    "protect it like the data.",
+)
 _VERDICTS = Flag("FILE", "A filled-in cases.csv, or verdicts by entity and time.")
 _REFIT = Flag(None, "Fit again, to the rows that are kept and their verdicts.")
 _OUT = Flag("DIR", "The folder to write to. [default: a new one in the store, and STORE/latest]")
-_FORMAT = Flag(None, "Of the decisions. [default: csv]")
+_FORMAT = Flag(None, "The format of the decisions. [default: csv]")
 _MAX_GAP = Flag("N", "On this run, accept rows after a pause of up to N periods.", min=1)
 
 

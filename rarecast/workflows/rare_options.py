@@ -88,22 +88,48 @@ _RECODE = Flag(
 
 @dataclass(frozen=True, kw_only=True)
 class _TableOptions:
-    keys: Annotated[Sequence[str], columns_flag("The columns that describe a record.", "A,B,C")]
+    keys: Annotated[
+        Sequence[str],
+        columns_flag(
+            "The columns whose combination may be rare, such as those that an intruder could know.",
+            "A,B,C",
+        ),
+    ]
     population_size: Annotated[int | None, Flag("N", _POPULATION, parse=_whole_number)] = None
     threshold: Annotated[int, _THRESHOLD] = 5
-    fdr: Annotated[float, Flag("P", "The share of those called rare that may not be.")] = 0.05
+    fdr: Annotated[
+        float,
+        Flag("P", "The false discovery rate: the share of the cells called rare that may not be."),
+    ] = 0.05
     ordinal: Annotated[Columns, columns_flag("The keys whose levels have an order.")] = None
     levels: Annotated[Lists, _LEVELS] = None
     bin: Annotated[Mapping[str, list[float]] | None, _BIN] = None
-    count: Annotated[str | None, Flag("COL", "The records that each row stands for.")] = None
-    weight: Annotated[str | None, Flag("COL", "Survey weights.")] = None
+    count: Annotated[str | None, Flag("COL", "The number of records that each row stands for.")] = (
+        None
+    )
+    weight: Annotated[
+        str | None,
+        Flag("COL", "Survey weights. Their sum is the population size, unless that is given."),
+    ] = None
     missing: Annotated[str | None, _MISSING] = None
     missing_code: Annotated[Lists, _MISSING_CODE] = None
-    household: Annotated[str | None, Flag("COL", "The household that each record is in.")] = None
-    sensitive: Annotated[Columns, columns_flag("Columns that the keys should not reveal.")] = None
-    model: Annotated[str, Flag("NAME", "auto, dirichlet, loglinear or network.")] = "auto"
+    household: Annotated[
+        str | None,
+        Flag("COL", "Each record's household, for the risk that any member is identified."),
+    ] = None
+    sensitive: Annotated[
+        Columns, columns_flag("Columns for which to measure how surely the keys reveal them.")
+    ] = None
+    model: Annotated[
+        str, Flag("NAME", "dirichlet, loglinear, network, or auto for a mixture of the last two.")
+    ] = "auto"
     prior: Annotated[
-        str | None, Flag("NAME|NUMBER", "A flattening prior: trybula, lidstone, tiny or a number.")
+        str | None,
+        Flag(
+            "NAME|NUMBER",
+            "A count to add to every cell: trybula, lidstone, tiny or a number. Without "
+            "--model, it selects dirichlet.",
+        ),
     ] = None
 
 
@@ -119,9 +145,17 @@ class _RuleOptions:
         Flag("P", "The largest chance of being rare that a record may keep. [default: 0.1]"),
     ] = None
     harm: Annotated[
-        float | None, Flag("H", "In place of --max-risk: the blanks that one rare record is worth.")
+        float | None,
+        Flag(
+            "H",
+            "In place of --max-risk, how many blanks it is worth to avoid releasing one rare "
+            "record.",
+        ),
     ] = None
-    k: Annotated[int | None, Flag("K", "Make the file k-anonymous as well.", min=1)] = None
+    k: Annotated[
+        int | None,
+        Flag("K", "Also blank until at least K records of the file match each record.", min=1),
+    ] = None
     importance: Annotated[Mapping[str, float] | None, _IMPORTANCE] = None
     recode: Annotated[str | None, _RECODE] = None
 

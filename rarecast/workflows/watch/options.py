@@ -12,9 +12,19 @@ class WatchOptions:
 
     horizon: Annotated[
         int | None,
-        Flag("N", "How many periods late a row may be. [default: 30, or a week if longer]", min=1),
+        Flag(
+            "N",
+            "How many periods late a row may be. A period is the time step or, with --every "
+            "row, the day. [default: 30, or a week if that is longer]",
+            min=1,
+        ),
     ] = None
     case_gap: Annotated[
         int | None,
-        Flag("N", "Flags at most this many periods apart are one case. [default: 7 days]", min=0),
+        Flag(
+            "N",
+            "Flags at most this many periods apart are one case. [default: 7, or a day if that "
+            "is longer, or 3 for steps longer than a day]",
+            min=0,
+        ),
     ] = None
