@@ -21,7 +21,9 @@ from tests.manual.pages import blocks, follow
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-GUIDES = [page for page in PAGES if page.parent.name == "docs" and blocks(page, "python")]
+GUIDES = [page.name for page in sorted(ROOT.glob("docs/*.md")) if blocks(page, "python")]
+# These fit a stack, or compile a PyTensor graph.
+SLOW = ("tables.md", "tables.stack", "graph.distribution")
 
 
 def commands(page):
@@ -45,14 +47,16 @@ def scratch(tmp_path, monkeypatch):
     matplotlib.use("agg")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
-def test_a_guide_can_be_followed(page, scratch):
-    follow(page)
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.slow] * name.endswith(SLOW)) for name in names]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", list(modules_with_examples()))
+@pytest.mark.parametrize("name", marked(GUIDES))
+def test_a_guide_can_be_followed(name, scratch):
+    follow(ROOT / "docs" / name)
+
+
+@pytest.mark.parametrize("name", marked(modules_with_examples()))
 def test_the_examples_in_docstrings_hold(name, scratch):
     usual = {"rc": rc, "np": np, "pd": pd}
     failed, attempted = doctest.testmod(import_module(name), extraglobs=usual)
