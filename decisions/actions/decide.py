@@ -43,7 +43,7 @@ def decide(
     Examples
     --------
     >>> belief = pd.DataFrame({"normal": [0.99, 0.99], "fraud": [0.01, 0.01]})
-    >>> costs = Costs({"pass": {"fraud": "amount"}, "flag": {"normal": 5}})
+    >>> costs = rc.Costs({"pass": {"fraud": "amount"}, "flag": {"normal": 5}})
     >>> decide(belief, costs, data=pd.DataFrame({"amount": [20, 900]})).counts
     {'pass': 1, 'flag': 1}
     """

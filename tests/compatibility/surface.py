@@ -1,10 +1,14 @@
 """The public surface, one promise a line: names, signatures and flags.
 
-After adding to it on purpose, `python -m tests.compatibility.surface` rewrites surface.txt.
+Lines are only ever added to surface.txt. `python -m tests.compatibility.surface` adds every new
+name and flag, and those members of classes that are named after it, such as `HMMFit.forecast`. A
+member that is not pinned is for rarecast's own use.
 """
 
 import ast
 import inspect
+import re
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -20,6 +24,10 @@ RESULTS = {
     "Decisions": "decisions.actions.decision",
     "Diagnosis": "inference.diagnostics.diagnosis",
     "DisclosureRisk": "decisions.cells.risk",
+    "Effects": "inference.tables.effects",
+    "Forecast": "inference.hmm.forecast",
+    "Protection": "decisions.cells.protection.result",
+    "Update": "workflows.watch.api",
     "Evaluation": "decisions.actions.evaluation",
     "ModelComparison": "inference.diagnostics.model_comparison",
     "PredictiveCheck": "inference.tables.predictive",
@@ -29,7 +37,7 @@ RESULTS = {
     "SamplerComparison": "comparisons.samplers",
     "WhatIf": "decisions.cells.risk",
 }
-BUILT_BY_USERS = {"Costs", "Dirichlet", "HMM", "LogLinear", "Network", "Stack"}
+BUILT_BY_USERS = {"Costs", "Dirichlet", "HMM", "LogLinear", "Network", "Stack", "TrackingHMM"}
 
 
 def surface():
@@ -85,5 +93,39 @@ def flags():
             yield " ".join(words)
 
 
+def subject(line):
+    """The name or flag that a line is about."""
+    return re.split(r" ?\(| = ", line)[0]
+
+
+def keeps(pinned, now):
+    """Whether `now` takes every call that `pinned` took: it may only add optional keywords."""
+    if pinned == now or pinned.startswith("rarecast ") or "(" not in pinned or "(" not in now:
+        return pinned == now
+    (fixed, named), (fixed_now, named_now) = _parameters(pinned), _parameters(now)
+    added = named_now - named
+    return fixed == fixed_now and named <= named_now and all(default for _, default in added)
+
+
+def _parameters(line):
+    given = ast.parse(f"def f{line[line.index('(') :]}: ...").body[0].args
+    defaults = (default and ast.unparse(default) for default in given.kw_defaults)
+    named = set(zip((one.arg for one in given.kwonlyargs), defaults, strict=True))
+    given.kwonlyargs, given.kw_defaults = [], []
+    return ast.unparse(given), named
+
+
+def unpinned(members=()):
+    """The lines that surface.txt lacks, but for members of classes that were not asked for."""
+    pinned = PINNED.read_text("utf-8").splitlines()
+    wanted = {*map(subject, pinned), *members}
+    return [
+        line
+        for line in surface()
+        if line not in pinned and (subject(line) in wanted or not re.match(r"[A-Z]\w*\.", line))
+    ]
+
+
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(surface()) + "\n", "utf-8")
+    with PINNED.open("a", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in unpinned(sys.argv[1:]))

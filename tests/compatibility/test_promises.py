@@ -1,6 +1,7 @@
 """What programs and files that users already have rely on."""
 
 import json
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ import xarray as xr
 
 import rarecast as rc
 from rarecast.cli import main
+from rarecast.decisions.actions.partitioned import PartitionedDecisions
 from rarecast.inference.formats import storage
+from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
 from tests.compatibility import variety
 from tests.compatibility.make_saved import score
-from tests.compatibility.surface import PINNED, surface
+from tests.compatibility.surface import PINNED, keeps, subject, surface, unpinned
 
 HERE = Path(__file__).parent
 SAVED = sorted(HERE.glob("v*/*.expected.csv"))
@@ -33,8 +36,26 @@ def header(path):
 
 
 def test_public_names_signatures_and_flags():
-    pinned, now = set(PINNED.read_text("utf-8").splitlines()), set(surface())
-    assert not pinned - now, "Users' code relies on these lines as they stand."
+    now = {subject(line): line for line in surface()}
+    pinned = PINNED.read_text("utf-8").splitlines()
+    broken = [line for line in pinned if not keeps(line, now.get(subject(line), ""))]
+    assert not broken, "Users' code relies on these lines as they stand."
+    assert not unpinned(), "If these are to be kept for good, pin them: see surface.py."
+
+
+@pytest.mark.parametrize(
+    ("now", "kept"),
+    [
+        ("f(a, *, c=2, b=1)", True),
+        ("f(a, *, b=1, c)", False),
+        ("f(a, *, b=2)", False),
+        ("f(z, *, b=1)", False),
+        ("f(a)", False),
+        ("", False),
+    ],
+)
+def test_a_signature_may_only_gain_optional_keywords(now, kept):
+    assert keeps("f(a, *, b=1)", now) == kept
 
 
 @pytest.mark.parametrize("expected", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -73,6 +94,7 @@ def test_the_outputs_of_monitoring(tmp_path):
         "expected_gain usual_level agreement"
     )
     own = "entities states costs capacity actions interventions expected_gain evaluation"
+    own += " time_step baseline missed_steps"
     assert fields(tmp_path) == set(f"{EVERY_SUMMARY} {own}".split())
 
 
@@ -93,3 +115,11 @@ def test_the_outputs_of_rare(tmp_path, monkeypatch):
         "sample_uniques k_anonymity population_uniques expected_matches"
     )
     assert fields(tmp_path) == set(f"{EVERY_SUMMARY} {own}".split())
+
+
+def test_members_that_only_some_results_have():
+    assert sum(rc.load(HERE / "v1/stack.nc").weights.values()) == pytest.approx(1)
+    for kind in (PartitionedBelief, PartitionedDecisions):
+        assert list(signature(kind.to_parquet).parameters) == ["self", "path", "checkpoint"]
+        assert callable(kind.to_frame)
+    assert PartitionedBelief.checkpoint and PartitionedDecisions.counts
