@@ -1,10 +1,12 @@
 """The report on a table: its risk as a whole, the records that stand out, and why."""
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
+from rarecast.decisions.cells.protection.leaks import leaks
 from rarecast.decisions.cells.protection.result import Protection
 from rarecast.decisions.cells.rare import RareCells, rare_cells
 from rarecast.decisions.cells.reasons import term
@@ -104,7 +106,9 @@ def _check(fit: TableFit) -> PredictiveCheck:
     return _CHECKS[fit]
 
 
-def _shared(population: Population, test: dict[str, object]) -> dict[str, object]:
+def _shared(
+    population: Population, test: dict[str, object], own_cautions: Sequence[str] = ()
+) -> dict[str, object]:
     """What the report and the memo both say of the file and its fit."""
     fit, table = population.fit, population.fit.table
     bins = {f"bins of {key.name}": key.edges for key in table.key_list}
@@ -126,7 +130,7 @@ def _shared(population: Population, test: dict[str, object]) -> dict[str, object
         "is_sample": population.is_sampled,
         "incomplete": table.counts[(table.patterns(table.codes) == ANY).any(axis=1)].sum(),
         "diagnosis": fit.diagnose(),
-        "cautions": cautions(population),
+        "cautions": [*own_cautions, *cautions(population)],
         "run": run,
     }
 
@@ -146,7 +150,7 @@ def _memo(safe: Protection) -> str:
         keys=safe.by_key.assign(moved=margins["moved"][~is_pair].to_numpy()),
         pairs=margins[is_pair].rename(columns={"with": "other"}).nlargest(_PAIRS_LISTED, "moved"),
         changed_rows=safe.changes["row"].nunique(),
-        **_shared(safe.before.population, test | importance),
+        **_shared(safe.before.population, test | importance, leaks(safe)),
     )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 import rarecast as rc
 from rarecast.decisions.cells.protection.coarsening import Hierarchies, alternatives
+from rarecast.decisions.cells.protection.leaks import leaks
 from rarecast.decisions.cells.protection.rule import Rule
 from rarecast.inference.progress import log
 from rarecast.io.copies import copy_suffix, write_copy
@@ -79,7 +80,7 @@ def protect(files: Files, options: ProtectOptions) -> Outcome:
         **exposure_facts(summary["after"]),
     }
     by_key = safe.by_key.reset_index()[["key", "levels_before", "levels", "blanks"]]
-    care = cautions(safe.before.population)
+    care = [*leaks(safe), *cautions(safe.before.population)]
     return Outcome(headline, facts, "Changes by key", by_key, folder, diagnostics, care)
 
 

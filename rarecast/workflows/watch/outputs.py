@@ -126,7 +126,7 @@ def _outcome(
     return Outcome(
         headline,
         facts,
-        "First in the queue",
+        "First in the queue" + f", of {len(queue):,} in cases.csv" * (len(queue) > ROWS_SHOWN),
         leading[:ROWS_SHOWN],
         folder,
         summary["diagnostics"],

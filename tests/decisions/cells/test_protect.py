@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import rarecast as rc
+from rarecast.decisions.cells.protection.leaks import leaks
 from tests.tables.samples import KEYS, exact_fit, orders
 
 SUBSETS = np.array(list(itertools.product([False, True], repeat=3)))
@@ -188,3 +189,12 @@ def test_margins_move_by_their_total_variation(fit, rows):
 def test_bad_options_are_refused(fit, options, message):
     with pytest.raises(rc.InputError, match=message):
         rc.protect(fit, **options)
+
+
+def test_a_column_that_gives_a_blanked_key_away_is_named(fit, rows, tmp_path):
+    assert not leaks(rc.protect(fit, rows, population_size=600))
+    safe = rc.protect(fit, rows.assign(code=rows["size"] * 10), population_size=600)
+    (caution,) = leaks(safe)
+    assert "'code' is not a key, and it gives away 'size'" in caution
+    rc.report(safe, tmp_path / "memo.html")
+    assert "Drop the column before release" in (tmp_path / "memo.html").read_text("utf-8")
