@@ -22,8 +22,8 @@ from tests.manual.pages import blocks, follow
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 GUIDES = [page.name for page in sorted(ROOT.glob("docs/*.md")) if blocks(page, "python")]
-# These fit a stack, or compile a PyTensor graph.
-SLOW = ("tables.md", "tables.stack", "graph.distribution")
+# The examples of these modules fit a stack, or compile a PyTensor graph.
+SLOW = ("tables.stack", "graph.distribution")
 
 
 def commands(page):
@@ -51,7 +51,8 @@ def marked(names):
     return [pytest.param(name, marks=[pytest.mark.slow] * name.endswith(SLOW)) for name in names]
 
 
-@pytest.mark.parametrize("name", marked(GUIDES))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GUIDES)
 def test_a_guide_can_be_followed(name, scratch):
     follow(ROOT / "docs" / name)
 
