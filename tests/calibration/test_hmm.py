@@ -3,7 +3,7 @@
 Parameters come from PyMC's prior, and values from the model. The true parameters are then an exact
 draw from the posterior. So a right sampler that starts there stays in the posterior, however short
 its run, and any statistic has the same mean before and after (Geweke, 2004). That needs no search
-for modes and no tuning, so hundreds of replications take a second or two. The slow tests also rank
+for modes and no tuning, so hundreds of replications take a second or two. `make calibrate` also ranks
 the truth among the draws of whole fits.
 """
 
@@ -140,7 +140,7 @@ def by_nuts(model, *, random_seed, **lengths):
     return nuts.overlaid(density, posterior.prior, modes, random_seed=random_seed, **lengths)
 
 
-@pytest.mark.slow
+@pytest.mark.full_calibration
 @pytest.mark.parametrize("name", FAMILIES)
 def test_whole_fits_rank_the_truth_uniformly(name):
     cases = prior_draws(small_model(name), scaled(WHOLE_FITS), seed=1)

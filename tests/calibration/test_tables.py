@@ -109,7 +109,7 @@ def nuts_trials(declared, simulated):
     return trial
 
 
-@pytest.mark.slow
+@pytest.mark.full_calibration
 @pytest.mark.parametrize("clumped", [False, True])
 @pytest.mark.parametrize("family", MODELS)
 def test_nuts(family, clumped, monkeypatch):
