@@ -3,8 +3,8 @@
 Parameters come from PyMC's prior, and values from the model. The true parameters are then an exact
 draw from the posterior. So a right sampler that starts there stays in the posterior, however short
 its run, and any statistic has the same mean before and after (Geweke, 2004). That needs no search
-for modes and no tuning, so hundreds of replications take a second or two. `make calibrate` also ranks
-the truth among the draws of whole fits.
+for modes and no tuning, so hundreds of replications take a second or two. `make calibrate` also
+ranks the truth among the draws of whole fits.
 """
 
 from functools import cache

@@ -38,7 +38,8 @@ def draw_intensities(
     # A seen clump of size j has y with chance weight Poisson(j - 1; y).
     seen = np.zeros((len(sizes.v), len(twins) + 1))
     seen[1, 0], seen[1, 1:] = sizes.solitary, missed
-    seen[2:, 1:] = missed * np.cumprod(twins / np.arange(1.0, len(seen) - 1)[:, None], axis=0)
+    seen[2:, 1:] = twins / np.arange(1.0, len(seen) - 1)[:, None]
+    seen[1:, 1:] = seen[1:, 1:].cumprod(axis=0)  # from exp(-y), so that no product overflows
     intensity, tables = np.empty(len(counts)), (twins, seen.cumsum(1), unseen.cumsum(1))
     _draw(sizes.v, sizes.bell, sizes.dispersion, *tables, counts, rates, intensity, stream_of(rng))
     return intensity

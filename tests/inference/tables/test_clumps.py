@@ -161,3 +161,12 @@ def test_clumps_keep_repeated_orders_from_passing_as_population_uniques():
     assert found[True][1].loc["half_sample", "status"] == "passed"
     assert found[False][1].loc["half_sample", "status"] == "failed"
     assert "overstates" in found[False][1].loc["half_sample", "advice"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_largest_clumps_do_not_overflow():
+    """A cell of 128 rows is then one clump, whose intensity is near its count."""
+    sizes = clumps.clump_sizes(UPPER, MAX_EXACT_COUNT, clumps.REMNANTS)
+    counts, rng = np.full(200, MAX_EXACT_COUNT), np.random.default_rng(0)
+    drawn = draw_intensities(sizes, counts, np.full(200, 1e-3), rng)
+    assert (abs(drawn - MAX_EXACT_COUNT) < 6 * np.sqrt(MAX_EXACT_COUNT)).all()
