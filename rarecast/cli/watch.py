@@ -36,9 +36,9 @@ def command(
 ) -> int:
     """Take each day's rows and verdicts, and keep a queue of cases.
 
-    The first run takes a history and the options of detect, chooses a baseline, and fits. Each
-    later run needs only the file and the store. Writes decisions.csv, cases.csv, rejects.csv,
-    report.html and summary.json.
+    The first run takes a history, --time and the other options of detect, and fits. They have the
+    defaults of detect, except that --baseline is auto. Each later run needs only the file and the
+    store. Writes decisions.csv, cases.csv, rejects.csv, report.html and summary.json.
     """
     from rarecast.cli.terminal import run
     from rarecast.workflows.watch.day import Request, watch
