@@ -13,4 +13,5 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if (share := config.getoption("share")) > 1:
         commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=config.rootpath)
-        items[:] = items[int(commit, 16) % share :: share]
+        affordable = [item for item in items if not item.get_closest_marker("lengthy")]
+        items[:] = affordable[int(commit, 16) % share :: share]

@@ -140,7 +140,8 @@ def by_nuts(model, *, random_seed, **lengths):
     return nuts.overlaid(density, posterior.prior, modes, random_seed=random_seed, **lengths)
 
 
-@pytest.mark.full_calibration
+@pytest.mark.slow
+@pytest.mark.lengthy
 @pytest.mark.parametrize("name", FAMILIES)
 def test_whole_fits_rank_the_truth_uniformly(name):
     cases = prior_draws(small_model(name), scaled(WHOLE_FITS), seed=1)

@@ -109,7 +109,8 @@ def nuts_trials(declared, simulated):
     return trial
 
 
-@pytest.mark.full_calibration
+@pytest.mark.slow
+@pytest.mark.lengthy
 @pytest.mark.parametrize("clumped", [False, True])
 @pytest.mark.parametrize("family", MODELS)
 def test_nuts(family, clumped, monkeypatch):

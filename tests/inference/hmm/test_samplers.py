@@ -73,6 +73,7 @@ def test_an_unsupported_sampler_names_those_that_work():
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_three_states_find_the_best_mode_and_held_out_prediction_chooses_them():
     moves = 0.03 + 0.91 * np.eye(3)
     known = rc.HMMFit.from_parameters(
