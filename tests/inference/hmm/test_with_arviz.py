@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy.special import gammaln
+from scipy import stats
+from scipy.special import gammaln, logsumexp
 
 import rarecast as rc
 
@@ -90,8 +91,16 @@ def test_a_single_series_is_forecast_from_its_past(counts):
     result = rc.compare_models({"a": fit, "b": fit}, progressbar=False)
     exact = np.diff([log_evidence(series[:, :day]) for day in range(12, 49)])
     assert result.unit == "forecast"
-    # The draws are worth some hundreds, and a log score varies by about 0.5 among them.
-    np.testing.assert_allclose(result.pointwise.sel(model="a"), exact, atol=0.15)
+    errors = np.concatenate([forecast_errors(series[0], origin) for origin in (12, 24, 36)])
+    assert (abs(result.pointwise.sel(model="a") - exact) < 4 * errors).all()
+
+
+def forecast_errors(series, origin):
+    """The Monte Carlo errors of twelve log scores, from 500 exact draws that are reweighted."""
+    past, future = series[:origin], series[origin : origin + 12, None, None]
+    means = np.random.default_rng(0).gamma(SHAPE + past.sum(), 1 / (RATE + origin), (200, 500))
+    joint = logsumexp(stats.poisson.logpmf(future, means).cumsum(axis=0), axis=2)
+    return np.diff(joint, axis=0, prepend=0).std(axis=1)
 
 
 def test_a_probability_is_not_set_against_a_density(fits, counts):
