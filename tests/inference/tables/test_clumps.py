@@ -113,13 +113,15 @@ def test_pymc_and_the_kernel_have_one_likelihood():
         np.testing.assert_allclose(declared, kernel - sizes.rho * rates, rtol=1e-8)
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "method", ["gibbs", pytest.param("nuts", marks=[pytest.mark.slow, pytest.mark.lengthy])]
+)
 def test_the_clump_parameters_match_quadrature(method):
     counts, alpha = np.array([0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 5, 7, 9]), 4.0
     posterior = sampled(
         rc.LogLinear(table_of(counts), prior=alpha, clumps=True),
         method,
-        {"gibbs": 2000}.get(method),
+        2000,
     )
 
     def midpoints(low, high, size):
