@@ -65,6 +65,7 @@ def test_two_keys_match_quadrature(method):
 
 @slow
 @pytest.mark.parametrize("clumps", [True, False])
+@pytest.mark.lengthy
 def test_gibbs_agrees_with_nuts(clumps):
     table = table_of(SPARSE[:, :2], ordinal="c")
     model = rc.Network(table, parents={"c": [], "b": ["a", "c"]}, clumps=clumps)
