@@ -1,6 +1,7 @@
 """`fit` on edited models, on plain PyMC models, and through the registry of samplers."""
 
 import _thread
+import signal
 import threading
 
 import arviz as az
@@ -148,7 +149,10 @@ def test_nuts_runs_without_tuning():
     assert draws.shape == (2, 7, 2)
 
 
-def test_ctrl_c_stops_nuts_and_no_draws_come_back():
+def test_ctrl_c_stops_nuts_and_no_draws_come_back(request):
+    # A job that a shell put in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     begun = threading.Lock()
 
     def density(point):
