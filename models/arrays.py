@@ -1,4 +1,4 @@
-"""Array types, and the decorator that compiles a kernel."""
+"""The types that all modules share, and the decorator that compiles a kernel."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, update_wrapper
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast  # noqa: TID251 (NumPy's dtypes, decoded JSON and Numba's functions)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,16 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
+type Numbers = NDArray[np.float64 | np.int64]
+type Objects = NDArray[np.object_]
+type Array = NDArray[Any]  # where the dtype depends on the data
+type Json = dict[str, Any]  # an object as `json` decodes it, whose values are typed by their keys
 type Seed = int | np.random.Generator | None
 
 _WRAPPING = threading.Lock()
 
 
-def kernel[F: Callable[..., Any]](**options: object) -> Callable[[F], F]:
+def kernel[F: Callable[..., object]](**options: object) -> Callable[[F], F]:
     """`numba.njit`, cached on disk, free of the GIL, and keeping the function's signature.
 
     `fastmath` is off unless it is asked for. Left unset, a helper would inherit its caller's, and
