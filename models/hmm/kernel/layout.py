@@ -113,15 +113,13 @@ class Layout:
 
     def pack_columns(self, columns: Sequence[Floats | float], empty: float = 0) -> Floats:
         """Columns, each by row or one number for every row, as (n, steps, width)."""
-        packed = np.zeros((len(columns), self.bounds[-1], self.width))
-        if empty:
-            packed.fill(empty)
+        packed = np.empty((len(columns), self.bounds[-1], self.width))
         for column, lanes in zip(columns, packed, strict=True):
             if self.runs is None:
+                lanes.fill(empty)
                 lanes.reshape(-1)[self.slot] = column
             else:
-                rows = np.ascontiguousarray(column, float)[None]
-                copy_runs(rows, lanes[None], self.bounds, self.runs, into_lanes=True)
+                copy_runs(np.ascontiguousarray(column, float), lanes, self.bounds, self.runs, empty)
         return packed
 
     def unpack(self, packed: Floats) -> Floats:
@@ -129,7 +127,8 @@ class Layout:
         if self.runs is None:
             return packed.reshape(len(packed), -1).take(self.slot, axis=1).T
         rows = np.empty((len(packed), (self.runs[2] - self.runs[1]).sum()))
-        copy_runs(rows, np.ascontiguousarray(packed), self.bounds, self.runs, into_lanes=False)
+        for column, lanes in zip(rows, np.ascontiguousarray(packed), strict=True):
+            copy_runs(column, lanes, self.bounds, self.runs, None)
         return rows.T
 
     def with_runs(self, first_row: Ints) -> "Layout":
@@ -168,7 +167,7 @@ class PackedRows:
         late = told and (rows.known_step > rows.step).any()  # the filter must go back for these
         alike = np.bincount(entity, np.nan_to_num(rows.values[:, 0])) if has_levels else None
         layout = Layout.of(self.lengths, len(hidden), alike, cut=not late)
-        if first_row is None or first is not None or told:
+        if first_row is None or first is not None or told or layout.width == 1:
             self.layout = replace(layout, slot=layout.slots(entity, rows.step, self.first))
         else:
             self.layout = layout.with_runs(first_row)
@@ -213,15 +212,12 @@ class PackedRows:
 
 def _first_rows(entity: Ints, step: Ints) -> Ints | None:
     """Each entity's first row, if the rows run by entity and step and no step is absent."""
-    if (entity[1:] < entity[:-1]).any():
-        return None
-    begins = np.searchsorted(entity, np.arange(entity[-1] + 2))
-    rises, counts = step[1:] > step[:-1], np.diff(begins)
-    if not counts.all():
-        return None
-    rises[begins[1:-1] - 1] = True
-    whole = rises.all() and (step[begins[1:] - 1] - step[begins[:-1]] + 1 == counts).all()
-    return begins[:-1] if whole else None
+    turns = entity[1:] != entity[:-1]
+    begins = np.append(0, np.flatnonzero(turns) + 1)
+    ends = np.append(begins[1:], len(entity))
+    in_order = np.array_equal(entity[begins], np.arange(len(begins)))
+    spanned = np.array_equal(step[ends - 1] - step[begins] + 1, ends - begins)
+    return begins if in_order and spanned and (turns | (step[1:] > step[:-1])).all() else None
 
 
 def distinct(matrix: Floats) -> tuple[Ints, Ints]:

@@ -8,7 +8,7 @@ registers, and in a fraction of a second.
 
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -57,6 +57,11 @@ class Value:
     def view(self, kind: str) -> "Value":
         """The same bits as another kind of number."""
         return self.code.assign(f"bitcast {self} to {_type(kind, self.width)}", kind, self.width)
+
+    def shuffled(self, other: "Value", order: Iterable[int]) -> "Value":
+        """Lanes picked by position from these followed by the other's."""
+        picks = self.code.constants(order, "i32")
+        return self.code.assign(f"shufflevector {self}, {other}, {picks}", self.kind, self.width)
 
     def sum(self) -> "Value":
         """The sum of the lanes."""
@@ -109,6 +114,17 @@ class Array:
         value = self.code.cast(number, self.kind, self.width)
         self.code.lines.append(f"store {value}, ptr {self._address(index)}, align 8")
 
+    def load_run(self, index: Index, mask: Value) -> Value:
+        """Consecutive doubles as lanes. Where `mask` is false, none is read and the lane is 0."""
+        zeros, at = self.code.cast(0.0, "double", mask.width), self._address(index)
+        call = f"@llvm.masked.load.v{mask.width}f64.p0(ptr {at}, i32 8, {mask}, {zeros})"
+        return self.code.assign(f"call {_type('double', mask.width)} {call}", "double", mask.width)
+
+    def store_run(self, index: Index, mask: Value, lanes: Value) -> None:
+        """Write lanes as consecutive doubles, where `mask` is true."""
+        arguments = f"{lanes}, ptr {self._address(index)}, i32 8, {mask}"
+        self.code.lines.append(f"call void @llvm.masked.store.v{mask.width}f64.p0({arguments})")
+
     def prefetch(self, index: Index) -> None:
         """Ask the cache for what comes later, since a step is too long to look past."""
         for offset in range(_AHEAD, _AHEAD + 8 * self.width, 64):
@@ -159,6 +175,10 @@ class Code:
         first = self.assign(f"insertelement {empty}, {number}, i32 0", kind, width)
         spread = f"shufflevector {first}, {empty}, {_type('i32', width)} zeroinitializer"
         return self.assign(spread, kind, width)
+
+    def constants(self, integers: Iterable[int], kind: str = "i64") -> Value:
+        """An integer for each lane."""
+        return Value(self, f"<{', '.join(f'{kind} {i}' for i in integers)}>", kind, self.width)
 
     def alike(self, *numbers: Number, width: int = 1) -> list[Value]:
         """The numbers in a kind and a width that hold them all."""
