@@ -16,7 +16,7 @@ from rarecast.inference.hmm.samplers.prior import JointPrior
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.autodiff import Traced, pull_back, value_of
 from rarecast.inference.samplers.chains import cores, in_threads
-from rarecast.models.arrays import Floats
+from rarecast.models.arrays import Floats, Ints
 from rarecast.models.hmm.data.observations import Observations
 from rarecast.models.hmm.data.partitioned import Reader
 from rarecast.models.hmm.defaults import without_stuck
@@ -60,10 +60,13 @@ class LikelihoodSum(Protocol):
 
 
 class LocalLikelihood:
-    """The likelihood of rows that this process holds."""
+    """The likelihood of rows that this process holds, over every level or those in `windows`."""
 
-    def __init__(self, likelihood: Likelihood) -> None:
-        self.likelihood, self.work = likelihood, likelihood.work
+    def __init__(self, likelihood: Likelihood, windows: Ints | None = None) -> None:
+        self.likelihood, self.work, self._windows = likelihood, likelihood.work, windows
+        if windows is not None:
+            levels = np.average(windows[:, -1], weights=np.diff(likelihood.layout.bounds))
+            self.work = int(self.work * levels / likelihood.spec.level_points)
 
     def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
         """See `LikelihoodSum`."""
@@ -71,7 +74,7 @@ class LocalLikelihood:
 
     def _values(self, batch: Parameters) -> Parameters:
         each = self.likelihood.each(batch)
-        return {VALUE: np.array([calls.log_likelihood(inputs).sum() for inputs in each])}
+        return {VALUE: np.array([calls.log_likelihood(one, self._windows).sum() for one in each])}
 
     def _gradients(self, batch: Parameters) -> Parameters:
         found = []

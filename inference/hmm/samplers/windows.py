@@ -1,13 +1,11 @@
 """A cheaper likelihood for models with entity levels, under which Metropolis is still exact.
 
-An entity's rows rule out most of the grid of levels. So entities are grouped by level, and each
-group is summed over its own window of the grid. That leaves out a sliver of the likelihood. To put
-it back, one evaluation in `_AUDIT` also sums over the whole grid, and counts the difference
-`_AUDIT` times. The result is an unbiased estimate of the likelihood, and a Metropolis chain on such
-an estimate has the exact posterior as its target (Andrieu and Roberts, 2009).
+An entity's rows rule out most of the grid of levels. So each entity is summed over its own window
+of the grid. That leaves out a sliver of the likelihood. To put it back, one evaluation in `_AUDIT`
+also sums over the whole grid, and counts the difference `_AUDIT` times. The result is an unbiased
+estimate of the likelihood, and a Metropolis chain on such an estimate has the exact posterior as
+its target (Andrieu and Roberts, 2009).
 """
-
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
@@ -15,42 +13,35 @@ from scipy.special import softmax
 from rarecast.inference.hmm.samplers.density import VALUE, LocalLikelihood, Posterior
 from rarecast.inference.hmm.samplers.modes import Mode
 from rarecast.inference.samplers.chains import in_threads
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Floats
 from rarecast.models.hmm.kernel import calls
-from rarecast.models.hmm.kernel.layout import WIDTH
 from rarecast.models.hmm.kernel.likelihood import Likelihood
 from rarecast.models.hmm.maths import Parameters
 
 _AUDIT = 100
 _LEFT_OUT = 0.05  # the most that all the entities together may lose at each end, about the mode
 _REACH = 1.5  # of the probes from a mode, in standard deviations
-_LEAST_WORK, _MOST_GROUPS, _WORTH_IT = 1_000_000, 16, 0.75
+_LEAST_WORK, _WORTH_IT = 1_000_000, 0.75
 
 
 class WindowedLikelihood:
     """The unbiased estimate. `chances` (entities, levels) says where each entity's level lies."""
 
     def __init__(self, whole: LocalLikelihood, chances: Floats, rng: np.random.Generator) -> None:
-        self._whole, self._rng, self._groups = whole, rng, []
-        spec, rows, n = whole.likelihood.spec, whole.likelihood.rows, len(chances)
-        low, high = _window(chances, _LEFT_OUT / n)
-        # An entity whose level is vague would widen the window of any group that it joined.
-        vagueness = np.digitize((high - low) / np.median(high - low), [1.3, 2])
-        order = np.lexsort((chances @ np.arange(spec.level_points), vagueness))
-        size = WIDTH * -(-n // (WIDTH * _MOST_GROUPS))
-        kinds = np.split(order, np.flatnonzero(np.diff(vagueness[order])) + 1)
-        for group in (kind[at : at + size] for kind in kinds for at in range(0, len(kind), size)):
-            low, high = _window(chances[group].mean(axis=0), _LEFT_OUT / n)
-            first = min(int(low), spec.level_points - 2)
-            points = max(int(high) - first, 2)
-            window = replace(spec, level_points=points, level_window=(first, spec.level_points))
-            own = rows.of_entities(np.isin(np.arange(n), group))
-            self._groups.append(LocalLikelihood(Likelihood(window, own)))
-        self.work = sum(group.work for group in self._groups) + whole.work // _AUDIT
+        tail, n_levels = _LEFT_OUT / len(chances), chances.shape[1]
+        below, above = ((c.cumsum(axis=1) < tail).sum(axis=1) for c in (chances, chances[:, ::-1]))
+        count = n_levels - below - above
+        # A block takes as many levels as its widest window has, so like windows go together.
+        likelihood = Likelihood(whole.likelihood.spec, whole.likelihood.rows, group=count)
+        entity = likelihood.layout.entity
+        most = np.where(entity >= 0, count[entity], 1).max(axis=1, keepdims=True)
+        lowest = np.clip(below[entity] - (most - count[entity]) // 2, 0, n_levels - most)
+        self._windowed = LocalLikelihood(likelihood, np.hstack([lowest, most]))
+        self._whole, self._rng, self.work = whole, rng, self._windowed.work + whole.work // _AUDIT
 
     def __call__(self, batch: Parameters, gradient: bool) -> Parameters:
         """The log of the estimate under each of a batch. It has no gradient."""
-        total = np.sum([group(batch, False)[VALUE] for group in self._groups], axis=0)
+        total = self._windowed(batch, False)[VALUE]
         audited = self._rng.random(len(total)) < 1 / _AUDIT
         if audited.any():
             whole = self._whole({name: v[audited] for name, v in batch.items()}, False)[VALUE]
@@ -83,9 +74,3 @@ def windowed(posterior: Posterior, modes: list[Mode], rng: np.random.Generator) 
     found = np.mean(in_threads(chances, range(len(probes))), axis=0)
     cheaper = WindowedLikelihood(whole, found, rng)
     return Posterior(prior, cheaper) if cheaper.work < _WORTH_IT * whole.work else posterior
-
-
-def _window(chances: Floats, tail: float) -> tuple[Ints, Ints]:
-    """The start and end of the levels that leave out less than `tail` on each side."""
-    below, above = ((c.cumsum(axis=-1) < tail).sum(axis=-1) for c in (chances, chances[..., ::-1]))
-    return below, chances.shape[-1] - above

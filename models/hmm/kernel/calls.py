@@ -31,10 +31,14 @@ def run(job: tuple[str, ...], inputs: KernelInputs, *own: NDArray[np.generic]) -
         compiled(inputs.form, job, True).function(table, block)
 
 
-def log_likelihood(inputs: KernelInputs) -> Floats:
-    """Each entity's log-likelihood."""
+def log_likelihood(inputs: KernelInputs, windows: Ints | None = None) -> Floats:
+    """Each entity's log-likelihood, over all levels or those in `windows` (see `Recursions`)."""
     out = np.empty(inputs.entity.max() + 1)
-    run(("likelihood",), inputs, out, out)
+    if windows is None:
+        run(("likelihood",), inputs, out, out)
+    else:
+        form = inputs.form._replace(in_windows=True)
+        run(("likelihood",), inputs._replace(form=form), windows, out, out)
     return out
 
 

@@ -35,6 +35,7 @@ class Form(NamedTuple):
     looks_up: bool = False
     moves_vary: bool = False
     has_verdicts: bool = False
+    in_windows: bool = False  # each entity is summed over a few of the levels: see `Recursions`
     formula: Formula = None  # the log-density, where it is not the sum that `KernelInputs` gives
 
     @property

@@ -22,7 +22,7 @@ _WORTH_RUNS = 200_000  # rows
 
 @dataclass(frozen=True)
 class Layout:
-    """Entities in blocks of `width` lanes, longest first, each block a run of time steps.
+    """Entities in blocks of `width` lanes, each block a run of time steps.
 
     A packed array has shape (steps of all blocks, width). Every step of an entity has a slot,
     with a row in it or not. A few long entities are `in_pieces`: each has a block to itself, whose
@@ -51,12 +51,10 @@ class Layout:
     runs: Ints | None = None
 
     @classmethod
-    def of(
-        cls, lengths: Ints, n_states: int, alike: Floats | None = None, cut: bool = True
-    ) -> "Layout":
-        """The quickest layout, as yet with no rows. `alike` orders entities of one length."""
-        order = np.lexsort((-lengths,) if alike is None else (alike, -lengths))
-        whole = lengths[order[::WIDTH]].sum(), _ONE_LANE * lengths.sum()
+    def of(cls, lengths: Ints, order: Ints, n_states: int, cut: bool = True) -> "Layout":
+        """The quickest layout, as yet with no rows. Neighbours in `order` share a block."""
+        longest = np.maximum.reduceat(lengths[order], np.arange(0, len(order), WIDTH))
+        whole = longest.sum(), _ONE_LANE * lengths.sum()
         span = -(-(lengths - 1) // WIDTH)
         in_pieces = cut and (span + _JOINING).sum() * (n_states + 2) / 2 < min(whole)
         if in_pieces:
@@ -68,14 +66,11 @@ class Layout:
             width = WIDTH if whole[0] <= whole[1] else 1
             entity = np.append(order, np.full(-len(order) % width, -1)).reshape(-1, width)
             length, place = lengths[entity], np.argsort(order)
-        bounds, (block, lane) = (
-            np.append(0, length[:, 0].cumsum()),
-            np.divmod(place, entity.shape[1]),
-        )
+        length = np.where(entity >= 0, length, 0)
+        bounds = np.append(0, length.max(axis=1).cumsum())
+        block, lane = np.divmod(place, entity.shape[1])
         origin = bounds[block] * entity.shape[1] + lane
-        return cls(
-            bounds, entity, np.where(entity >= 0, length, 0.0), origin, bool(in_pieces), origin[:0]
-        )
+        return cls(bounds, entity, length.astype(float), origin, bool(in_pieces), origin[:0])
 
     @property
     def width(self) -> int:
@@ -150,10 +145,17 @@ class PackedRows:
         The named state of each of the kernel's states, which is what a verdict names.
     has_levels
         Whether to put entities of a like size together, so that few levels matter to a block.
+    group
+        For each entity. Those of a group are put together, whatever their lengths.
     """
 
     def __init__(
-        self, rows: Observations, hidden: Ints, first: Ints | None = None, has_levels: bool = False
+        self,
+        rows: Observations,
+        hidden: Ints,
+        first: Ints | None = None,
+        has_levels: bool = False,
+        group: Ints | None = None,
     ) -> None:
         self.rows, entity = rows, rows.entity_index
         first_row = _first_rows(entity, rows.step) if len(rows) >= _WORTH_RUNS else None
@@ -165,8 +167,9 @@ class PackedRows:
         self.lengths = last - self.first + 1
         told = rows.known.max() >= 0 if rows.known.strides[0] else rows.known[0] >= 0
         late = told and (rows.known_step > rows.step).any()  # the filter must go back for these
-        alike = np.bincount(entity, np.nan_to_num(rows.values[:, 0])) if has_levels else None
-        layout = Layout.of(self.lengths, len(hidden), alike, cut=not late)
+        size = np.bincount(entity, np.nan_to_num(rows.values[:, 0])) if has_levels else None
+        order = np.lexsort([key for key in (size, -self.lengths, group) if key is not None])
+        layout = Layout.of(self.lengths, order, len(hidden), cut=not late)
         if first_row is None or first is not None or told or layout.width == 1:
             self.layout = replace(layout, slot=layout.slots(entity, rows.step, self.first))
         else:

@@ -27,14 +27,17 @@ class Likelihood(PackedRows):
     An emission in exponential-family form is fused into the kernel, as is any whose slopes differ
     by state. Any other is computed once for each distinct row, and looked up.
 
-    Parameters
-    ----------
-    first
-        The step at which each entity's chain begins, if that is before its first row.
+    `PackedRows` explains `first` and `group`.
     """
 
-    def __init__(self, spec: Specification, rows: Observations, first: Ints | None = None) -> None:
-        super().__init__(rows, spec.hidden, first, spec.level_points > 1)
+    def __init__(
+        self,
+        spec: Specification,
+        rows: Observations,
+        first: Ints | None = None,
+        group: Ints | None = None,
+    ) -> None:
+        super().__init__(rows, spec.hidden, first, spec.level_points > 1, group)
         self.spec, self._switching = spec, None
         self._fused = {
             position: emission

@@ -4,9 +4,8 @@ Each takes the arrays of `KernelInputs` and then arrays of its own, and begins a
 `code.integer` names. It returns -1, or the first block that must be run in logs instead.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import inf
-from typing import cast
 
 from rarecast.models.hmm.kernel.lanes.formula import derivative, is_polynomial, leaves
 from rarecast.models.hmm.kernel.lanes.functions import exp, larger, log, log_add
@@ -25,10 +24,6 @@ def _blocks(run: Recursions, doubted: Array) -> Iterator[None]:
         with run.code.when(doubted[()] < 0):
             run.enter(block)
             yield
-
-
-def _levels(run: Recursions) -> Iterable[Number]:
-    return run.code.range(run.given["start"].shape[1]) if run.form.has_levels else [0]
 
 
 def _forward(run: Recursions, level: Number, doubted: Array | None = None) -> Value:
@@ -72,19 +67,18 @@ def likelihood(run: Recursions, *wanted: str) -> Value:
     code, out = run.code, run.code.argument(1)
     weights, sums = code.argument(1), [code.argument(3) for _ in range(6 * bool(wanted))]
     joint = code.local(run.given["start"].shape[1])
-    n_natural = 1 + max((j for kind, j, *_ in leaves(run.formula) if kind == "natural"), default=-1)
-    scratch = code.local(run.form.n_states, n_natural), code.local(run.n_columns)
+    scratch = code.local(run.form.n_states, run.n_natural), code.local(run.n_columns)
     total, weight, doubted = code.local(), code.local(), code.local(kind="i64", width=1)
     doubted[()] = -1
     for _ in _blocks(run, doubted):
         total[()], weight[()] = -inf, 0.0
-        for level in _levels(run):
+        for level in run.levels():
             joint[level] = _forward(run, level, doubted)
             total[()] = log_add(total[()], joint[level]) if run.form.has_levels else joint[level]
         for lane, entity in run.entities():
             out[entity] = larger(-inf, total.numbers[lane])
             weight.numbers[lane] = weights[entity] if wanted else 0.0
-        for level in _levels(run) if wanted else ():
+        for level in run.levels() if wanted else ():
             share = where(total[()] > -inf, exp(joint[level] - total[()]), 0.0)
             with code.when((share.sum() > _NEGLIGIBLE) & (doubted[()] < 0)):
                 if run.form.has_levels:
@@ -99,7 +93,7 @@ def _backward(
     """Smooth one level, and add the smoothed gradient of the log-density to `sums`."""
     code, form, given, level = run.code, run.form, run.given, run.level
     d_start, d_transition, d_natural, d_statistics, d_table, all_smoothed = sums
-    (moments, by_column), natural = scratch, range(cast("int", scratch[0].shape[1]))
+    (moments, by_column), natural = scratch, range(run.n_natural)
     kinds = ("natural", "table") * ("gradient" in wanted) + ("statistic",) * (
         "statistics" in wanted
     )
@@ -171,10 +165,10 @@ def filtered(run: Recursions) -> Value:
     usual, rewind, keep = code.argument(1), code.argument(1, "i64"), code.argument(1, "i64")
     out, kept = code.argument(3).lanes, code.argument(3)
     # By step: this level's `total`, and the total and the mass of the levels so far.
-    so_far, mixed = code.local(run.given["bounds"][1]), code.local(run.given["bounds"][1], 2)
+    so_far, mixed = code.local(run.most_steps), code.local(run.most_steps, 2)
     doubted = _doubted_if_unsafe(run)
     for _ in _blocks(run, doubted):
-        for level in _levels(run):
+        for level in run.levels():
             _begin(run, level, starts_only=not form.has_levels)
             for now in _each_step(run, rewind, so_far):
                 factor, earlier = _shares(run, mixed, now)
@@ -199,11 +193,11 @@ def filtered(run: Recursions) -> Value:
 def scores(run: Recursions) -> Value:
     """Fill an array (entity, step) with each step's log-density given the steps before it."""
     code, out = run.code, run.code.argument(2)
-    so_far, doubted = code.local(run.given["bounds"][1]), _doubted_if_unsafe(run)
+    so_far, doubted = code.local(run.most_steps), _doubted_if_unsafe(run)
     for _ in _blocks(run, doubted):
         for t in code.range(run.n_steps):
             so_far[t] = -inf
-        for level in _levels(run):
+        for level in run.levels():
             _begin(run, level)
             for t in run.advance(0, run.n_steps):
                 so_far[t] = log_add(so_far[t], run.log_likelihood())
@@ -220,7 +214,7 @@ def joint(run: Recursions) -> Value:
     """Fill an array (G, K, S, W) with log P(level, state, the entity's rows so far)."""
     out, doubted = run.code.argument(4).lanes, _doubted_if_unsafe(run)
     for _ in _blocks(run, doubted):
-        for level in _levels(run):
+        for level in run.levels():
             _begin(run, level)
             for t in run.advance(0, run.n_steps):
                 for k in run.states():

@@ -28,25 +28,34 @@ class Recursions:
     The joint probability of each state and the rows so far is exp(`total`) times `belief`, whose
     sum is `mass`. `filtered` keeps the belief of every step. Both are in logs if `in_logs`.
     Where a lane is a piece of a series, `future` is the log of how each state at its end suits the
-    later pieces.
+    later pieces. For a form `in_windows`, one more array follows the inputs. It has a row for each
+    block: every lane's lowest level, and then how many levels to sum over from there.
     """
 
     def __init__(self, code: Code, form: Form, in_logs: bool) -> None:
         self.code, self.form, self.in_logs = code, form, in_logs
         self.given = given = {name: code.argument(*array) for name, array in ARRAYS.items()}
         n = form.n_states
+        (longest := code.local(kind="i64", width=1))[()] = 0
+        for block in code.range(given["entity"].shape[0]):
+            longest[()] = larger(longest[()], given["bounds"][block + 1] - given["bounds"][block])
+        self.most_steps = longest[()]
         self._unrolled = n <= _MOST_UNROLLED and not in_logs
         self.formula = form.formula or linear(form.n_statistics, form.looks_up)
-        tabled = [leaf for leaf in leaves(self.formula) if leaf[0] == "table"]
+        found = leaves(self.formula)
+        tabled = [leaf for leaf in found if leaf[0] == "table"]
         self.n_columns = max(
             (first + stride * (n - 1) + 1 for _, first, stride in tabled), default=0
         )
+        self.n_natural = 1 + max((j for kind, j, *_ in found if kind == "natural"), default=-1)
+        if form.in_windows:
+            self._windows, self._natural = code.argument(2, "i64"), code.local(n, self.n_natural)
         self._looked_up = code.local(self.n_columns)
         self.start, self.belief, self.smoothed, self.future = (code.local(n) for _ in range(4))
         self._emitted, self._predicted, self._ratio = (code.local(n) for _ in range(3))
         self.lost, self._carried = code.local(n), code.local(n)
         self.total, self.mass, self._tops = code.local(), code.local(), code.local(_CHUNK)
-        self.filtered = code.local(given["bounds"][1], n)
+        self.filtered = code.local(self.most_steps, n)
         self.flow = code.local(n * n)  # by edge, as are the moves
         self._moves = code.local(n * n, width=code.width if form.moves_vary else 1)
         self._edges = code.local(n * n, 2, kind="i64", width=1)
@@ -90,6 +99,12 @@ class Recursions:
             with self.code.when((entity := self.given["entity"][self.block, lane]) >= 0):
                 yield lane, entity
 
+    def levels(self) -> Iterable[Number]:
+        """A loop over the block's levels."""
+        if self.form.in_windows:
+            return self.code.range(self._windows[self.block, self.code.width])
+        return self.code.range(self.given["start"].shape[1]) if self.form.has_levels else [0]
+
     def begin(self, level: Number) -> None:
         """Stand before the block's first step, at one level."""
         self.level, start = level, self.given["start"]
@@ -100,6 +115,12 @@ class Recursions:
             for lane, entity in self.entities():
                 for k in self.states():
                     self.start.numbers[k, lane] = start[entity, level, k]
+        for lane in self.code.range(self.code.width) if self.form.in_windows else ():
+            for k in self.states():
+                self.start.numbers[k, lane] = start[0, self._level_of(lane), k]
+                for j in range(self.n_natural):
+                    own = self.given["natural"][self._level_of(lane), k, j]
+                    self._natural.numbers[k, j, lane] = own
 
     def advance(self, start: Number, stop: Value, now: Number = inf) -> Iterator[Value]:
         """A loop that takes in these steps, with the verdicts that have come by `now`.
@@ -145,14 +166,16 @@ class Recursions:
         for lane in self.code.range(self.code.width) if self.n_columns else ():
             pattern = self.given["table_index"][slot, lane]
             for column in self.each(self.n_columns):
-                entry = self.given["table"][larger(0, pattern), self.level, column]
+                entry = self.given["table"][larger(0, pattern), self._level_of(lane), column]
                 self._looked_up.numbers[column, lane] = where(pattern >= 0, entry, 0.0)
 
     def values(self, formulas: Iterable[Formula], k: Number, slot: Value) -> list[Value]:
         """Formulas over the leaves of the log-density, in state k, after `look_up`."""
         known, code = {}, self.code
         for leaf in leaves(self.formula):
-            if leaf[0] == "natural":
+            if leaf[0] == "natural" and self.form.in_windows:
+                known[leaf] = self._natural[k, leaf[1]]
+            elif leaf[0] == "natural":
                 known[leaf] = self.given["natural"][self.level, k, leaf[1]]
             elif leaf[0] == "statistic":
                 known[leaf] = self.given["statistics"].lanes[leaf[1], slot]
@@ -185,6 +208,9 @@ class Recursions:
         if not self.in_logs:
             for k in self.states():
                 self.smoothed[k] *= belief[k]
+
+    def _level_of(self, lane: Value) -> Number:
+        return self._windows[self.block, lane] + self.level if self.form.in_windows else self.level
 
     def _held(self, probability: Value) -> Value:
         return log(probability) if self.in_logs else probability

@@ -6,6 +6,9 @@ import pytest
 from scipy import special, stats
 
 import rarecast as rc
+from rarecast.models.hmm.data.observations import Observations
+from rarecast.models.hmm.kernel import calls
+from rarecast.models.hmm.kernel.likelihood import Likelihood
 from tests.hmm import oracle
 from tests.hmm.oracle import CHAIN, EMISSIONS, PAPER, panel
 
@@ -46,6 +49,24 @@ def test_entity_levels_with_a_covariate(emission):
         for _, r in frame.groupby("who")
     ]
     assert_solves(fit, sequences, solutions)
+
+
+@pytest.mark.parametrize("emission", ["exponential", "negative_binomial"], ids=["fused", "table"])
+def test_each_entity_is_summed_over_its_own_window_of_levels(emission):
+    rng = np.random.default_rng(7)
+    frame = panel(RAGGED, x=oracle.values_for(emission, rng))
+    fit = rc.HMMFit.from_parameters(**oracle.parameters(emission), level_sd=0.6)
+    rows = Observations.of(sequences_of(frame), fit.spec)
+    likelihood = Likelihood(fit.spec, rows, group=np.array(RAGGED))  # the longest come last
+    entity, lowest = likelihood.layout.entity, rng.integers(0, 20, len(RAGGED))
+    counts, (levels, weights), expected = np.array([3, 5]), oracle.level_grid(0.6), []
+    for i, (_, x) in enumerate(frame.groupby("who").x):
+        own = slice(lowest[i], lowest[i] + counts[(entity == i).any(axis=1)].item())
+        densities = [oracle.log_density(emission, x, level) for level in levels[own]]
+        expected.append(oracle.solve(densities, weights[own])[0])
+    inputs = likelihood.arrays(fit.parameter_draws(1)[0])
+    found = calls.log_likelihood(inputs, np.column_stack([lowest[entity], counts]))
+    np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("level_sd", [None, 0.6], ids=["pooled", "levels"])
@@ -126,11 +147,11 @@ def test_forbidden_moves_and_extreme_values(lengths):
 
 
 def test_the_papers_model_on_a_value_that_underflows():
-    calls = rc.Sequences.from_frame(pd.DataFrame({"x": [600, 1]}), value="x")
+    minutes = rc.Sequences.from_frame(pd.DataFrame({"x": [600, 1]}), value="x")
     first, second = stats.expon.logpdf([[600], [1]], scale=PAPER["mean"])
     expected = first[0] + special.logsumexp(second, b=[0.97, 0.03])
     assert expected == pytest.approx(-190.1577, abs=1e-4)
-    assert rc.HMMFit.from_parameters(**PAPER).log_likelihood(calls) == pytest.approx(expected)
+    assert rc.HMMFit.from_parameters(**PAPER).log_likelihood(minutes) == pytest.approx(expected)
 
 
 def test_a_long_sequence_keeps_its_precision():
