@@ -1,6 +1,10 @@
+import os
 import subprocess
 
 import pytest
+
+# Even in its Python mode, PyTensor would spend a second of g++ on each node of an inner graph.
+os.environ["PYTENSOR_FLAGS"] = f"cxx=,{os.environ.get('PYTENSOR_FLAGS', '')}"
 
 
 def pytest_addoption(parser):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 
 import rarecast as rc
@@ -71,7 +72,8 @@ def test_the_density_is_that_of_pymc_model(name):
     point = somewhere(posterior)
     (density,) = posterior.log_density(point[None])
     declared = model.pymc_model
-    start = declared.initial_point()
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        start = declared.initial_point()
     parts = np.split(point, np.cumsum([value.size for value in start.values()])[:-1])
     values = {k: part.reshape(v.shape) for (k, v), part in zip(start.items(), parts, strict=True)}
     assert declared.compile_logp(mode="FAST_COMPILE")(values) == pytest.approx(density, abs=1e-9)
