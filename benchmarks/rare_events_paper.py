@@ -8,7 +8,6 @@ Dirichlet parameter. Its cells are numbered up to 374, so there are 400 here, wi
 """
 
 import argparse
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +36,7 @@ def simulate(sample_size: int, seed: int = 0, concentration: float = 0.5) -> pd.
     return cells.assign(population=population, sample=sample)
 
 
-def posterior(cells: pd.DataFrame, prior: str | float, *, by_ipf: bool = False) -> Any:
+def posterior(cells: pd.DataFrame, prior: str | float, *, by_ipf: bool = False):
     """Step 3: the rare cells under the complete model, in closed form or as the paper draws it."""
     table = rc.Table.from_frame(cells, KEYS, count="sample", levels=LEVELS)
     model, options = rc.Dirichlet(table, prior=prior), {"draws": 1}
@@ -59,7 +58,7 @@ def risk_sets(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
     }
 
 
-def skewness_table(cells: pd.DataFrame, drawn: dict[str, Any]) -> pd.DataFrame:
+def skewness_table(cells: pd.DataFrame, drawn: dict) -> pd.DataFrame:
     """The paper's Table 1: the skewness of N p under two constants, for each cell of each set."""
     chosen = pd.concat(risk_sets(cells), names=["set", "cell"])
     table = chosen[["population", "sample"]].copy()
@@ -72,7 +71,7 @@ def skewness_table(cells: pd.DataFrame, drawn: dict[str, Any]) -> pd.DataFrame:
     return table.reset_index()
 
 
-def minimum_counts(cells: pd.DataFrame, result: Any) -> pd.DataFrame:
+def minimum_counts(cells: pd.DataFrame, result) -> pd.DataFrame:
     """Step 4: draws of min(N p), one column a set of cells."""
     return pd.DataFrame(
         {

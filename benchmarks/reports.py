@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from benchmarks.common import best_seconds, show
 _COSTS = {"pass": {"fraud": "minutes"}, "flag": {"normal": "5 + 0.01 * minutes"}}
 
 
-def monitoring(entities: int, days: int, fit: Any = None) -> Any:
+def monitoring(entities: int, days: int, fit=None):
     """A fit, made on these simulated calls unless given, and its evaluation on them."""
     truth = rc.HMMFit.from_parameters(
         states=["normal", "fraud"],
@@ -33,7 +32,7 @@ def monitoring(entities: int, days: int, fit: Any = None) -> Any:
     return fit, rc.evaluate(rc.decide(fit.filter(calls), _COSTS), "state")
 
 
-def table(rows: int) -> Any:
+def table(rows: int):
     """Rare cells among seven skewed keys, under the Dirichlet model."""
     rng = np.random.default_rng(1)
     frame = pd.DataFrame({key: rng.geometric(0.35, rows) for key in "abcdefg"})
@@ -41,7 +40,7 @@ def table(rows: int) -> Any:
     return rc.rare_cells(fit, population_size=20 * rows)
 
 
-def measured(name: str, subject: Any) -> dict[str, object]:
+def measured(name: str, subject) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
         seconds = best_seconds(lambda: rc.report(subject, path), repeats=1)

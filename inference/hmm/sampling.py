@@ -17,7 +17,7 @@ from rarecast.inference.hmm.samplers.density import posterior_of
 from rarecast.inference.hmm.samplers.mode_jumps import ModeJumps
 from rarecast.inference.hmm.samplers.modes import find_modes
 from rarecast.inference.progress import NOTICE, log
-from rarecast.inference.samplers.chains import Sampler
+from rarecast.inference.samplers.chains import RunOptions, Sampler
 from rarecast.models.declared import edits
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.model import HMM
@@ -42,14 +42,14 @@ def fit(
     """Fit by `method`. "auto" is Metropolis where that mixes, and otherwise NUTS."""
     for notice in model.notices():
         log.log(NOTICE, "%s", notice)
-    if method == "auto" and model.partitioned is None:
-        method, idata = _quickest(model, draws, tune, chains, random_seed)
+    quickest = method == "auto" and model.partitioned is None
+    method = "metropolis" if method == "auto" else method
+    count = cast("int", draws or _DRAWS.get(method, 1000))
+    options = RunOptions(draws=count, tune=tune, chains=chains, random_seed=random_seed)
+    if quickest:
+        method, idata = _quickest(model, options)
     else:
-        method = "metropolis" if method == "auto" else method
-        count = cast("int", draws or _DRAWS.get(method, 1000))
-        idata = samplers(model)[method](
-            model, draws=count, tune=tune, chains=chains, random_seed=random_seed
-        )
+        idata = samplers(model)[method](model, **options)
     result = replace(from_draws(model, idata, method, random_seed), random_seed=random_seed)
     if model.partitioned is not None:  # its rows are a sample, which must not pass for the data
         return replace(result, model=None)
@@ -86,10 +86,9 @@ def from_draws(model: HMM, idata: xr.DataTree, method: str, seed: int = 0) -> HM
     )
 
 
-def _quickest(
-    model: HMM, draws: int | None, tune: int | None, chains: int, seed: int
-) -> tuple[str, xr.DataTree]:
-    rng, posterior = np.random.default_rng(seed), posterior_of(model)
+def _quickest(model: HMM, options: RunOptions) -> tuple[str, xr.DataTree]:
+    rng, posterior = np.random.default_rng(options["random_seed"]), posterior_of(model)
+    draws, tune, chains = options["draws"], options["tune"], options["chains"]
     modes, costly = find_modes(model, posterior, rng), posterior.likelihood.work > _NUTS_WORK
     density, proposal = metropolis.prepared(posterior, modes, tune, chains, rng)
     if costly or proposal.efficiency > _WORTH_TRYING:
@@ -97,5 +96,5 @@ def _quickest(
         if costly or metropolis.mixed(idata):
             return "metropolis", idata
     log.info("The posterior is far from normal, so NUTS takes over")
-    modes_at = ModeJumps(modes)
-    return "nuts", nuts.run(model, posterior.prior, modes_at, draws or 1000, tune, chains, seed)
+    options["draws"] = draws or 1000
+    return "nuts", nuts.run(model, posterior.prior, ModeJumps(modes), **options)

@@ -7,7 +7,6 @@ but importing it and rewriting a graph take longer than a whole search for modes
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import count
-from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -56,7 +55,11 @@ class Traced(NDArrayOperatorsMixin):
         return Traced(y, zip(inputs, pullbacks, strict=True))
 
     def __array_function__(
-        self, function: Callable[..., Floats], _: object, args: Any, kwargs: Any
+        self,
+        function: Callable[..., Floats],
+        _: object,
+        args: Sequence[Tensor],
+        kwargs: dict[str, int],
     ) -> Tensor:
         if function in (np.stack, np.concatenate):
             parts, axis = [np.asarray(value_of(one)) for one in args[0]], kwargs.get("axis", 0)
@@ -76,7 +79,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(y, [(self, lambda g: np.flip(np.flip(g, axis).cumsum(axis), axis))])
         return y if function in (np.zeros_like, np.ones_like, np.max, np.shape) else NotImplemented
 
-    def __getitem__(self, index: Any) -> "Traced":
+    def __getitem__(self, index: Tensor) -> "Traced":
         def scattered(g: Floats) -> Floats:
             if np.may_share_memory(y, self.value):  # a view takes no entry twice
                 total = np.zeros(self.shape)

@@ -1,9 +1,9 @@
 """What a sampler is, and the helpers that hand-written ones share."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack  # noqa: TID251 (see Sampler)
 
 import numpy as np
 import xarray as xr
@@ -15,16 +15,23 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
+class RunOptions(TypedDict):
+    """What every sampler is told. `tune` iterations are discarded; None is the sampler's choice."""
+
+    draws: int
+    tune: int | None
+    chains: int
+    random_seed: int
+
+
 class Sampler(Protocol):
     """Draws from the density of `model.pymc_model`.
 
     The result has a `posterior` group with that model's free variables and deterministics,
-    under the same names and dims. `tune` iterations are discarded; None is the sampler's choice.
+    under the same names and dims. Each sampler takes its own kind of model.
     """
 
-    def __call__(
-        self, model: Any, *, draws: int, tune: int | None, chains: int, random_seed: int
-    ) -> xr.DataTree:
+    def __call__(self, model: Any, **options: Unpack[RunOptions]) -> xr.DataTree:
         """Run the chains."""
 
 
@@ -66,7 +73,7 @@ def as_tree(
     posterior: Mapping[str, ArrayLike],
     *,
     dims: Mapping[str, Iterable[str]],
-    coords: Mapping[str, Any],
+    coords: Mapping[str, Collection[object]],
     sample_stats: Mapping[str, ArrayLike] | None = None,
 ) -> xr.DataTree:
     """Label arrays of shape (chain, draw, ...) as ArviZ expects."""

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from rarecast.models.hmm.maths import Tensor
 _REWRITES = ["merge", "canonicalize", "reuse_forward_pass", "local_check_parameter_to_ninf_switch"]
 
 
-def uncompiled(inputs: Sequence[Tensor], outputs: Tensor | list[Tensor]) -> Callable[..., Any]:
+def uncompiled(inputs: Sequence[Tensor], outputs: Tensor | list[Tensor]) -> Callable[..., Tensor]:
     """A function that runs the graph through NumPy, and that threads may share."""
     import pytensor
     from pytensor.compile.builders import OpFromGraph
@@ -30,7 +29,7 @@ def uncompiled(inputs: Sequence[Tensor], outputs: Tensor | list[Tensor]) -> Call
     function = pytensor.function(inputs, flat, mode=mode, on_unused_input="ignore")
     storage = threading.Lock()
 
-    def call(*arguments: Tensor) -> Any:
+    def call(*arguments: Tensor) -> Tensor:
         with storage, np.errstate(all="ignore"):  # a wild point gives NaN, which callers reject
             return function(*arguments)
 

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import xarray as xr
 
 from rarecast.inference.progress import log
-from rarecast.inference.samplers.chains import cores, graph_of, reads_graph
+from rarecast.inference.samplers.chains import RunOptions, cores, graph_of, reads_graph
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 
@@ -20,12 +20,9 @@ if TYPE_CHECKING:
 def sample(
     model: object,
     *,
-    draws: int,
-    tune: int | None,
-    chains: int,
-    random_seed: int,
     start: Mapping[str, Floats] | None = None,
     target_accept: float = 0.85,
+    **options: Unpack[RunOptions],
 ) -> xr.DataTree:
     """Draw from a `pm.Model` or a model's `pymc_model`, from `start` (values by name) if given.
 
@@ -39,12 +36,12 @@ def sample(
     began, graph = time.perf_counter(), graph_of(model)
     if not graph.free_RVs:
         raise InputError("The model has no free variable, so there is nothing to sample.")
-    tune = 1000 if tune is None else tune
-    options = {"draws": draws, "tune": tune, "chains": chains, "random_seed": random_seed}
+    options["tune"] = 1000 if options["tune"] is None else options["tune"]
     if graph.discrete_value_vars:
         steps = {"nuts": {"target_accept": target_accept}} if graph.continuous_value_vars else {}
         trace = pm.sample(
-            **options | steps,
+            **options,
+            **steps,
             model=graph,
             initvals=start,
             cores=1,
@@ -53,21 +50,27 @@ def sample(
             compute_convergence_checks=False,
         )
         posterior, stats = _groups(trace)
-        if (posterior.sizes["chain"], posterior.sizes["draw"]) != (chains, draws):
+        if (posterior.sizes["chain"], posterior.sizes["draw"]) != (
+            options["chains"],
+            options["draws"],
+        ):
             raise KeyboardInterrupt  # PyMC caught it, and returned the draws that it had
         seconds = time.perf_counter() - began - trace["posterior"].attrs["sampling_time"]
     else:
         placing = {} if start is None else {"initial_points": start, "jitter_rvs": set()}
         compiled = nutpie.compile_pymc_model(graph, backend="numba", **placing)
         seconds = time.perf_counter() - began
-        posterior, stats = _run(compiled, **options, cores=cores(), target_accept=target_accept)
+        posterior, stats = _run(compiled, options, cores(), target_accept)
     kept = [variable.name for variable in (*graph.free_RVs, *graph.deterministics)]
     posterior = posterior[kept].assign_attrs(compile_seconds=seconds)
     return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": stats})
 
 
 def sample_function(
-    density: Callable[[Floats], tuple[float, Floats]], start: Floats, **options: Any
+    density: Callable[[Floats], tuple[float, Floats]],
+    start: Floats,
+    target_accept: float = 0.85,
+    **options: Unpack[RunOptions],
 ) -> tuple[Floats, dict[str, Floats]]:
     """Draw vectors from a function that gives a log-density and its gradient.
 
@@ -85,28 +88,30 @@ def sample_function(
         expanded_names=["vector"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).normal(start),
     )
-    posterior, stats = _run(compiled, cores=1, **options)
+    posterior, stats = _run(compiled, options, 1, target_accept)
     return posterior["vector"].to_numpy(), {str(name): stats[name].to_numpy() for name in stats}
 
 
 def _run(
-    compiled: "CompiledModel", *, tune: int, chains: int, random_seed: int, **options: Any
+    compiled: "CompiledModel", options: RunOptions, cores: int, target_accept: float
 ) -> tuple[xr.Dataset, xr.Dataset]:
     import nutpie
 
-    log.info("Sampling %d chains by NUTS", chains)
-    if random_seed >= 2**64:  # nutpie takes 64 bits
+    log.info("Sampling %d chains by NUTS", options["chains"])
+    if (random_seed := options["random_seed"]) >= 2**64:  # nutpie takes 64 bits
         random_seed = int(np.random.SeedSequence(random_seed).generate_state(1, np.uint64)[0])
     # Left to block, nutpie would catch Ctrl-C and return the draws that it had.
     running = nutpie.sample(
         compiled,
-        tune=max(tune, 1),  # it panics without one step in which to find its step size
-        chains=chains,
+        draws=options["draws"],
+        tune=options["tune"] or 1,  # it panics without one step in which to find its step size
+        chains=options["chains"],
+        cores=cores,
+        target_accept=target_accept,
         seed=random_seed,
         save_warmup=False,
         progress_bar=False,
         blocking=False,
-        **options,
     )
     try:
         return _groups(running.wait())

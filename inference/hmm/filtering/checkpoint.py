@@ -1,7 +1,7 @@
 """Where a filter stopped, so that tomorrow's rows need none of the history."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, override
+from typing import ClassVar, Self, override
 
 import numpy as np
 
@@ -36,18 +36,20 @@ class Checkpoint(BaseCheckpoint):
         return len(self.log_belief)
 
     @override
-    def fields_of(self, kept: Bools) -> dict[str, Any]:
-        return {
-            "belief_step": self.belief_step[kept],
-            "log_belief": self.log_belief[:, kept],
-            "pending": self.pending.of_entities(kept),
-        }
+    def of_entities(self, kept: Bools) -> Self:
+        return replace(
+            super().of_entities(kept),
+            belief_step=self.belief_step[kept],
+            log_belief=self.log_belief[:, kept],
+            pending=self.pending.of_entities(kept),
+        )
 
     @override
-    def fields_with(self, other: Self) -> dict[str, Any]:
+    def followed_by(self, other: Self) -> Self:
         renumbered = other.pending.entity_index + len(self.entities)
-        return {
-            "belief_step": np.append(self.belief_step, other.belief_step),
-            "log_belief": np.concatenate([self.log_belief, other.log_belief], axis=1),
-            "pending": self.pending.followed_by(replace(other.pending, entity_index=renumbered)),
-        }
+        return replace(
+            super().followed_by(other),
+            belief_step=np.append(self.belief_step, other.belief_step),
+            log_belief=np.concatenate([self.log_belief, other.log_belief], axis=1),
+            pending=self.pending.followed_by(replace(other.pending, entity_index=renumbered)),
+        )

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast, override
+from typing import ClassVar, Self, cast, override
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ _WORTH_COLLECTING = 10_000_000  # bytes
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BaseCheckpoint(Displayed):
-    """Where each entity's filter stopped. A model adds its own state, and says how to cut it.
+    """Where each entity's filter stopped. A model adds its own state, and cuts and joins it too.
 
     Attributes
     ----------
@@ -56,14 +56,6 @@ class BaseCheckpoint(Displayed):
     @abstractmethod
     def draws(self) -> int:
         """How many posterior draws it holds a state for."""
-
-    @abstractmethod
-    def fields_of(self, kept: Bools) -> dict[str, Any]:
-        """The model's own fields, for the entities that are `kept`."""
-
-    @abstractmethod
-    def fields_with(self, other: Self) -> dict[str, Any]:
-        """The model's own fields, for these entities followed by the other's."""
 
     def save(self, path: PathLike) -> None:
         """Write the checkpoint as netCDF, whole or not at all."""
@@ -93,7 +85,6 @@ class BaseCheckpoint(Displayed):
             entities=self.entities[kept].reset_index(drop=True),
             last_step=self.last_step[kept],
             last_time=None if self.last_time is None else self.last_time[kept],
-            **self.fields_of(kept),
         )
 
     def followed_by(self, other: Self) -> Self:
@@ -107,7 +98,6 @@ class BaseCheckpoint(Displayed):
             entities=pd.concat([self.entities, names], ignore_index=True),
             last_step=np.append(self.last_step, other.last_step),
             last_time=None if own is None or later is None else np.append(own, later),
-            **self.fields_with(other),
         )
 
     @override
@@ -155,8 +145,8 @@ class Saved:
             else:
                 yield part
 
-    def divided(
-        self, like: Partitions[Any], slots: Sequence[range]
+    def divided[T](
+        self, like: Partitions[T], slots: Sequence[range]
     ) -> Partitions[BaseCheckpoint | None]:
         """For each range of slots, the checkpoint of its entities, or None if it has none."""
         return like.of(map(self._around, slots)).map(_within, slots)
@@ -169,7 +159,7 @@ class Saved:
 def joined(parts: Iterable[BaseCheckpoint | None]) -> BaseCheckpoint | None:
     """One checkpoint of all the parts' entities."""
     present = [part for part in parts if part is not None]
-    return reduce(BaseCheckpoint.followed_by, present) if present else None
+    return reduce(lambda one, other: one.followed_by(other), present) if present else None
 
 
 def part_names(folder: Path, slots: Iterable[range]) -> list[Path]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from rarecast.inference.hmm.samplers.modes import find_modes
 from rarecast.inference.hmm.samplers.prior import JointPrior
 from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
+from rarecast.inference.samplers.chains import RunOptions
 from rarecast.models.arrays import Floats
 from rarecast.models.declared import edits
 from rarecast.models.hmm.model import HMM
@@ -21,30 +22,19 @@ from rarecast.models.hmm.model import HMM
 _TUNE, _TARGET_ACCEPT = 500, 0.9
 
 
-def sample(
-    model: HMM, *, draws: int, tune: int | None, chains: int, random_seed: int
-) -> xr.DataTree:
+def sample(model: HMM, **options: Unpack[RunOptions]) -> xr.DataTree:
     """Find the modes, and run the chains."""
     if edits(model):  # the search for modes knows only the model as declared
-        on_graph = partial(nuts.sample, model, target_accept=_TARGET_ACCEPT)
-        return on_graph(draws=draws, tune=tune, chains=chains, random_seed=random_seed)
-    posterior = posterior_of(model)
-    mode_jumps = ModeJumps(find_modes(model, posterior, np.random.default_rng(random_seed)))
-    return run(model, posterior.prior, mode_jumps, draws, tune, chains, random_seed)
+        return nuts.sample(model, target_accept=_TARGET_ACCEPT, **options)
+    posterior, rng = posterior_of(model), np.random.default_rng(options["random_seed"])
+    return run(model, posterior.prior, ModeJumps(find_modes(model, posterior, rng)), **options)
 
 
 def run(
-    model: HMM,
-    prior: JointPrior,
-    mode_jumps: ModeJumps,
-    draws: int,
-    tune: int | None,
-    chains: int,
-    seed: int,
+    model: HMM, prior: JointPrior, mode_jumps: ModeJumps, **options: Unpack[RunOptions]
 ) -> xr.DataTree:
     """Run the chains on `pymc_model` itself, or on the overlaid modes if there are rivals."""
-    tune = _TUNE if tune is None else tune
-    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "random_seed": seed}
+    options["tune"] = _TUNE if options["tune"] is None else options["tune"]
     if not mode_jumps.has_rivals:
         _, values = prior.at(mode_jumps.modes[0].point[None])
         start = {name: values[name][0] for name in model.priors}
@@ -65,12 +55,10 @@ def overlaid(
     density: Callable[[Floats], tuple[float, Floats]],
     prior: JointPrior,
     mode_jumps: ModeJumps,
-    *,
-    random_seed: int,
-    **options: int,
+    **options: Unpack[RunOptions],
 ) -> xr.DataTree:
     """Draw standard scores by NUTS, then a mode for each. `density` returns its gradient too."""
-    rng, gradients = np.random.default_rng(random_seed), partial(stacked, density)
+    rng, gradients = np.random.default_rng(options["random_seed"]), partial(stacked, density)
 
     def log_density(points: Floats) -> Floats:
         return gradients(points)[0]
@@ -78,9 +66,8 @@ def overlaid(
     scores, stats = nuts.sample_function(
         lambda score: mode_jumps.gradient(score, gradients),
         np.zeros(len(prior.centre)),
+        _TARGET_ACCEPT,
         **options,
-        random_seed=random_seed,
-        target_accept=_TARGET_ACCEPT,
     )
     points = np.apply_along_axis(mode_jumps.place, -1, scores, log_density, rng)
     return prior.as_draws(points, stats | {"logp": np.array([*map(log_density, points)])})

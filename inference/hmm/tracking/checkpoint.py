@@ -1,7 +1,7 @@
 """Where a tracking filter stopped."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, override
+from typing import ClassVar, Self, override
 
 import numpy as np
 
@@ -25,13 +25,15 @@ class TrackingCheckpoint(BaseCheckpoint):
         return len(self.states)
 
     @override
-    def fields_of(self, kept: Bools) -> dict[str, Any]:
-        return {"states": self.states[:, kept], "pending": self.pending.of_entities(kept)}
+    def of_entities(self, kept: Bools) -> Self:
+        pending = self.pending.of_entities(kept)
+        return replace(super().of_entities(kept), states=self.states[:, kept], pending=pending)
 
     @override
-    def fields_with(self, other: Self) -> dict[str, Any]:
+    def followed_by(self, other: Self) -> Self:
         renumbered = other.pending.entity_index + len(self.entities)
-        return {
-            "states": np.concatenate([self.states, other.states], axis=1),
-            "pending": self.pending.followed_by(replace(other.pending, entity_index=renumbered)),
-        }
+        return replace(
+            super().followed_by(other),
+            states=np.concatenate([self.states, other.states], axis=1),
+            pending=self.pending.followed_by(replace(other.pending, entity_index=renumbered)),
+        )

@@ -2,13 +2,12 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import base, cgutils, typing
 from numba.extending import intrinsic, register_jitable
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant
@@ -165,7 +164,12 @@ def _in_numba(form: Form, job: tuple[str, ...]) -> tuple[Callable[..., None], in
     symbols = [calls.compiled(form, job, in_logs).symbol for in_logs in (False, True)]
     word = ir.IntType(64)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def emit(
+        context: base.BaseContext,
+        builder: ir.IRBuilder,
+        signature: typing.Signature,
+        values: list[ir.Value],
+    ) -> None:
         entries = []
         for kind, value in zip(
             *signature.args, cgutils.unpack_tuple(builder, *values), strict=True

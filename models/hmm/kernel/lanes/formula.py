@@ -9,13 +9,13 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any  # noqa: TID251 (mypy cannot tell tuples apart by their first entry)
 
 from rarecast.models.hmm.kernel.lanes.functions import exp, log
 from rarecast.models.hmm.kernel.lanes.tracing import Value, where
 from rarecast.models.hmm.maths import Tensor
 
-type Formula = Any  # as above; a recursive union would need a cast at every use
+type Formula = Any
 LEAVES = ("natural", "statistic", "table")
 ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow")}
 
