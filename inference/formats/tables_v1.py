@@ -23,7 +23,9 @@ _OF_RATES = {"loglinear": rates.LogLinearFit, "network": rates.NetworkFit, "stac
 
 def write(fit: TableFit) -> Contents:
     """The fit without its rows, and without the log-likelihood of its records."""
-    arrays = fit.idata.drop_nodes("log_likelihood", errors="ignore")
+    arrays = fit.idata.copy()  # `drop_nodes` would copy a stack's many groups twice
+    if "log_likelihood" in arrays:
+        del arrays["log_likelihood"]
     if fit.family == "own" or fit.method == "own sampler":
         # A user's trace may hold their rows, and attributes that netCDF cannot.
         kept = [name for name in ("posterior", "sample_stats") if name in arrays.children]

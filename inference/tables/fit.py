@@ -217,10 +217,15 @@ class TableFit(Fit):
         """`size` joint draws of F, or of N p if `expected`, a chunk of cells at a time."""
         draws = self.some_draws(size, repeat=True)
         for chunk in cells.chunks(size):
-            sampled = self.table.sample_size * self.cell_probabilities(chunk, draws, rng)
-            unsampled = chunk.ratio[:, None] * sampled
-            members = np.minimum(rng.poisson(unsampled), min(chunk.unsampled, 2**62))
-            yield (sampled + unsampled if expected else chunk.counts[:, None] + members)
+            ratio = chunk.ratio[:, None] + expected
+            means = self.table.sample_size * ratio * self.cell_probabilities(chunk, draws, rng)
+            if expected:
+                yield means
+            else:
+                members = rng.poisson(means)
+                yield chunk.counts[:, None] + members.clip(
+                    max=min(chunk.unsampled, 2**62), out=members
+                )
 
     # Shared by all families.
 

@@ -1,5 +1,6 @@
 """`rare`, and `score` with the fit of a table."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -52,10 +53,15 @@ def rare(files: Files, options: RareOptions) -> Outcome:
 
         log.info("Testing the cells")
         cells = rc.rare_cells(fit, household=options.household, sensitive=options.sensitive, **test)
-        risk, occupied = risk_in(cells.population), cells.to_frame()
+        occupied = cells.to_frame()
         log.info("Writing to %s", folder.path)
-        with folder.writing() as staging:
+        with folder.writing() as staging, ThreadPoolExecutor(1) as spare_core:
+            # Writing keeps one core busy in Python, and the risk needs little but NumPy.
+            assessed = spare_core.submit(risk_in, cells.population)
             scored = records.write(cells, staging, fitted=True)
+            write_table(staging / names[1], occupied)
+            fit.save(staging / "fit.nc")
+            risk = assessed.result()
             summary = {
                 "command": "rare",
                 "model": model,
@@ -66,9 +72,7 @@ def rare(files: Files, options: RareOptions) -> Outcome:
                 **cells.exposed,
                 "diagnostics": diagnostics,
             }
-            write_table(staging / names[1], occupied)
             write_summary(staging / "summary.json", summary)
-            fit.save(staging / "fit.nc")
             rc.report(fit, staging / "report.html", result=cells, risk=risk)
 
     facts = {

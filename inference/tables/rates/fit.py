@@ -73,24 +73,28 @@ class RateFit(TableFit):
 
     @override
     def cell_probabilities(self, cells: Cells, draws: Ints, rng: np.random.Generator) -> Floats:
-        shares, position = np.empty((len(draws), len(cells))), self.table.find(cells.codes)
+        shares, position = np.empty((len(cells), len(draws))), self.table.find(cells.codes)
         empty = position < 0
-        sources = list(self._sources(draws))
+        if not empty.all():
+            distinct, again = np.unique(draws, return_inverse=True)
+            shares = self._shares_at(position, distinct).T.take(again, axis=1)
+        for member, rows, own in self._sources(draws) if empty.any() else ():
+            shares[np.ix_(empty, rows)] = member.empty_shares(cells.codes[empty], own, rng).T
+        return shares
+
+    def _shares_at(self, position: Ints, draws: Ints) -> Floats:
+        """Of the occupied cells at these positions, shape (draws, cells)."""
+        shares = np.empty((len(draws), len(position)))
 
         def fill(jobs: list[tuple[AnyMember, int, int]]) -> None:
             for member, row, own in jobs:
                 shares[row] = self._occupied_shares(int(draws[row]), member, own)[position]
 
+        sources = self._sources(draws)
         jobs = [(m, *pair) for m, rows, own in sources for pair in zip(rows, own, strict=True)]
-        if not empty.all():
-            threads = cores() if len(self.table.counts) > _CELLS_WORTH_A_THREAD else 1
-            in_threads(fill, (jobs[start::threads] for start in range(threads)))
-        for member, rows, own in sources:
-            if empty.any():
-                shares[np.ix_(rows, np.flatnonzero(empty))] = member.empty_shares(
-                    cells.codes[empty], own, rng
-                )
-        return np.ascontiguousarray(shares.T)
+        threads = cores() if len(self.table.counts) > _CELLS_WORTH_A_THREAD else 1
+        in_threads(fill, (jobs[start::threads] for start in range(threads)))
+        return shares
 
     def _occupied_shares(self, draw: int, member: AnyMember, own: int) -> Floats:
         """Seeded by the draw, so that cells asked about in separate calls are still joint."""

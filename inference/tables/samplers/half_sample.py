@@ -51,7 +51,9 @@ class HalfSample:
         scored = self._held_out > 0
         rows = self._held_out[scored]
         cells = Cells(self._table.codes[scored], self._seen[scored], np.ones(len(rows)))
-        scores = np.stack([m.log_predictive(cells, leave_one_out=False) for m in self._members])
+        scores = np.stack(
+            in_threads(lambda m: m.log_predictive(cells, leave_one_out=False), self._members)
+        )
         chances = np.exp(scores - scores.max(0))
         for _ in range(_EM_STEPS):
             credit = weights * (chances @ (rows / (weights @ chances))) + 1
@@ -70,13 +72,19 @@ class HalfSample:
                 "half_sample", "skipped", "Half of the sample has too few uniques to test."
             )
         observed, rows = np.count_nonzero(self._held_out[unique] == 0), self._held_out.sum()
-        mean = square = 0.0
-        for member, weight in zip(self._members, weights, strict=True):
-            for draw in range(member.count if weight else 0):
-                shares = member.occupied_shares(draw, self._rng)[member.table.counts == 1]
+
+        def moments(work: tuple[int, np.random.Generator]) -> Floats:
+            """The mean of that count under one model, and the mean of its square."""
+            member, sums = self._members[work[0]], np.zeros(2)
+            for draw in range(member.count):
+                shares = member.occupied_shares(draw, work[1])[member.table.counts == 1]
                 alone = np.exp(-rows * shares)
-                mean += weight / member.count * alone.sum()
-                square += weight / member.count * (alone.sum() ** 2 + alone @ (1 - alone))
+                sums += alone.sum(), alone.sum() ** 2 + alone @ (1 - alone)
+            return sums / member.count
+
+        used = np.flatnonzero(weights)
+        each = in_threads(moments, zip(used, self._rng.spawn(len(used)), strict=True))
+        mean, square = weights[used] @ each
         z = (observed - mean) / math.sqrt(max(square - mean**2, 1.0))
         return Check.judge(
             "half_sample",

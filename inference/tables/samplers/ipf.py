@@ -170,11 +170,17 @@ def _log_density_of_k(
     """The posterior of log k with the term's factors summed out: negative binomial counts."""
     log_k = math.log(k)
     total = -0.5 * (log_k - prior[0]) * (log_k - prior[0]) / (prior[1] * prior[1])
+    # Most margins are empty, so they share one logarithm: `excess` is a product less 1.
+    excess = 0.0
     for cell in range(len(exposure)):
-        total -= (k + count[cell]) * math.log1p(exposure[cell] / k)
+        odds = exposure[cell] / k
+        if count[cell] == 0 and excess < 1e100:
+            excess += odds + excess * odds
+            continue
+        total -= (k + count[cell]) * math.log1p(odds)
         if count[cell] > 1:
             total += log_rising(k, count[cell]) - count[cell] * log_k
-    return total
+    return total - k * math.log1p(excess)
 
 
 @kernel(**LEAN)
