@@ -1,6 +1,11 @@
-"""How fast `rc.read` types a large clean CSV file, beside `pandas.read_csv`."""
+"""How fast `rc.read` types a large clean CSV file, beside `pandas.read_csv`.
+
+Both use every core, so run it on an idle machine. They take turns, and the best turn counts.
+"""
 
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +15,17 @@ import pyarrow as pa
 from pyarrow import csv
 
 import rarecast as rc
-from benchmarks.common import best_seconds, show
+from benchmarks.common import show
 
 ROWS = 5_000_000
+TURNS = 5
+
+
+def seconds(work: Callable[[], object]) -> tuple[float, float]:
+    """By the wall clock, and of CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def main() -> None:
@@ -39,11 +52,13 @@ def main() -> None:
             csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
             named = {"labels": "who", "times": "at", "numbers": "amount"}
             for how, ours, theirs in ("no", {}, {}), ("yes", named, {"parse_dates": ["at"]}):
-                peer = best_seconds(partial(pd.read_csv, path, **theirs), repeats=2)
-                own = best_seconds(partial(rc.read, path, **ours), repeats=2)
-                results.append([name, how, peer, own, peer / own])
-    columns = ["File", "Columns named", "`pandas.read_csv`", "`rc.read`", "times as fast"]
-    show("CPU seconds to read 5 million rows of CSV", pd.DataFrame(results, columns=columns))
+                readers = partial(pd.read_csv, path, **theirs), partial(rc.read, path, **ours)
+                peer, own = np.min([list(map(seconds, readers)) for _ in range(TURNS)], axis=0)
+                shown = (f"{wall:.2f} ({cpu:.2f})" for wall, cpu in (peer, own))
+                results.append([name, how, *shown, *(peer / own)])
+    columns = ["File", "Columns named", "`pandas.read_csv`", "`rc.read`"]
+    table = pd.DataFrame(results, columns=[*columns, "Times as fast", "By CPU time"])
+    show("Seconds (and CPU seconds) to read 5 million rows of CSV", table)
 
 
 if __name__ == "__main__":

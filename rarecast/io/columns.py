@@ -1,21 +1,31 @@
 """Giving each column of a table the type that its role asks for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import SAMPLE, Causes, Distinct, is_text, matches, spelt_missing
-from rarecast.io.labels import free_text, in_stated_order, labels, spell
+from rarecast.io.distinct import (
+    SAMPLE,
+    Causes,
+    Distinct,
+    as_numpy,
+    is_text,
+    matches,
+    spelt_missing,
+    without_gaps,
+)
+from rarecast.io.labels import are_bare_ids, free_text, in_stated_order, labels, spell
 from rarecast.io.numbers import Numerals, PlainNumbers, narrowed
 from rarecast.io.options import Options, Others, Role
 from rarecast.io.times import Stamps, iso_times
+from rarecast.models.arrays import Numbers
 from rarecast.models.errors import InputError
+
+type _Column = pd.Series | Numbers | Numerals | PlainNumbers | Stamps
 
 _SERIAL_DATE = r"[34]\d{4}(?:[.,]\d+)?"  # 1982 to 2036
 _MAY_BE_DATE = (
@@ -27,7 +37,7 @@ _MAY_BE_DATE = (
 class Places:
     """Where a frame's rows and columns lie in their file, counted from 0."""
 
-    rows: NDArray[np.int32]
+    rows: pd.Index
     columns: dict[str, int]
     sheet: str | None = None
 
@@ -63,14 +73,17 @@ def convert(
     `usual_decimal` is the mark that the format implies, and `known` holds an earlier file's labels.
     With `causes`, a bad cell is noted there instead of raising.
     """
-    columns: dict[str, Any] = {}
+    unnamed = [name for name in table.column_names if others == "infer" and name not in roles]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        inferred = {name: pool.submit(_inferred, name, table[name], options) for name in unnamed}
+    columns: dict[str, _Column] = {}
     settled: dict[str, Role] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if (role := roles.get(name, "verbatim")) != "verbatim":
-            seen = (known or {}).get(name, ())
+            seen = list((known or {}).get(name, ()))
             settled[name], columns[name] = _named(name, column, role, options, seen, causes)
-        elif others == "infer" and name not in roles:
-            columns[name] = _inferred(name, column, options)
+        elif name in inferred:
+            columns[name] = inferred[name].result()
         elif others != "drop" or name in roles:
             columns[name] = as_stored(column)
 
@@ -88,10 +101,10 @@ def convert(
     return Reading(frame, settled, replace(options, date_order=options.date_order or order))
 
 
-def as_stored(column: pa.ChunkedArray) -> Any:
+def as_stored(column: pa.ChunkedArray) -> pd.Series:
     """A column in pandas, with no value changed."""
     if pa.types.is_nested(column.type):
-        return pd.arrays.ArrowExtensionArray(column)
+        return pd.Series(pd.arrays.ArrowExtensionArray(column))
     return column.to_pandas(integer_object_nulls=True)
 
 
@@ -105,9 +118,9 @@ def _named(
     column: pa.ChunkedArray,
     role: Role,
     options: Options,
-    known: Iterable[str],
+    known: Collection[str],
     causes: Causes | None,
-) -> tuple[Role, Any]:
+) -> tuple[Role, _Column]:
     """A column's settled role, and its values or what will give them."""
     kind = column.type
     if pa.types.is_nested(kind):
@@ -121,6 +134,8 @@ def _named(
             return "numbers", _numbers(column)
         if plain := PlainNumbers.of(name, column, causes, careful=role == "ranked"):
             return "numbers", plain
+    if role == "labels" and not known and are_bare_ids(column):
+        return role, without_gaps(column).to_pandas()
 
     distinct = Distinct.of(name, column, spell, causes)
     ordered = pa.types.is_dictionary(kind) and kind.ordered
@@ -136,10 +151,9 @@ def _named(
     return "labels", in_stated_order(values, column) if ordered else values
 
 
-def _numbers(column: pa.ChunkedArray) -> Any:
-    if column.type == pa.int64() and not column.null_count:
-        return np.require(column.to_numpy(), requirements="W")
-    return narrowed(np.require(column.cast(pa.float64(), safe=False).to_numpy(), requirements="W"))
+def _numbers(column: pa.ChunkedArray) -> Numbers:
+    whole = column.type == pa.int64() and not column.null_count
+    return narrowed(as_numpy(column if whole else column.cast(pa.float64(), safe=False)))
 
 
 def _times(column: Distinct, options: Options) -> Numerals | Stamps:
@@ -156,7 +170,7 @@ def _times(column: Distinct, options: Options) -> Numerals | Stamps:
     return numerals
 
 
-def _inferred(name: str, column: pa.ChunkedArray, options: Options) -> Any:
+def _inferred(name: str, column: pa.ChunkedArray, options: Options) -> _Column:
     """Numbers or dates if every value is one, and otherwise text. The first rows rule most out."""
     if not is_text(column):
         return _numbers(column) if (times := iso_times(column)) is None else times

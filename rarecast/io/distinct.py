@@ -1,6 +1,6 @@
 """A column as its distinct texts, so that each is converted once however many rows repeat it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rarecast.models.arrays import Bools
+from rarecast.models.arrays import Array, Bools, Objects
 from rarecast.models.errors import bad_row
 
-type Causes = NDArray[np.object_]
+type Causes = Objects
 """Why each row is rejected, or "" where it is not."""
 
 SAMPLE = 1_000
@@ -27,18 +27,39 @@ def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def without_gaps(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Texts with the commonest spellings of a missing value made null, for Arrow to parse."""
-    gaps = pc.equal(column, "")
-    if pc.any(short := pc.equal(pc.binary_length(column), 2)).as_py():
-        gaps = pc.or_(gaps, pc.and_(short, pc.equal(column, "NA")))
-    return pc.if_else(gaps, None, column) if pc.any(gaps).as_py() else column
+def has_bytes(column: pa.ChunkedArray, *spans: bytes) -> bool:
+    """Whether some text may have a byte in one of the spans, such as b"AZ" or b".".
 
-
-def stored_bytes(column: pa.ChunkedArray) -> Iterator[NDArray[np.uint8]]:
-    """The bytes behind each chunk of text, which NumPy can scan far faster than Arrow can."""
+    NumPy scans a column's buffers far faster than Arrow scans its cells. A span runs from its first
+    byte to its last, wrapping round past 255. A slice may share its buffer with other rows.
+    """
     buffers = (chunk.buffers()[2] for chunk in column.chunks)
-    return (np.frombuffer(buffer, np.uint8) for buffer in buffers if buffer)
+    texts = (np.frombuffer(buffer, np.uint8) for buffer in buffers if buffer)
+    return any((text - s[0]).min() <= (s[-1] - s[0]) % 256 for text in texts for s in spans)
+
+
+def without_gaps(column: pa.ChunkedArray, *gaps: str) -> pa.ChunkedArray:
+    """Texts with the empty ones made null, and also any that are among `gaps`."""
+    if not all(pc.min(pc.binary_length(chunk)).as_py() for chunk in column.chunks):
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    for gap in gaps:
+        if has_bytes(column, gap[0].encode()):
+            column = pc.if_else(pc.equal(column, gap), None, column)
+    return column
+
+
+def parsed(texts: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """Texts as Arrow parses them, or None as soon as a chunk holds one that it cannot."""
+    try:
+        return pa.chunked_array([chunk.cast(kind) for chunk in texts.chunks], kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def as_numpy(column: pa.ChunkedArray) -> Array:
+    """Numbers or times in an array of their own, which can be written to."""
+    chunks = column.chunks or [column.combine_chunks()]
+    return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in chunks])
 
 
 def trimmed(texts: pa.Array) -> pa.Array:
@@ -60,7 +81,8 @@ def normalised(texts: pa.Array, form: str) -> pa.Array:
     """Texts in a Unicode normal form, which ASCII is in already."""
     if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         return texts
-    return pa.array(texts.to_pandas().str.normalize(form), pa.large_string())
+    normal = pa.array(texts.to_pandas().str.normalize(form), pa.large_string())
+    return pa.chunked_array([normal]) if isinstance(texts, pa.ChunkedArray) else normal
 
 
 def quoted(text: str) -> str:

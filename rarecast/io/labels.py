@@ -12,15 +12,17 @@ import pyarrow.compute as pc
 from rarecast.inference.progress import log
 from rarecast.io.distinct import (
     Distinct,
+    has_bytes,
     is_text,
     matches,
     normalised,
     quoted,
-    stored_bytes,
     trimmed,
+    without_gaps,
 )
 from rarecast.io.options import settle
 
+_NOT_VISIBLE_ASCII = b"\x7f "
 # What a word processor or a web page makes of the marks on a keyboard.
 _TYPESET = {
     "'": "[\u2018\u2019\u02bc]",
@@ -74,10 +76,15 @@ def labels(column: Distinct, letter_case: str | None, known: Iterable[str] = ())
 
 def free_text(column: pa.ChunkedArray) -> pd.Series:
     """What `labels` gives for words whose case is kept, without finding the distinct ones."""
-    bare = all(text.min() > ord(" ") and text.max() < 0x80 for text in stored_bytes(column))
-    texts = column if bare else normalised(trimmed(column), "NFC")
-    empty = pc.equal(pc.binary_length(texts), 0)
-    return (pc.if_else(empty, None, texts) if pc.any(empty).as_py() else texts).to_pandas()
+    texts = normalised(trimmed(column), "NFC") if has_bytes(column, _NOT_VISIBLE_ASCII) else column
+    return without_gaps(texts).to_pandas()
+
+
+def are_bare_ids(column: pa.ChunkedArray) -> bool:
+    """Whether `labels` could find nothing to respell: ASCII in one case, with no space or stop."""
+    if not is_text(column) or has_bytes(column, _NOT_VISIBLE_ASCII, b"."):
+        return False
+    return not (has_bytes(column, b"AZ") and has_bytes(column, b"az"))
 
 
 def in_stated_order(values: pd.Series, column: pa.ChunkedArray) -> pd.Categorical:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rarecast.inference.progress import log
-from rarecast.io.distinct import Causes, is_text, matches, quoted, stored_bytes, trimmed
+from rarecast.io.distinct import Causes, has_bytes, is_text, matches, quoted, trimmed
 from rarecast.io.labels import spell
 from rarecast.io.options import Role, settle
 from rarecast.models.arrays import Bools, Ints
@@ -58,7 +59,7 @@ class Records:
     """
 
     table: pa.Table
-    rows: NDArray[np.int32]
+    rows: pd.Index
     columns: dict[str, int]
     causes: Causes | None
 
@@ -67,7 +68,7 @@ class Records:
         """From a table that has nothing but records."""
         columns = {name: place for place, name in enumerate(table.column_names)}
         causes = np.full(len(table), "", object) if rejecting else None
-        return cls(table, np.arange(start, start + len(table), dtype=np.int32), columns, causes)
+        return cls(table, pd.RangeIndex(start, start + len(table)), columns, causes)
 
     def only(self, kept: Bools) -> "Records":
         """Some of the rows."""
@@ -100,8 +101,7 @@ class Records:
 
 def _totals(column: pa.ChunkedArray) -> Ints:
     """The rows that read Total or the like."""
-    # Each spelling has one of L, M, l and m, which these two bits turn into m.
-    if not any(((text | 0x21) == ord("m")).any() for text in stored_bytes(column)):
+    if not has_bytes(column, b"lm", b"LM"):  # each spelling has one of these
         return np.zeros(0, np.int64)
     words = pc.unique(column).drop_null()
     words = words.filter(matches(words, _TOTAL))
@@ -171,7 +171,8 @@ def records(
     found = Records.of(table, rejecting=rejecting, start=start)
     widths, width = grid.widths[start:], max(n for n, name in enumerate(header, 1) if name)
     kept = ~_blank_or_header(table, header)
-    hollow = ~kept & (widths > 1)  # may also be a record whose every value is missing
+    skipped = np.flatnonzero(~kept)
+    skipped = skipped[widths[skipped] > 1]
 
     def refuse(bad: Bools, problem: str) -> None:
         if found.causes is not None:
@@ -190,9 +191,8 @@ def records(
                 table = table.drop_columns(name)
     notes = np.zeros(len(kept), bool)
     if totals != "keep" and kept.any():
-        notes = _notes(grid, found.rows if kept.all() else found.rows[kept], table.num_columns)[
-            start:
-        ]
+        places = found.rows if kept.all() else found.rows[kept]
+        notes = _notes(grid, places, table.num_columns)[start:]
         if totals is None:
             mend = settle("totals", "drop", "keep")
             refuse(notes, f"looks like a total, a note or units. Remove it, or give {mend}.")
@@ -203,16 +203,19 @@ def records(
         f"does not have the header's {width} fields. Complete it, quote any value that "
         f"holds the delimiter, or give {settle('delimiter', 'CHARACTER')}.",
     )
-    if kept.any() and (n_hollow := hollow[: len(kept) - np.argmax(kept[::-1])].sum()):
+    # A skipped row among the records may be one whose every value is missing.
+    if len(skipped) and (n_hollow := np.sum(skipped < np.flatnonzero(kept).max(initial=0))):
         log.warning("Rows skipped for being empty or repeating the header: %d.", n_hollow)
     return replace(found, table=table).only(kept)
 
 
 def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
-    blank, repeat = np.ones((2, len(table)), bool)
-    for column in (column for column in table.columns if not is_text(column)):
-        blank &= np.asarray(column.is_null()) if column.null_count else False
-        repeat[:] = False
+    typed = [column for column in table.columns if not is_text(column)]
+    if not all(column.null_count for column in typed):
+        return np.zeros(len(table), bool)
+    blank, repeat = np.ones(len(table), bool), np.full(len(table), not typed)
+    for column in typed:
+        blank &= np.asarray(column.is_null())
     for column, name in zip(table.columns, header, strict=True):
         if not (is_text(column) and (left := blank | repeat).any()):
             continue
@@ -222,9 +225,9 @@ def _blank_or_header(table: pa.Table, header: Sequence[str]) -> Bools:
     return np.asarray(blank | repeat)
 
 
-def _notes(grid: Grid, places: NDArray[np.int32], width: int) -> Bools:
+def _notes(grid: Grid, places: pd.Index, width: int) -> Bools:
     """Which of the rows at `places` are units under the header, or notes at the end."""
-    notes, tail = np.zeros(len(grid.cells), bool), places[-HEAD_ROWS:]
+    notes, tail = np.zeros(len(grid.cells), bool), places[-HEAD_ROWS:].to_numpy()
     rows = [[cell for cell in row if cell] for row in grid.rows(tail)]
     firsts, lone = pa.array([row[0] for row in rows]), np.array([len(row) == 1 for row in rows])
     if width > 2 and not lone.all():

@@ -2,32 +2,34 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rarecast.io.distinct import (
     SAMPLE,
     Causes,
     Distinct,
+    as_numpy,
+    has_bytes,
     is_text,
     matches,
     normalised,
+    parsed,
     spelt_missing,
-    stored_bytes,
     without_gaps,
 )
 from rarecast.io.labels import spell
 from rarecast.io.options import settle
-from rarecast.models.arrays import Bools, Floats
+from rarecast.models.arrays import Bools, Numbers
 
 _OTHER_MARK = {".": ",", ",": "."}
 _LARGEST_EXACT = 2**53
 SURE_POINT = r"-?(?:0?|\d{4,})\..*|.*\.(?:\d{0,2}|\d{4,})(?:e.*)?"
 _COMPACT_DATE = r"(?:(?:19|20)\d{6})?"
+_NOT_DIGITS = b":/"
 _CURRENCY = "[$€£¥₹]"
 _REWRITES = (
     ("\u2212", "-"),
@@ -84,7 +86,7 @@ class Numerals:
             return None
         return "." if points >= commas else ","
 
-    def values(self, given: str | None, proved: str | None, usual: str | None) -> NDArray[Any]:
+    def values(self, given: str | None, proved: str | None, usual: str | None) -> Numbers:
         """One number a row.
 
         The decimal mark is the one `given`, else this column's own, else the one that other
@@ -135,7 +137,7 @@ class PlainNumbers:
     name: str
     column: pa.ChunkedArray
     causes: Causes | None
-    parsed: Floats
+    numbers: Numbers
 
     @classmethod
     def of(
@@ -144,17 +146,17 @@ class PlainNumbers:
         """None if `Numerals` must judge the column. With `careful`, it may hold codes or dates."""
         if not is_text(column) or not matches(column[:SAMPLE], r"[-\d.e]*|na").all():
             return None
-        texts = without_gaps(column)
-        try:
-            parsed = pa.chunked_array([c.cast(pa.float64()) for c in texts.chunks], "f8").to_numpy()
-        except pa.ArrowInvalid:
+        digits = careful and not has_bytes(column, _NOT_DIGITS)
+        found = parsed(without_gaps(column, "NA"), pa.int64() if digits else pa.float64())
+        if found is None:
             return None
-        largest = max(np.fmax.reduce(parsed, initial=-1), -np.fmin.reduce(parsed, initial=1))
+        numbers = as_numpy(found)
+        largest = max(np.fmax.reduce(numbers, initial=-1), -np.fmin.reduce(numbers, initial=1))
         if largest < 0 or largest >= (1e15 if careful else np.inf):
             return None
         if careful and (_has_codes(column) or matches(column[:SAMPLE], _COMPACT_DATE).all()):
             return None
-        return cls(name, column, causes, parsed)
+        return cls(name, column, causes, numbers)
 
     def mark(self) -> str | None:
         """A point, if some value could not have one between its thousands."""
@@ -163,17 +165,17 @@ class PlainNumbers:
         pointed = self.column.filter(pc.match_substring(self.column, ".")) if self._pointed else []
         return "." if len(pointed) and matches(pointed, SURE_POINT).any() else None
 
-    def values(self, given: str | None, proved: str | None, usual: str | None) -> NDArray[Any]:
+    def values(self, given: str | None, proved: str | None, usual: str | None) -> Numbers:
         """What `Numerals.values` gives."""
         if (given or self.mark() or proved or usual) == "." or not self._pointed:
-            return narrowed(np.require(self.parsed, requirements="W"))
+            return narrowed(self.numbers)
         return Numerals(Distinct.of(self.name, self.column, spell, self.causes)).values(
             given, proved, usual
         )
 
     @cached_property
     def _pointed(self) -> bool:
-        return any((text == ord(".")).any() for text in stored_bytes(self.column))
+        return self.numbers.dtype.kind == "f" and has_bytes(self.column, b".")
 
 
 def _has_codes(column: pa.ChunkedArray) -> bool:
@@ -182,9 +184,9 @@ def _has_codes(column: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.or_(pc.greater_equal(low, "00"), pc.starts_with(low, "+"))).as_py())
 
 
-def narrowed(values: Floats) -> NDArray[Any]:
+def narrowed(values: Numbers) -> Numbers:
     """Integers if every value is whole, so that 12 and 12.0 read alike."""
-    if (values[:SAMPLE] != np.round(values[:SAMPLE])).any():
+    if values.dtype.kind == "i" or (values[:SAMPLE] != np.round(values[:SAMPLE])).any():
         return values
     if not -_LARGEST_EXACT <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST_EXACT:
         return values

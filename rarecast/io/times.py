@@ -4,7 +4,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarecast.io.distinct import SAMPLE, Distinct, is_text, matches, spelt_missing, without_gaps
+from rarecast.io.distinct import (
+    SAMPLE,
+    Distinct,
+    as_numpy,
+    is_text,
+    matches,
+    parsed,
+    spelt_missing,
+    without_gaps,
+)
 from rarecast.io.options import settle
 from rarecast.models.dates import coded_dates, parse_dates
 
@@ -14,16 +23,19 @@ def iso_times(column: pa.ChunkedArray) -> pd.Series | None:
     if getattr(column.type, "extension_name", None) == "pandas.period":
         return column.to_pandas().dt.start_time.dt.as_unit("us")
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return column.to_pandas(date_as_object=False).dt.as_unit("us")
+        return _series(column)
     if not is_text(column) or not matches(column[:SAMPLE], r"(?:\d{4}-\d\d-\d\d.*)?").all():
         return None
-    texts = without_gaps(column)
+    texts = without_gaps(column, "NA")
     in_utc = matches(column[:SAMPLE], ".*z").any() and pc.all(pc.ends_with(texts, "Z")).as_py()
-    kind = pa.timestamp("us", "UTC" if in_utc else None)
-    try:
-        return pa.chunked_array([chunk.cast(kind) for chunk in texts.chunks], kind).to_pandas()
-    except pa.ArrowInvalid:
-        return None
+    times = parsed(texts, pa.timestamp("us", "UTC" if in_utc else None))
+    return None if times is None else _series(times)
+
+
+def _series(times: pa.ChunkedArray) -> pd.Series:
+    if times.type == pa.timestamp("us"):  # as a text file's are; Arrow's own way copies them twice
+        return pd.Series(as_numpy(times), copy=False)
+    return times.to_pandas(date_as_object=False).dt.as_unit("us")
 
 
 class Stamps:

@@ -77,7 +77,7 @@ FORMS = {
 @pytest.fixture
 def as_large(monkeypatch):
     """Read as a large file is read, with its types guessed from its first rows."""
-    monkeypatch.setattr(clean, "LEAST_BYTES", 1)
+    monkeypatch.setattr(clean, "_SMALL_BYTES", 0)
     monkeypatch.setattr(clean, "_HEAD_BYTES", 60)
 
 
@@ -430,11 +430,19 @@ def test_a_value_far_below_the_first_rows_still_counts(save, as_large, first, la
     assert pd.isna(found) if expected is None else found == expected
 
 
-def test_a_clean_file_is_typed_in_one_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(clean, "LEAST_BYTES", 1)
+def test_a_clean_file_is_typed_in_one_pass(tmp_path):
     (path := tmp_path / "data.csv").write_text(CLEAN)
     grid, header = clean.grid(path, {}, Options(), infer=True)
     assert header == list(EXPECTED) and grid.cells.schema.types[2:] == [pa.timestamp("us"), "f8"]
     frame = rc.read(path)
     frame.loc[0, ["day", "amount"]] = None  # the frame is the user's to change
     assert frame["amount"].count() == 1
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [("", None), (" id7", "id7"), ("id7\u200b", "id7"), ("ID8", "ID8"), ("o\u0302", "ô")],
+)
+def test_one_untidy_label_among_ids_is_still_tidied(save, last, expected):
+    ids = rc.read(save(f"id,n\nid7,1\n{last},2\n"), labels="id")["id"]
+    assert ids[0] == "id7" and (pd.isna(ids[1]) if expected is None else ids[1] == expected)

@@ -1,5 +1,6 @@
 import gzip
 import io
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rarecast as rc
+from rarecast.io.formats import clean
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 
@@ -51,6 +53,29 @@ def test_any_cells(folder, rows, named, well_formed):
 def test_any_bytes(folder, content, named):
     (folder / "data.csv").write_bytes(content)
     assert_result_or_clear_error(folder / "data.csv", named)
+
+
+TIDY = [
+    ["a", "b", "A", "", "NA", "007", "7.0", " a", "Total", "Source: us", "k", '"a,b"'],
+    ["2024-01-02", "2024-01-03", "2024-01-02 10:30", "2024-01-02T10:30:00Z", "", "NA", "7", "t"],
+    ["1", "-2", "0.5", "1.25", "35.616", "1e3", "", "NA", "007", "x", "9" * 17],
+]
+
+
+@quick
+@given(st.lists(st.tuples(*map(st.sampled_from, TIDY)), max_size=3), roles, st.sampled_from(",;\t"))
+def test_typing_in_one_pass_changes_no_result_and_no_refusal(folder, rows, named, delimiter):
+    def outcome():
+        try:
+            frame = rc.read(folder / "data.csv", **named)
+        except rc.InputError as error:
+            return str(error)
+        return frame.to_csv(), frame.dtypes.to_dict()
+
+    (folder / "data.csv").write_text("\n".join(map(delimiter.join, ["ktx", *rows])))
+    with mock.patch.object(clean, "grid", return_value=None):
+        closely = outcome()
+    assert outcome() == closely
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "xlsx", "parquet"])

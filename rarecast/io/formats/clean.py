@@ -1,4 +1,4 @@
-"""Large delimited files as programs write them, which Arrow can type in one pass on every core."""
+"""Delimited files as programs write them, which Arrow can type in one pass on every core."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rarecast.io import layout, sources
-from rarecast.io.distinct import is_text, matches, stored_bytes
+from rarecast.io.distinct import has_bytes, is_text, matches
 from rarecast.io.formats import delimited
 from rarecast.io.numbers import SURE_POINT
 from rarecast.io.options import Options, Role
 from rarecast.models.errors import InputError
 
-LEAST_BYTES = 2**20
-_HEAD_BYTES = 2**15
+_SMALL_BYTES, _HEAD_BYTES = 2**20, 2**15  # the types of a larger file are judged by its head
 _GAPS = ["", "NA"]
 
 
@@ -27,11 +26,13 @@ def grid(
     if sources.is_compressed(path) or options.encoding or options.decimal == ",":
         return None
     try:
-        if not LEAST_BYTES <= path.stat().st_size <= sources.MAX_TEXT_BYTES:
+        if not path.is_file() or (size := path.stat().st_size) > sources.MAX_TEXT_BYTES:
             return None
         with path.open("rb") as file:
-            start = file.read(_HEAD_BYTES).rpartition(b"\n")[0].decode().encode()
-        head, delimiter = delimited.split(path, start + b"\n", options)
+            start = file.read(_HEAD_BYTES if size > _SMALL_BYTES else size) + file.readline(
+                _HEAD_BYTES
+            )
+        head, delimiter = delimited.split(path, start, options)
         if layout.find_header(head, roles)[0]:
             return None
         # Parsing is quicker with no quotes to look for, and `_is_sound` finds any that come later.
@@ -49,7 +50,7 @@ def grid(
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, quote_char=quote, ignore_empty_lines=False
             ),
-            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=kinds, null_values=_GAPS),
+            pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_GAPS),
         )
         if not all(header) or not all(map(_is_sound, cells.columns)):
             return None
@@ -58,9 +59,8 @@ def grid(
     # An empty row holds the header's place, so that rows keep their numbers.
     cells = pa.concat_tables([cells.slice(0, 1).take(pa.nulls(1, pa.int8())), cells])
     widths = np.broadcast_to(np.int32(len(header)), len(cells))
-    return layout.Grid(
-        cells, widths, "." if pa.float64() in kinds.values() else head.decimal
-    ), header
+    decimal = "." if pa.float64() in kinds.values() else head.decimal
+    return layout.Grid(cells, widths, decimal), header
 
 
 def _kind(texts: pa.ChunkedArray, role: str) -> pa.DataType:
@@ -72,7 +72,7 @@ def _kind(texts: pa.ChunkedArray, role: str) -> pa.DataType:
                 return pa.timestamp("us", zone)
     if len(texts) and role in ("numbers", "either", "infer"):
         if (
-            matches(texts, r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?").all()
+            matches(texts, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]?\d+)?").all()
             and matches(texts, SURE_POINT).any()
         ):
             return pa.float64()
@@ -82,10 +82,7 @@ def _kind(texts: pa.ChunkedArray, role: str) -> pa.DataType:
 
 
 def _is_sound(column: pa.ChunkedArray) -> bool:
-    """Whether no number is infinite, and all text is UTF-8 with no sign of a stray quote."""
-    if not is_text(column):
-        return column.type != pa.float64() or not pc.any(pc.is_inf(column)).as_py()
-    if any(text.max() > 0x7F for text in stored_bytes(column)):
-        column.validate(full=True)
-    suspect = (text for text in stored_bytes(column) if text.min() <= ord('"'))
-    return not any(((text == ord('"')) | (text < ord(" "))).any() for text in suspect)
+    """Whether no number is infinite, and no text has a sign of a stray quote."""
+    if is_text(column):
+        return not has_bytes(column, b"\0\x1f", b'"')
+    return column.type != pa.float64() or not pc.any(pc.is_inf(column)).as_py()

@@ -24,7 +24,6 @@ from rarecast.io.options import Options, settle
 from rarecast.models.errors import InputError
 
 _HEAD_BYTES = 2**17
-_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE, codecs.BOM_LE, codecs.BOM_BE
 _CONTROL = re.compile("[\0-\x08\x0e-\x19]")
 _NOT_A_TABLE = re.compile(
     r'%PDF-|PK\x03|[^\r\n]*\0[^\0\r\n]|\s*(?:\[?\s*\{\s*"|\[\s*\[|\{\\rtf|<[?!]|<(?i:html|table|stata))'
@@ -37,8 +36,6 @@ class _Text:
     """A file's text as UTF-8, and how it was written."""
 
     content: bytes
-    encoding: str
-    mark: bytes  # the byte-order mark, if it had one
     delimiter: str
     quoting: bool
     widths: list[int]  # of its first rows
@@ -46,16 +43,18 @@ class _Text:
 
 def grid(path: Path, options: Options) -> Grid:
     """The cells of a delimited file, compressed or not."""
-    return split(path, sources.content(path), options)[0]
+    if not (content := sources.content(path)):
+        return Grid.of([], None)
+    content, encoding = _as_utf8(path, content, options.encoding)
+    found = split(path, content, options)[0]
+    if not (options.encoding or encoding.startswith("utf")):
+        log.warning("Read %s as %s. If its text looks wrong, give --encoding.", path.name, encoding)
+    return found
 
 
-def split(path: Path, written: bytes, options: Options) -> tuple[Grid, str]:
-    """The cells in all or the first of a file's lines, and its delimiter."""
-    text = _text(path, written, options)
-    if not (options.encoding or text.encoding.startswith("utf")):
-        log.warning(
-            "Read %s as %s. If its text looks wrong, give --encoding.", path.name, text.encoding
-        )
+def split(path: Path, content: bytes, options: Options) -> tuple[Grid, str]:
+    """The cells in all or the first of a file's lines of UTF-8, and its delimiter."""
+    text = _text(path, content, options)
     with sources.opening(path, csv.Error):
         found = _split(text)
     if b'"' in text.content:
@@ -68,10 +67,13 @@ def write_copy(
     source: Path, target: Path, cells: Mapping[int, pd.Series], options: Options
 ) -> None:
     """Copy a file with new `cells`, by column and row. Every other character stays as it is."""
-    text = _text(source, sources.content(source), options)
+    written = sources.content(source)
+    content, encoding = _as_utf8(source, written, options.encoding)
+    text = _text(source, content, options)
     delimiter = re.escape(text.delimiter)
-    field = ('(?: *"(?:[^"]|"")*+")?' if text.quoting else "") + f"[^{delimiter}\r\n]*+"
-    lines = re.findall(f"({field}(?:{delimiter}{field})*+)(\r\n?|\n|\\Z)", text.content.decode())
+    field = ('(?:[ \ufeff]*"(?:[^"]|"")*+")?' if text.quoting else "") + f"[^{delimiter}\r\n]*+"
+    line = f"({field}(?:{delimiter}{field})*+)(\r\n?|\n|\\Z)"
+    lines = re.findall(line, written.decode(encoding, "replace"))  # with its byte-order mark
     fields, rows = re.compile(f"{delimiter}({field})"), {}
     for place, new in cells.items():
         for row, cell in new.fillna("").items():
@@ -79,22 +81,20 @@ def write_copy(
                 rows[row] = fields.findall(text.delimiter + lines[row][0])
             needs_quotes = text.quoting and re.search(f'["\r\n{delimiter}]', cell)
             rows[row][place] = '"' + cell.replace('"', '""') + '"' if needs_quotes else cell
-    for row, written in rows.items():
-        lines[row] = text.delimiter.join(written) or '""', lines[row][1]
+    for row, parts in rows.items():
+        lines[row] = text.delimiter.join(parts) or '""', lines[row][1]
     try:
-        content = "".join(line + end for line, end in lines).encode(text.encoding)
+        content = "".join(line + end for line, end in lines).encode(encoding)
     except UnicodeEncodeError as error:
         raise InputError(
-            f"{error.object[error.start]!r} cannot be written in {text.encoding}, the encoding "
+            f"{error.object[error.start]!r} cannot be written in {encoding}, the encoding "
             f"of {source.name!r}. Save that file as UTF-8."
         ) from error
-    sources.write(target, text.mark + content.removeprefix(text.mark))
+    sources.write(target, content)
 
 
-def _text(path: Path, written: bytes, options: Options) -> _Text:
-    content, encoding = _as_utf8(path, written, options.encoding)
+def _text(path: Path, content: bytes, options: Options) -> _Text:
     content = content.removeprefix(codecs.BOM_UTF8)
-    mark = next((mark for mark in _MARKS if written.startswith(mark)), b"")
     head = content[:_HEAD_BYTES].decode(errors="ignore")
     if _NOT_A_TABLE.match(head) or len(_CONTROL.findall(head[:1000].rstrip("\0"))) > 4:
         raise InputError(
@@ -108,7 +108,7 @@ def _text(path: Path, written: bytes, options: Options) -> _Text:
     quoting = delimiter != "\t" or b'"' not in content or _is_well_quoted(content, "\t")
     with sources.opening(path, csv.Error):
         widths = [len(row) for row in _rows(io.StringIO(head), delimiter, quoting) if row]
-    return _Text(content, encoding, mark, delimiter, quoting, widths or [1])
+    return _Text(content, delimiter, quoting, widths or [1])
 
 
 def _as_utf8(path: Path, content: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -120,13 +120,10 @@ def _as_utf8(path: Path, content: bytes, encoding: str | None) -> tuple[bytes, s
             raise InputError(
                 f"{path.name!r} is not {encoding} text. Correct {settle('encoding', 'NAME')}."
             ) from error
-    if content.isascii():
-        return content, "utf-8"
     from bs4.dammit import UnicodeDammit
 
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    text = (decoded.unicode_markup or "").encode(errors="replace")
-    return text, decoded.original_encoding or "windows-1252"
+    return str(decoded.unicode_markup).encode(errors="replace"), str(decoded.original_encoding)
 
 
 def _is_well_quoted(content: bytes, delimiter: str) -> bool:
@@ -191,13 +188,10 @@ def _split(text: _Text) -> Grid:
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-    if (
-        text.quoting and b'"' in content and f'{delimiter} "'.encode() in content
-    ):  # Arrow takes a quote after a space as text
+    # Arrow takes a quote after a space as text.
+    if text.quoting and b'"' in content and f'{delimiter} "'.encode() in content:
         unquoted = [pc.replace_substring_regex(c, '^ +"(.*)" *$', r"\1") for c in cells.columns]
         cells = pa.table(unquoted, names=names)
     widths = np.full(len(cells) + len(others), width)
