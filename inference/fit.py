@@ -1,7 +1,7 @@
 """What every fit has: draws, the way they were drawn, a diagnosis, and a file."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pandas as pd
 import xarray as xr
@@ -9,6 +9,8 @@ import xarray as xr
 from rarecast.inference import formats
 from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
 from rarecast.inference.formats.atomic import PathLike
+from rarecast.models.arrays import Json
+from rarecast.models.declared import Model
 from rarecast.models.display import Displayed
 
 
@@ -35,8 +37,8 @@ class Fit(Displayed):
     idata: xr.DataTree
     method: str
     random_seed: int | None = None
-    model: Any = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    model: Model | None = None
+    settings: Json = field(default_factory=dict)
     # Checks that needed the rows: they run once, when fitting, and are saved.
     data_checks: tuple[Check, ...] = ()
 
@@ -63,3 +65,9 @@ class Fit(Displayed):
         from rarecast.inference.diagnostics.convergence import convergence_checks
 
         return convergence_checks(self.idata)
+
+
+def draws_in_words(fit: Fit) -> str:
+    """Such as "4 chains of 1,000 by nuts"."""
+    sizes = fit.idata["posterior"].sizes
+    return f"{sizes['chain']} chains of {sizes['draw']:,} by {fit.method}"

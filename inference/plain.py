@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, override
 
 import xarray as xr
 
-from rarecast.inference.fit import Fit
+from rarecast.inference.fit import Fit, draws_in_words
 from rarecast.inference.samplers import nuts
 from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.display import Card
@@ -22,10 +22,8 @@ class PyMCFit(Fit):
 
     @override
     def card(self) -> Card:
-        posterior = self.to_xarray()
-        drawn = f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']:,} by {self.method}"
-        variables = ", ".join(map(str, posterior))
-        return Card("Fit of a PyMC model", {"variables": variables, "draws": drawn})
+        facts = {"variables": ", ".join(map(str, self.to_xarray())), "draws": draws_in_words(self)}
+        return Card("Fit of a PyMC model", facts)
 
 
 def samplers(model: "pm.Model") -> dict[str, Sampler]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -23,7 +23,7 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
     console = Console(stderr=True)
     live = console.is_terminal and not console.is_jupyter
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    progress = Progress(*columns, console=console, transient=True, disable=not live)
+    progress = Progress(*columns, console=console, transient=True)
     task = progress.add_task("Starting")
 
     class Shower(logging.Handler):
@@ -37,12 +37,9 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
     handler, level = Shower(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    if live:
-        progress.start()
     try:
-        yield
+        with progress if live else nullcontext():
+            yield
     finally:
-        if live:
-            progress.stop()
         log.removeHandler(handler)
         log.setLevel(level)

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 from numbers import Integral
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import xarray as xr
@@ -13,14 +13,33 @@ from rarecast.inference.fit import Fit
 from rarecast.inference.progress import NOTICE, log, showing_progress
 from rarecast.inference.samplers.chains import Sampler
 from rarecast.models.arrays import Seed
-from rarecast.models.declared import edits, refuse_edited
+from rarecast.models.declared import Model, edits, refuse_edited
 from rarecast.models.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from rarecast.inference.hmm.fit import HMMFit
+    from rarecast.inference.hmm.tracking.fit import TrackingFit
+    from rarecast.inference.tables.fit import TableFit
+    from rarecast.models.hmm.model import HMM
+    from rarecast.models.hmm.tracking.model import TrackingHMM
+    from rarecast.models.tables.model import TableModel
+
+
+class FitOptions(TypedDict, total=False):
+    """The keywords of `fit`."""
+
+    method: str
+    draws: int | None
+    tune: int | None
+    chains: int
+    random_seed: Seed
+    progressbar: bool
 
 
 class Job(Protocol):
     """What `inference/<job>/sampling.py` provides for the models whose `job` names it."""
 
-    def samplers(self, model: Any) -> dict[str, Sampler]:
+    def samplers(self, model: Model) -> dict[str, Sampler]:
         """The registry: the samplers that support this model, by name.
 
         "nuts" must read `pymc_model`, and any other that does is marked `@reads_graph`. The rest
@@ -29,7 +48,7 @@ class Job(Protocol):
 
     def fit(
         self,
-        model: Any,
+        model: Model,
         method: str,
         *,
         draws: int | None,
@@ -39,7 +58,7 @@ class Job(Protocol):
     ) -> Fit:
         """Fit by `method`, which is "auto" or a name to look up in `samplers(model)`."""
 
-    def from_draws(self, model: Any, idata: xr.DataTree, method: str) -> Fit:
+    def from_draws(self, model: Model, idata: xr.DataTree, method: str) -> Fit:
         """A fit around draws that any sampler returned."""
 
 
@@ -83,8 +102,16 @@ def whole_seed(random_seed: Seed) -> int:
     return at_least(0, "random_seed", random_seed)
 
 
+@overload
+def fit(model: "HMM", **options: Unpack[FitOptions]) -> "HMMFit": ...
+@overload
+def fit(model: "TrackingHMM", **options: Unpack[FitOptions]) -> "TrackingFit": ...
+@overload
+def fit(model: "TableModel", **options: Unpack[FitOptions]) -> "TableFit": ...
+@overload
+def fit(model: Model, **options: Unpack[FitOptions]) -> Fit: ...
 def fit(
-    model: Any,
+    model: Model,
     *,
     method: str = "auto",
     draws: int | None = None,
@@ -92,7 +119,7 @@ def fit(
     chains: int = 4,
     random_seed: Seed = None,
     progressbar: bool = True,
-) -> Any:
+) -> Fit:
     """Draw from a model's posterior.
 
     Parameters

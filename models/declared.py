@@ -12,6 +12,8 @@ from rarecast.models.errors import InputError
 if TYPE_CHECKING:
     import pymc as pm
 
+type Model = Declared | pm.Model
+"""Whatever can be fitted."""
 type _Parts = dict[str, list[object]]
 
 

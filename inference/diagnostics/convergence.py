@@ -22,6 +22,7 @@ _MOST_AT_FULL_DEPTH = 0.05
 _DEFAULT_DEPTH = 10
 _LEAST_DRAWS_FOR_SHAPE = 30
 
+_OF_DRAWS = ("r_hat", "ess_bulk", "ess_tail", "modes")
 _LONGER = "Fit again with more draws and more tune."
 
 
@@ -51,9 +52,7 @@ def _draw_checks(labels: list[str], draws: Floats, logp: Floats | None) -> list[
     _, chains, length = draws.shape
 
     def skipped(reason: str) -> list[Check]:
-        return [
-            Check(name, "skipped", reason) for name in ("r_hat", "ess_bulk", "ess_tail", "modes")
-        ]
+        return [Check(name, "skipped", reason) for name in _OF_DRAWS]
 
     broken = np.isnan(draws).any(axis=(1, 2))
     if broken.any():

@@ -1,7 +1,6 @@
 """Whether several sets of draws come from one posterior, in Monte Carlo standard errors."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,6 @@ from rarecast.models.errors import InputError
 FALSE_ALARMS = 0.01
 # An ESS is itself an estimate, about as noisy as a variance from a fifth as many draws.
 _DEGREES_OF_FREEDOM_PER_ESS = 0.2
-
-
-@dataclass(frozen=True)
-class _Estimate:
-    """One statistic of each parameter under two samplers, and the error of their difference."""
-
-    reference: Floats
-    value: Floats
-    z: Floats
-    ess: Floats
 
 
 def differences(
@@ -54,7 +43,7 @@ def differences(
             }
         keys = {"sampler": sampler, "parameter": np.array(labels)[~constant]}
         tables += [
-            pd.DataFrame(keys | {"statistic": statistic} | vars(estimate))
+            pd.DataFrame(keys | {"statistic": statistic} | estimate)
             for statistic, estimate in estimates.items()
         ]
     table = pd.concat(tables, ignore_index=True)
@@ -78,7 +67,7 @@ def _checked(sampler: str, posterior: xr.Dataset, shared: list[str]) -> tuple[li
     return labels, draws
 
 
-def _mean(ours: Floats, theirs: Floats) -> _Estimate:
+def _mean(ours: Floats, theirs: Floats) -> dict[str, Floats]:
     pair = ours, theirs
     # The variance of a tiny parameter would underflow, so each is scaled first.
     scale = np.maximum(*(np.ptp(draws, axis=(1, 2)) for draws in pair)).clip(1e-300)[:, None, None]
@@ -86,10 +75,10 @@ def _mean(ours: Floats, theirs: Floats) -> _Estimate:
     variance = np.array([(draws / scale).var(axis=(1, 2), ddof=1) for draws in pair])
     reference, value = (draws.mean(axis=(1, 2)) for draws in pair)
     z = (value - reference) / scale.ravel() / np.sqrt((variance / ess).sum(axis=0))
-    return _Estimate(reference, value, z, ess.min(axis=0))
+    return {"reference": reference, "value": value, "z": z, "ess": ess.min(axis=0)}
 
 
-def _quantile(ours: Floats, theirs: Floats, tail: float) -> _Estimate:
+def _quantile(ours: Floats, theirs: Floats, tail: float) -> dict[str, Floats]:
     """Compare the shares of draws below the pooled quantile.
 
     That is the difference of the quantiles to first order, and stays near normal where a
@@ -104,4 +93,4 @@ def _quantile(ours: Floats, theirs: Floats, tail: float) -> _Estimate:
     gap = (flat[0] <= cut).mean(axis=1) - (flat[1] <= cut).mean(axis=1)
     z = np.where(gap, gap / np.sqrt(share * (1 - share) * (1 / ess).sum(axis=0)), 0)
     reference, value = (np.quantile(draws, tail, axis=1) for draws in flat)
-    return _Estimate(reference, value, z, ess.min(axis=0))
+    return {"reference": reference, "value": value, "z": z, "ess": ess.min(axis=0)}

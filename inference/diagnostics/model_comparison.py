@@ -1,20 +1,24 @@
 """Which of several fits to the same data predicts it best."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, override
+from typing import NamedTuple, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rarecast.inference import sampling
 from rarecast.inference.diagnostics.mixing import varies
 from rarecast.inference.fit import Fit
+from rarecast.inference.hmm.fit import HMMFit
 from rarecast.inference.progress import log, showing_progress
-from rarecast.inference.sampling import whole_seed
+from rarecast.inference.tables.dirichlet import DirichletFit
+from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Seed
+from rarecast.models.declared import Model
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 
@@ -81,8 +85,8 @@ class ModelComparison(Displayed):
         return Card(f"Comparison of {len(self._table)} models", facts, self._table)
 
 
-def compare_models(
-    fits: Mapping[Any, Any], *, random_seed: Seed = None, progressbar: bool = True
+def compare_models[Name: Hashable](
+    fits: Mapping[Name, Fit], *, random_seed: Seed = None, progressbar: bool = True
 ) -> ModelComparison:
     """Rank fits to the same data by how well they predict what they have not seen.
 
@@ -99,51 +103,66 @@ def compare_models(
     progressbar
         False prints nothing.
     """
-    _check(fits)
-    seed = None if random_seed is None else whole_seed(random_seed)
-    scores = {}
+    checked, scores = _comparable(fits), {}
+    seed = None if random_seed is None else sampling.whole_seed(random_seed)
     with showing_progress(progressbar):
-        for name, fit in fits.items():
+        for name, fit in checked.items():
             log.info("Scoring %s", name)
-            scores[str(name)] = _score(fit, seed)
+            scores[name] = _score(fit, seed)
     unit = next(iter(scores.values())).unit
-    pointwise = xr.DataArray(
-        np.array([score.elpd for score in scores.values()]),
-        {"model": list(scores)},
-        ("model", unit),
-    )
+    elpd = np.array([score.elpd for score in scores.values()])
+    pointwise = xr.DataArray(elpd, {"model": list(scores)}, ("model", unit))
     table = _ranked(pointwise)
     table["unreliable"] = [scores[name].unreliable for name in table.index]
     clear = -table["elpd_diff"] > np.maximum(_STANDARD_ERRORS * table["dse"], _LEAST_DIFFERENCE)
     table["verdict"] = ["best", *np.where(clear, "worse", "cannot tell")[1:]]
-    return ModelComparison(unit, pointwise, {str(name): fit for name, fit in fits.items()}, table)
+    return ModelComparison(unit, pointwise, dict(checked), table)
 
 
-def _check(fits: Mapping[Any, Any]) -> None:
+def fit_and_compare[Name: Hashable](
+    models: Mapping[Name, Model], stage: str, draws: int | None, seed: Seed, progressbar: bool
+) -> ModelComparison:
+    """Fit each model from one seed, and rank them. `stage` is the log's format for a name."""
+    fits, seed = {}, sampling.whole_seed(seed)
+    with showing_progress(progressbar):
+        for name, model in models.items():
+            log.info(stage, name)
+            fits[name] = sampling.fit(model, draws=draws, random_seed=seed, progressbar=False)
+        return compare_models(fits, progressbar=False)
+
+
+def _comparable[Name](fits: Mapping[Name, Fit]) -> dict[str, HMMFit | TableFit]:
+    """The fits, once they are known to give probabilities to the same things."""
     named = isinstance(fits, Mapping) and all(isinstance(fit, Fit) for fit in fits.values())
     if not named or len(fits) < 2:
         raise InputError("Give at least two fits by name, as in {'two': fit, 'three': other_fit}.")
-    (first, reference), *others = ((name, _data(name, fit)) for name, fit in fits.items())
-    for name, data in others:
+    checked = {}
+    for name, fit in fits.items():
+        if not isinstance(fit, HMMFit | TableFit):
+            raise InputError(
+                f"{name!r} is no fit of an HMM or a table. Compare it with az.compare."
+            )
+        checked[str(name)] = fit
+    (first, reference, atoms), *others = ((n, *_data(n, fit)) for n, fit in checked.items())
+    for other, data, own_atoms in others:
         if not data.equals(reference):
             raise InputError(
-                f"{name!r} and {first!r} were fitted to different data, so their scores cannot be "
+                f"{other!r} and {first!r} were fitted to different data, so their scores cannot be "
                 "compared. Fit both to the same sequences or table, and with the same `ar`."
             )
-        if _atoms(fits[name]) != _atoms(fits[first]):
+        if own_atoms != atoms:
             raise InputError(
-                f"One of {name!r} and {first!r} gives some values a probability where the other "
+                f"One of {other!r} and {first!r} gives some values a probability where the other "
                 "gives a density, so the winner would hang on the units. Compare emissions for "
                 "counts with each other, and hurdles with each other."
             )
+    return checked
 
 
-def _data(name: object, fit: Any) -> pd.DataFrame:
-    """What the fit's likelihood is a likelihood of."""
-    if fit.kind == "tables":
-        return pd.DataFrame(np.column_stack([fit.table.codes, fit.table.counts]))
-    if fit.kind != "hmm":
-        raise InputError(f"{name!r} is no fit of an HMM or a table. Compare it with az.compare.")
+def _data(name: str, fit: HMMFit | TableFit) -> tuple[pd.DataFrame, list[bool]]:
+    """What the fit scores; and by column, whether its zeros, and all its values, have a mass."""
+    if isinstance(fit, TableFit):
+        return pd.DataFrame(np.column_stack([fit.table.codes, fit.table.counts])), []
     if fit.model is None:
         raise InputError(f"{name!r} holds no rows, since it was loaded or built. Fit it again.")
     sequences = fit.model.sequences
@@ -154,31 +173,25 @@ def _data(name: object, fit: Any) -> pd.DataFrame:
     rows = values.set_axis(range(values.shape[1]), axis=1).assign(
         entity=sequences.entity_index, has_verdict=fit.model.rows.known >= 0, scored=scored
     )
-    return rows.iloc[np.lexsort((sequences.step, sequences.entity_index))].reset_index(drop=True)
-
-
-def _atoms(fit: Any) -> list[bool]:
-    """For each value column, whether its zeros, and whether all its values, have a probability."""
-    if fit.kind == "tables":
-        return []
-    kinds = []
+    atoms = []
     for emission, x in zip(fit.spec.emissions, fit.model.rows.values.T, strict=True):
         hurdle = "idle" in emission.parameters and bool((x == 0).any())
-        kinds += [emission.discrete or hurdle, emission.discrete]
-    return kinds
+        atoms += [emission.discrete or hurdle, emission.discrete]
+    order = np.lexsort((sequences.step, sequences.entity_index))
+    return rows.iloc[order].reset_index(drop=True), atoms
 
 
-def _score(fit: Any, random_seed: int | None) -> _Scores:
-    if fit.kind == "hmm" and len(fit.model.sequences.entities) == 1:
+def _score(fit: HMMFit | TableFit, random_seed: int | None) -> _Scores:
+    if isinstance(fit, HMMFit) and fit.model and len(fit.model.sequences.entities) == 1:
         return _Scores(_FORECAST, fit.rolling_forecast(random_seed=random_seed).values, 0)
-    if fit.kind == "tables" and fit.family == "dirichlet":
+    if isinstance(fit, DirichletFit):
         # Its closed form. Importance sampling cannot reach what a sample unique's absence does.
         by_cell = fit.log_predictive(Cells.occupied(fit.table), leave_one_out=True)
         return _Scores("record", np.repeat(by_cell, fit.table.counts), 0)
     return _leave_one_out(fit)
 
 
-def _leave_one_out(fit: Any) -> _Scores:
+def _leave_one_out(fit: HMMFit | TableFit) -> _Scores:
     import arviz as az
 
     tree = fit.log_likelihood_draws().copy()
@@ -186,7 +199,7 @@ def _leave_one_out(fit: Any) -> _Scores:
     draws = draws.transpose("chain", "draw", ...)
     unit = draws.dims[-1]
     # The records of a cell are alike, so one stands for them all.
-    copies = fit.table.counts if fit.kind == "tables" else np.ones(draws.shape[-1], int)
+    copies = fit.table.counts if isinstance(fit, TableFit) else np.ones(draws.shape[-1], int)
     draws = draws[..., copies.cumsum() - 1]
     elpd, unreliable = draws.values[0, 0].copy(), np.zeros(len(copies), bool)
     # ArviZ cannot smooth constant weights, such as those of an entity with no values.

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import as_tree, graph_of
 from rarecast.inference.sampling import sampler_for, samplers_for
-from rarecast.models.declared import edits
+from rarecast.models.declared import Model, edits
 from rarecast.models.errors import InputError, choose
 
-type AnySampler = str | Callable[..., Any]
+type AnySampler = str | Callable[..., object]
 
 _OWN_TUNE = 1000
 _PROTOCOL = "Return a DataTree, or a dict of (chain, draw, ...) arrays by variable name."
@@ -33,7 +33,7 @@ class Run:
 
 
 def named_samplers(
-    model: Any, samplers: Iterable[AnySampler] | Mapping[str, AnySampler] | None
+    model: Model, samplers: Iterable[AnySampler] | Mapping[str, AnySampler] | None
 ) -> dict[str, AnySampler]:
     """At least two samplers, each under a name of its own. None is all that suit the model."""
     built_in = samplers_for(model)
@@ -62,14 +62,23 @@ def named_samplers(
 
 
 def run_all(
-    model: Any, samplers: Mapping[str, AnySampler], *, random_seed: int, **options: Any
+    model: Model,
+    samplers: Mapping[str, AnySampler],
+    draws: int,
+    tune: int | None,
+    chains: int,
+    seed: int,
 ) -> dict[str, Run]:
     """Run each on a stream of its own, and label a user's draws as the model labels them."""
-    seeds = np.random.default_rng(random_seed).integers(2**31, size=len(samplers)).tolist()
-    runs = {
-        name: _run(model, name, sampler, options | {"random_seed": seed})
-        for (name, sampler), seed in zip(samplers.items(), seeds, strict=True)
-    }
+    runs, seeds = {}, np.random.default_rng(seed).integers(2**31, size=len(samplers)).tolist()
+    for (name, given), own_seed in zip(samplers.items(), seeds, strict=True):
+        log.info("Sampling by %s", name)
+        sampler = (
+            sampler_for(model, given) if isinstance(given, str) else partial(_own, name, given)
+        )
+        runs[name] = _timed(
+            partial(sampler, model, draws=draws, tune=tune, chains=chains, random_seed=own_seed)
+        )
     built_in = [runs[name] for name, sampler in samplers.items() if isinstance(sampler, str)]
     layout = built_in[0].idata["posterior"].to_dataset() if built_in else _declared_layout(model)
     return {
@@ -78,39 +87,30 @@ def run_all(
     }
 
 
-def _run(model: Any, name: str, sampler: AnySampler, options: dict[str, Any]) -> Run:
+def _timed(sample: Callable[[], xr.DataTree]) -> Run:
     from numba.core.event import install_timer
 
-    log.info("Sampling by %s", name)
-    in_numba = [0.0]
-    began = time.perf_counter()
-    with (
-        install_timer("numba:compiler_lock", in_numba.append),
-        threadpool_limits(1, user_api="blas"),
-    ):
-        if isinstance(sampler, str):
-            idata = sampler_for(model, sampler)(model, **options)
-        else:
-            idata = _as_idata(name, _call(sampler, model, options))
+    in_numba, began = [0.0], time.perf_counter()
+    with install_timer("numba:compiler_lock", in_numba.append), threadpool_limits(1, "blas"):
+        idata = sample()
     seconds = time.perf_counter() - began
     compiling = max(*in_numba, float(idata["posterior"].attrs.get("compile_seconds", 0)))
     return Run(idata, compiling, max(seconds - compiling, 1e-6))
 
 
-def _call(sampler: Callable[..., Any], model: Any, options: dict[str, Any]) -> Any:
+def _own(
+    name: str, sampler: Callable[..., object], model: Model, **options: int | None
+) -> xr.DataTree:
     """Call a user's sampler with the keywords that it accepts."""
     parameters = inspect.signature(sampler).parameters
     if options["tune"] is None:
         own = parameters["tune"].default if "tune" in parameters else None
-        options = options | {"tune": own if isinstance(own, int) else _OWN_TUNE}
+        options["tune"] = own if isinstance(own, int) else _OWN_TUNE
     seed = options["random_seed"]
     offered = options | {"seed": seed, "rng": np.random.default_rng(seed)}
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    named = {name: value for name, value in offered.items() if name in parameters}
-    return sampler(model, **(options if takes_all else {}) | named)
-
-
-def _as_idata(name: str, result: Any) -> xr.DataTree:
+    named = {word: value for word, value in offered.items() if word in parameters}
+    result = sampler(model, **(options if takes_all else {}) | named)
     result = getattr(result, "idata", result)
     if isinstance(result, xr.Dataset):
         result = xr.DataTree.from_dict({"posterior": result})
@@ -126,7 +126,7 @@ def _as_idata(name: str, result: Any) -> xr.DataTree:
     return result
 
 
-def _declared_layout(model: Any) -> xr.Dataset:
+def _declared_layout(model: Model) -> xr.Dataset:
     """One draw of zeros, for the names, dims and coordinates of the model's variables."""
     declared, zeros = graph_of(model), {}
     dims, coords = declared.named_vars_to_dims, declared.coords

@@ -9,6 +9,7 @@ new kind starts at the newest, and an older rarecast that meets it asks for an u
 from collections.abc import Collection
 from importlib import import_module
 from pkgutil import iter_modules
+from types import ModuleType
 from typing import ClassVar, Protocol, cast
 
 from rarecast.inference.formats import storage
@@ -17,7 +18,7 @@ from rarecast.inference.formats.storage import Contents
 from rarecast.models.errors import InputError
 
 # A kind's modules are named like hmm_v1.py. No other is ever imported, whatever a file says.
-FITS = ("hmm", "pymc", "tables", "tracking", "own_hmm")
+FITS = ("hmm", "pymc", "tables", "tracking")
 CHECKPOINTS = ("checkpoint", "tracking_checkpoint")
 
 
@@ -27,29 +28,23 @@ class Savable(Protocol):
     kind: ClassVar[str]
 
 
-class _Format(Protocol):
-    def write(self, thing: Savable) -> Contents: ...
-
-    def read(self, contents: Contents) -> Savable: ...
-
-
 def _versions(kind: str) -> list[int]:
     named = (module.name.rpartition("_v") for module in iter_modules(__path__))
     return [int(number) for own, _, number in named if own == kind and kind in FITS + CHECKPOINTS]
 
 
-def _format(kind: str, version: int | None = None) -> _Format:
-    return cast("_Format", import_module(f"{__name__}.{kind}_v{version or max(_versions(kind))}"))
+def _format(kind: str, version: int) -> ModuleType:
+    return import_module(f"{__name__}.{kind}_v{version}")
 
 
 def contents_of(thing: Savable) -> Contents:
     """A fit or a checkpoint as arrays and plain JSON, in the newest format of its kind."""
-    return _format(thing.kind).write(thing)
+    return cast("Contents", _format(thing.kind, max(_versions(thing.kind))).write(thing))
 
 
 def from_contents(contents: Contents) -> Savable:
     """The inverse of `contents_of`."""
-    return _format(contents.kind, contents.version).read(contents)
+    return cast("Savable", _format(contents.kind, contents.version).read(contents))
 
 
 def save(thing: Savable, path: PathLike) -> None:

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.fit import Fit
-from rarecast.inference.formats.storage import Json
+from rarecast.models.arrays import Json
 
 
 class Fields(TypedDict):

@@ -3,8 +3,9 @@
 import xarray as xr
 
 from rarecast.inference.formats import fit_v1, sequences_v1
-from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.formats.storage import Contents
 from rarecast.inference.hmm.fit import HMMFit
+from rarecast.models.arrays import Json
 from rarecast.models.hmm.emissions import FAMILIES, Emission
 from rarecast.models.hmm.specification import Specification
 from rarecast.models.hmm.terms.base import Term
@@ -16,9 +17,8 @@ _GROUPS = ("posterior", "sample_stats")
 def holds(spec: Specification) -> bool:
     """Whether this format has a place for all of a model's form."""
     same = (_read_terms(_write_terms(t)) == t for t in (spec.terms, spec.transition_terms))
-    return (
-        all(same) and sequences_v1.holds(spec.clock) and not (spec.order_by or spec.duration_shapes)
-    )
+    newer = spec.order_by or spec.duration_shapes
+    return all(same) and sequences_v1.holds(spec.clock) and not newer
 
 
 def write(fit: HMMFit) -> Contents:

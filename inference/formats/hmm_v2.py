@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from rarecast.inference.formats import hmm_v1, sequences_v2
-from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.formats.storage import Contents
 from rarecast.inference.hmm.fit import HMMFit
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.terms import TERMS
 from rarecast.models.hmm.terms.base import FormulaTerm, Term

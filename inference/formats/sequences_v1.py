@@ -1,6 +1,6 @@
 """Format 1: the time step and the columns of sequences, which fits and checkpoints both hold."""
 
-from rarecast.inference.formats.storage import Json
+from rarecast.models.arrays import Json
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 

@@ -5,14 +5,12 @@ import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
 from rarecast.inference.formats.atomic import PathLike, replacing
+from rarecast.models.arrays import Json as Json
 from rarecast.models.errors import InputError
-
-type Json = dict[str, Any]
 
 _ATTRIBUTE = "rarecast"
 # HDF5 checks only some of its own bytes, and ignores any that follow them.

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self, cast, override
+from typing import Self, cast, override
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.fit import draws_in_words
 from rarecast.inference.hmm import pointwise
 from rarecast.inference.hmm.filtering import passes, paths
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
@@ -49,10 +50,11 @@ class HMMFit(MonitorFit):
     kind = "hmm"
 
     spec: Specification
+    model: HMM | None = None
 
     @classmethod
     def from_parameters(
-        cls, *, states: int | Iterable[str], emission: str | Mapping[str, str], **parameters: Any
+        cls, *, states: int | Iterable[str], emission: str | Mapping[str, str], **parameters: object
     ) -> Self:
         """A fit whose parameters are known.
 
@@ -189,10 +191,8 @@ class HMMFit(MonitorFit):
 
     def log_likelihood(self, sequences: Sequences, *, draws: int | None = None) -> float:
         """The log probability of the values and any known states, averaged over the posterior."""
-        totals = np.sum(
-            in_threads(self._likelihood(sequences).log_likelihood, self.parameter_draws(draws)),
-            axis=1,
-        )
+        by_entity = self._likelihood(sequences).log_likelihood
+        totals = np.sum(in_threads(by_entity, self.parameter_draws(draws)), axis=1)
         return float(logsumexp(totals) - np.log(len(totals)))
 
     def simulate(self, sequences: Sequences, *, random_seed: Seed = None) -> pd.DataFrame:
@@ -200,10 +200,7 @@ class HMMFit(MonitorFit):
 
         Times, trials, exposure and covariates stay as they are. Every entity gets a new level.
         """
-        sequences, rng = (
-            on_clock(self.spec, sequences),
-            np.random.default_rng(random_seed),
-        )
+        sequences, rng = on_clock(self.spec, sequences), np.random.default_rng(random_seed)
         everything = parameter_draws(self.to_xarray(), self.spec)
         return simulate(sequences, self.spec, everything[rng.integers(len(everything))], rng)
 
@@ -237,7 +234,7 @@ class HMMFit(MonitorFit):
             raise InputError(
                 "This needs the fitted rows, which a loaded or given fit does not hold."
             )
-        return cast("HMM", self.model)
+        return self.model
 
     @cached_property
     def _mean_parameters(self) -> Parameters:
@@ -269,8 +266,7 @@ class HMMFit(MonitorFit):
 
     @override
     def card(self) -> Card:
-        sizes, mean = self.to_xarray().sizes, self._mean_parameters
-        drawn = f"{sizes['chain']} chains of {sizes['draw']:,} by {self.method}"
+        mean, drawn = self._mean_parameters, draws_in_words(self)
         by_state = {name: mean[name] for name, dims in self.spec.dims.items() if dims == ("state",)}
         with np.errstate(divide="ignore"):
             by_state["duration"] = 1 / (1 - np.diag(mean["transition"]))

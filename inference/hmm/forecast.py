@@ -113,12 +113,10 @@ def forecast(
         sums[1] += weights.sum(axis=0)
 
     simulated, names = np.concatenate(values), value_names(history, spec)
-    coming = replace(
-        coming, frame=_with_values(coming.frame, spec, names, simulated, sums @ naming)
-    )
+    frame = _with_values(coming.frame, spec, names, simulated, sums @ naming)
     return Forecast(
         probabilities=labelled(np.mean(beliefs, axis=0), coming, spec.states),
-        sequences=replace(coming, events=coming.frame),
+        sequences=replace(coming, frame=frame, events=frame),
         each_draw=beliefs.__iter__,
         values=xr.DataArray(simulated, {"column": list(names)}, ("draw", "row", "column")),
     )
@@ -173,11 +171,8 @@ def _coming(history: Sequences, spec: Specification, steps: int, future: object)
         else:
             ours.append(pd.Series(horizon - 1))
             theirs.append(given.groupby(keys).cumcount() if keys else given.index.to_series())
-        index = pd.MultiIndex.from_arrays(theirs)
-        if (
-            not index.is_unique
-            or (at := index.get_indexer(pd.MultiIndex.from_arrays(ours))).min() < 0
-        ):
+        index, wanted = pd.MultiIndex.from_arrays(theirs), pd.MultiIndex.from_arrays(ours)
+        if not index.is_unique or (at := index.get_indexer(wanted)).min() < 0:
             raise InputError(
                 f"`future` needs exactly one row for each of the {steps} steps to come."
             )

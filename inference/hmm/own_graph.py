@@ -19,7 +19,7 @@ from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import numbers, refuse
 from rarecast.models.hmm.data.observations import Observations, verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.graph.emitters import AnyEmission, Chain
+from rarecast.models.hmm.graph.emitters import AnyEmission, KernelGraph
 from rarecast.models.hmm.graph.fusing import data_of
 from rarecast.models.hmm.graph.observed import Grid
 from rarecast.models.hmm.kernel.inputs import KernelInputs
@@ -36,15 +36,13 @@ class ModelGraph:
         value = model.rvs_to_values[variable]
         self.own_axes = data_of(value).shape[len(self.emitter.shape) :]
         used = set(ancestors(self.inputs, blockers=model.free_RVs)) - set(ancestors([value]))
+        dims = model.named_vars_to_dims
+        of_steps = (None, *dims.get(variable.name, ())[len(self.emitter.shape) - 1 :])
         self.data = {
             one.name.rpartition("::")[2].removesuffix("_data"): one
             for one in model.data_vars
             if one in used and data_of(one).shape in ((n_steps,), self.fitted)
-            if model.named_vars_to_dims.get(one.name, [None])[-1]
-            in (
-                None,
-                *model.named_vars_to_dims.get(variable.name, ())[len(self.emitter.shape) - 1 :],
-            )
+            if dims.get(one.name, [None])[-1] in of_steps
         }
         if not self._spreads_over(n_entities, n_steps + 1):
             raise InputError(
@@ -56,7 +54,7 @@ class ModelGraph:
 
     def chain(
         self, rows: Observations, first: Ints | None, entity: Ints, grid: tuple[int, int]
-    ) -> Chain:
+    ) -> KernelGraph:
         """The chain of rows whose `entity` is their place on the first axis of the grid."""
         step = np.unique(rows.step, return_inverse=True)[1]
         if not any(one.ndim == 1 for one in self.data.values()):  # entities need not be aligned
@@ -74,9 +72,8 @@ class ModelGraph:
         size = (*grid, len(self.emitter.states))
         inputs = [*self.inputs[:2], change_dist_size(self.inputs[2], size)]
         inputs = graph_replace(inputs, given, strict=False) if given else inputs
-        return self.emitter.on_grid(
-            rows, first, entity * grid[1] + step, grid, pt.constant(values), inputs
-        )
+        place = entity * grid[1] + step
+        return self.emitter.on_grid(rows, first, place, grid, pt.constant(values), inputs)
 
     def _spreads_over(self, n_entities: int, n_steps: int) -> bool:
         """Whether the graph runs on a grid of this shape."""
@@ -142,19 +139,16 @@ class GraphDraws:
 
 
 def inputs_by_draw(
-    chain: Chain, model: pm.Model, idata: xr.DataTree, chosen: Ints
+    chain: KernelGraph, model: pm.Model, idata: xr.DataTree, chosen: Ints
 ) -> Callable[[int], KernelInputs]:
     """A function that gives the kernel's inputs under each of the chosen draws."""
     fields = {name: x for name, x in chain.inputs.arrays.items() if isinstance(x, pt.Variable)}
     upstream = set(ancestors(fields.values(), blockers=model.free_RVs))
     free = {rv: rv.type(rv.name) for rv in model.free_RVs if rv in upstream}
-    posterior = idata["posterior"].to_dataset()
+    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
+    names = (choose("posterior variable", rv.name, posterior) for rv in free)
     arrays = [
-        posterior[choose("posterior variable", rv.name, posterior)]
-        .transpose("chain", "draw", ...)
-        .to_numpy()
-        .astype(rv.dtype)
-        for rv in free
+        posterior[name].to_numpy().astype(rv.dtype) for name, rv in zip(names, free, strict=True)
     ]
     function = uncompiled([*free.values()], graph_replace([*fields.values()], free, strict=False))
 

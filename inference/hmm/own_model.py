@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
+from rarecast.inference.fit import draws_in_words
 from rarecast.inference.hmm.filtering import passes
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.checkpoint import Checkpoint
@@ -27,7 +28,7 @@ from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.graph.distribution import HiddenMarkovRV
-from rarecast.models.hmm.graph.emitters import AnyEmission, Chain
+from rarecast.models.hmm.graph.emitters import AnyEmission, KernelGraph
 from rarecast.models.hmm.graph.fusing import data_of
 from rarecast.models.hmm.graph.observed import Grid
 from rarecast.models.hmm.kernel import calls
@@ -75,12 +76,9 @@ def state_probabilities(
     variable = _observed_variable(model, var_name)
     emitter, value = variable.owner.op.emitter, model.rvs_to_values[variable]
     chain = emitter.chain(value, variable.owner.inputs[:-1])
-    chosen = _chosen(idata, at_least(1, "draws", draws))
-    inputs, rewind, packed = (
-        inputs_by_draw(chain, model, idata, chosen),
-        rewinds(chain.packed),
-        chain.packed,
-    )
+    chosen = _chosen(idata, draws)
+    inputs, packed = inputs_by_draw(chain, model, idata, chosen), chain.packed
+    rewind = rewinds(packed)
     grid = emitter.grid or Grid.of(_as_sequences(data_of(value), chain))
     slots = packed.layout.slots(*grid.index, np.zeros(grid.shape[0], np.int64))
     layout, hidden = replace(packed.layout, slot=slots), chain.inputs.form.hidden
@@ -147,7 +145,7 @@ class HiddenMarkovFit(MonitorFit):
     ) -> Filtered:
         if prevalence is not None:
             raise InputError("prevalence cannot be assumed in your own model. Write it into that.")
-        chosen = _chosen(self.idata, at_least(1, "draws", _DRAWS if draws is None else draws))
+        chosen = _chosen(self.idata, _DRAWS if draws is None else draws)
         own = GraphDraws(self._graph, chosen, sequences)
         run = Filter(own, [], sequences, cast("Checkpoint | None", resume))
         probabilities, _, checkpoint = run.run(self.fingerprint)
@@ -160,10 +158,11 @@ class HiddenMarkovFit(MonitorFit):
 
     @override
     def card(self) -> Card:
-        posterior = self.to_xarray()
-        drawn = f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']:,} by {self.method}"
-        facts = {"states": ", ".join(self.states), "variables": ", ".join(map(str, posterior))}
-        return Card("Fit of a PyMC model with hidden states", facts | {"draws": drawn})
+        variables = ", ".join(map(str, self.to_xarray()))
+        facts = {"states": ", ".join(self.states), "variables": variables}
+        return Card(
+            "Fit of a PyMC model with hidden states", facts | {"draws": draws_in_words(self)}
+        )
 
 
 def hidden_markov_fit(
@@ -205,10 +204,11 @@ def _observed_variable(model: pm.Model, name: str | None) -> Tensor:
 
 
 def _chosen(idata: xr.DataTree, count: int) -> Ints:
-    return evenly(idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"], count)
+    sizes = idata["posterior"].sizes
+    return evenly(sizes["chain"] * sizes["draw"], at_least(1, "draws", count))
 
 
-def _as_sequences(value: Floats, chain: Chain) -> Sequences:
+def _as_sequences(value: Floats, chain: KernelGraph) -> Sequences:
     """An observed array as sequences, with a row for each of the chain's."""
     rows, values = chain.packed.rows, value.reshape(*(1, *chain.shape)[-2:], -1)
     values = values[rows.entity_index, chain.packed.elapsed]

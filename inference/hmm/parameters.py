@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -83,7 +82,7 @@ def at_prevalence(parameters: Parameters, prevalence: float) -> Parameters:
 
 
 def given_parameters(
-    states: int | Iterable[str], emission: str | Mapping[str, str], given: dict[str, Any]
+    states: int | Iterable[str], emission: str | Mapping[str, str], given: dict[str, object]
 ) -> tuple[Specification, Parameters]:
     """The model that the arguments of `HMMFit.from_parameters` describe."""
     by_column = dict(emission) if isinstance(emission, Mapping) else {"value": emission}
@@ -100,10 +99,10 @@ def given_parameters(
             emissions[position], own = _categorical(name, given.pop(name, None), len(spec.states))
             given |= {spec.name(key, position): value for key, value in own.items()}
     terms = _slopes(spec, given, "slope") + _slopes(spec, given, "switching_slope")
-    form = given.pop("ar_form", "intercept")
+    form = str(given.pop("ar_form", "intercept"))
     for name in given.keys() & {spec.name("ar", 0), spec.name("switching_ar", 0)}:
-        given[name] = [given[name]] if np.isscalar(given[name]) else given[name]
-        terms += (options.lags_of(spec, len(given[name]), form, name.startswith("switching")),)
+        given[name] = lags = np.atleast_1d(np.array(given[name], object)).tolist()
+        terms += (options.lags_of(spec, len(lags), form, name.startswith("switching")),)
     spec = replace(
         spec,
         emissions=tuple(emissions),
@@ -125,15 +124,17 @@ def given_parameters(
     return replace(spec, emissions=tuple(emissions)), parameters
 
 
-def _slopes(spec: Specification, given: dict[str, Any], plain: str) -> tuple[Term, ...]:
+def _slopes(spec: Specification, given: dict[str, object], plain: str) -> tuple[Term, ...]:
     """The term of the slopes called `plain`, whose dicts in `given` become lists in its order."""
     own = [spec.name(plain, position) for position in range(len(spec.emissions))]
-    names = [name for name in ([plain] if plain == "transition_slope" else own) if name in given]
-    for name in names:
-        if not isinstance(given[name], Mapping):
+    slopes = {}
+    for name in [plain] if plain == "transition_slope" else own:
+        if isinstance(by_column := given.get(name), Mapping):
+            slopes[name] = by_column
+        elif name in given:
             raise InputError(f"{name} takes a dict by covariate, such as {{'weekend': -0.3}}.")
-    columns = [*dict.fromkeys(column for name in names for column in given[name])]
-    given |= {name: [given[name].get(column, np.nan) for column in columns] for name in names}
+    columns = [*dict.fromkeys(column for each in slopes.values() for column in each)]
+    given |= {name: [each.get(c, np.nan) for c in columns] for name, each in slopes.items()}
     covariates = tuple(Covariate(((Factor(column, (column,)), 0),)) for column in columns)
     return (Slopes(covariates=covariates, switching=plain == "switching_slope"),) if columns else ()
 
@@ -143,9 +144,8 @@ def _categorical(name: str, probabilities: object, n_states: int) -> tuple[Categ
         raise InputError(
             f"Give {name} by category and state, such as {{'a': [0.9, 0.2], 'b': [0.1, 0.8]}}."
         )
-    table = _probabilities(
-        name, _array(name, list(probabilities.values()), (len(probabilities), n_states)).T
-    )
+    by_category = _array(name, list(probabilities.values()), (len(probabilities), n_states))
+    table = _probabilities(name, by_category.T)
     others = table[:, 1:] + _TINY
     own = {"mean": others.sum(axis=1).clip(max=1)}
     if len(probabilities) > 2:

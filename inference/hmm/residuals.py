@@ -52,20 +52,12 @@ class Residuals(Displayed):
                 ("mean", z.mean(), 0, len(z) ** -0.5),
                 ("sd", z.std(), 1, (2 * len(z)) ** -0.5),
                 ("share in the top 1%", (z > ndtri(0.99)).mean(), 0.01, (0.0099 / len(z)) ** 0.5),
-                *(
-                    (
-                        f"autocorrelation at lag {r['lag'].item()}",
-                        r.item(),
-                        0,
-                        r["standard_error"].item(),
-                    )
-                    for r in own
-                ),
             ]
-            table += [
-                (name, what, seen, due, (seen - due) / error)
-                for what, seen, due, error in statistics
-            ]
+            for lag, r, error in zip(
+                own["lag"].data, own.data, own["standard_error"].data, strict=True
+            ):
+                statistics.append((f"autocorrelation at lag {lag}", r, 0, error))
+            table += [(name, what, x, due, (x - due) / error) for what, x, due, error in statistics]
         return pd.DataFrame(table, columns=["column", "statistic", "observed", "expected", "z"])
 
     def to_xarray(self) -> xr.Dataset:
@@ -90,11 +82,9 @@ def residuals(
     scores = np.full(rows.values.shape, np.nan)
     for position, emission in enumerate(spec.emissions):
         x, present = rows.filled(spec, position)
-        eta, own = (
-            rows.linked_means(NUMPY, spec, parameters, position),
-            spec.own(parameters, position),
-        )
-        bounds = emission.interval(x[:, None, None], rows.trials[:, None, None], eta, own)
+        eta = rows.linked_means(NUMPY, spec, parameters, position)
+        own = spec.own(parameters, position) | {"trials": rows.trials[:, None, None]}
+        bounds = emission.interval(x[:, None, None], eta, own)
         below, up_to = ((bound * predicted).sum(axis=(1, 2)) for bound in bounds)
         rank = below + rng.random(len(rows)) * (up_to - below)
         scores[present, position] = ndtri(rank[present].clip(_TAIL, 1 - _TAIL))

@@ -29,9 +29,7 @@ def choose_emissions(
 ) -> tuple[tuple[Emission, ...], dict[str, str]]:
     """An emission for each value column, not yet scaled, and the reason for each automatic one."""
     columns = sequences.columns
-    asked = (
-        dict(emission) if isinstance(emission, Mapping) else dict.fromkeys(columns.value, emission)
-    )
+    asked = emission if isinstance(emission, Mapping) else dict.fromkeys(columns.value, emission)
     for name in asked:
         choose("value column", name, columns.value)
     emissions, reasons = [], {}
@@ -76,10 +74,8 @@ def entity_levels(emission: Emission, rows: Observations, n_entities: int) -> tu
     used = emission.informative(rows.values[:, 0])
     entity = rows.entity_index[used]
     total = np.bincount(entity, emission.amount(rows.values[used, 0]), n_entities)
-    size, count = (
-        np.bincount(entity, rows.size(emission)[used], n_entities),
-        np.bincount(entity, minlength=n_entities),
-    )
+    size = np.bincount(entity, rows.size(emission)[used], n_entities)
+    count = np.bincount(entity, minlength=n_entities)
     levels = np.full(n_entities, emission.centre)
     levels[count > 0] = emission.linked_mean(total[count > 0], size[count > 0])
     return levels, count

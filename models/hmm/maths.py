@@ -6,18 +6,22 @@ without PyMC, and builds a graph when given `pytensor.tensor`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, Protocol  # noqa: TID251 (PyTensor's variables have no types)
 
 import numpy as np
 from scipy import special
 
-type Namespace = Any
-type Random = Any  # a NumPy generator, or a symbolic one with its methods
+type Namespace = ModuleType | SimpleNamespace
+type Random = np.random.Generator | _SymbolicGenerator
 type Tensor = Any  # a NumPy array or a PyTensor variable
 type Parameters = dict[str, Tensor]
 
 _SHARED_NAMES = "concatenate cumsum exp log log1p ones_like sqrt stack where zeros_like"
+
+
+class _SymbolicGenerator(Protocol):
+    def __getattr__(self, family: str) -> Callable[..., Tensor]: ...
 
 
 def _softmax(x: Tensor, axis: int) -> Tensor:

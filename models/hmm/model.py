@@ -230,10 +230,9 @@ class HMM(Declared):
             "sensor would. The fit leaves out those repeats, and scoring takes them as they are."
             for position, least in self.stuck_runs.items()
         ]
-        ordered = (
-            f"The states are in order of {spec.order} {spec.order_by}, which tells them apart."
-        )
-        return notices + [ordered] * bool(spec.order_by)
+        if by := spec.order_by:
+            notices.append(f"The states are in order of {spec.order} {by}, which tells them apart.")
+        return notices
 
     @override
     def card(self) -> Card:

@@ -26,13 +26,15 @@ def check_chain(
         raise InputError(f"duration is a number of steps, at least 1, not {duration}.")
 
 
-def duration_shapes(states: tuple[str, ...], given: int | Mapping[str, int]) -> tuple[int, ...]:
+def duration_shapes(states: tuple[str, ...], given: object) -> tuple[int, ...]:
     """The shape of each state's duration, or nothing where all are geometric."""
     by_state = given if isinstance(given, Mapping) else dict.fromkeys(states, given)
-    shapes = {choose("state", str(name), states): shape for name, shape in by_state.items()}
-    if not all(isinstance(shape, Integral) and shape >= 1 for shape in shapes.values()):
-        raise InputError(f"duration_shape takes whole numbers from 1 up, not {given!r}.")
-    found = tuple(int(shapes.get(name, 1)) for name in states)
+    shapes = dict.fromkeys(states, 1)
+    for name, shape in by_state.items():
+        if not isinstance(shape, Integral) or int(shape) < 1:
+            raise InputError(f"duration_shape takes whole numbers from 1 up, not {given!r}.")
+        shapes[choose("state", str(name), states)] = int(shape)
+    found = tuple(shapes.values())
     return found if max(found) > 1 and len(states) > 1 else ()
 
 
@@ -68,10 +70,7 @@ def shared_names(spec: Specification, shared: str | Iterable[str] | None) -> tup
         if not emission.priors[name].dims
     }
     asked = _SHARED_BY_DEFAULT if shared is None else names(shared)
+    offered = dict.fromkeys(["shape", "idle", "sd", *plain.values(), *plain])
     for name in asked:
-        choose(
-            "parameter to share:",
-            name,
-            dict.fromkeys(["shape", "idle", "sd", *plain.values(), *plain]),
-        )
+        choose("parameter to share:", name, offered)
     return tuple(full for full, name in plain.items() if name in asked or full in asked)

@@ -117,9 +117,8 @@ class Prior:
     def widened(self, factor: float) -> Self:
         """The prior with its standard deviation multiplied, or its counts divided."""
         if self.family in _NORMAL_ON:
-            return replace(
-                self, arguments=(self.arguments[0], np.multiply(self.arguments[1], factor))
-            )
+            centre, spread = self.arguments
+            return replace(self, arguments=(centre, np.multiply(spread, factor)))
         return replace(self, arguments=tuple(np.divide(one, factor) for one in self.arguments))
 
     def along(self, dim: str) -> Self:

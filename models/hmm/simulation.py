@@ -53,7 +53,7 @@ def draw_values(
             name: value[0, 0] if spec.name(name, position) in spec.shared else value[0][state]
             for name, value in spec.own(parameters, position).items()
         }
-        columns.append(emission.draw(xp, random, rows.trials, eta, own))
+        columns.append(emission.draw(xp, random, eta, own | {"trials": rows.trials}))
     return xp.stack(columns, axis=-1).astype("float64")
 
 
@@ -103,10 +103,8 @@ def simulate(
     blank = replace(sequences, frame=sequences.frame.assign(**dict.fromkeys(columns.value, np.nan)))
     likelihood = Likelihood(spec, Observations.of(blank, spec))
     state, values = draw_rows(likelihood, parameters, rng, np.ones(len(blank), bool))
-    frame = sequences.to_frame()
-    for name, emission, x in zip(
-        value_names(sequences, spec), spec.emissions, values.T, strict=True
-    ):
+    frame, names = sequences.to_frame(), value_names(sequences, spec)
+    for name, emission, x in zip(names, spec.emissions, values.T, strict=True):
         drawn = x.astype(np.int64) if emission.discrete else x
         frame[name] = np.array(emission.categories)[drawn] if emission.categories else drawn
     sizes = columns.time, columns.trials, columns.exposure

@@ -41,9 +41,6 @@ class Specification:
     order: str = "increasing"
     order_by: str | None = None  # the parameter that orders the states, if not the first mean
     level_points: int = 1
-    level_window: tuple[int, int] | None = (
-        None  # if those are part of a grid: where, and of how many
-    )
     terms: tuple[Term, ...] = ()
     transition_terms: tuple[Term, ...] = ()
     shared: tuple[str, ...] = ()
@@ -94,10 +91,8 @@ class Specification:
     def level_grid(self) -> tuple[Floats, Floats]:
         """The standard scores of the levels, and their log probabilities."""
         span = LEVEL_RANGE if self.level_points > 1 else 0
-        first, total = self.level_window or (0, self.level_points)
-        scores = np.linspace(-span, span, total)
-        own = scores[first : first + self.level_points]
-        return own, -(own**2) / 2 - np.logaddexp.reduce(-(scores**2) / 2)
+        scores = np.linspace(-span, span, self.level_points)
+        return scores, -(scores**2) / 2 - np.logaddexp.reduce(-(scores**2) / 2)
 
     def pinned(self, xp: Namespace, learned: Parameters) -> Parameters:
         """Those of `initial` and `transition` that are not learned themselves."""
@@ -164,10 +159,7 @@ class Specification:
         priors = chain_priors(len(self.states), self.prevalence, self.duration)
         for position, emission in enumerate(self.emissions):
             for plain, prior in emission.priors.items():
-                name, dims = (
-                    self.name(plain, position),
-                    [self.name(d, position) for d in prior.dims],
-                )
+                name, *dims = (self.name(word, position) for word in (plain, *prior.dims))
                 by_state = () if name in self.shared else ("state",)
                 sign = self.ordering[1] * (name == self.ordering[0] and len(self.states) > 1)
                 priors[name] = replace(prior, dims=(*by_state, *dims), sign=sign)

@@ -1,21 +1,27 @@
 """How far the decisions move when the priors do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, override
+from typing import Unpack, cast, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.comparisons.outcome import Outcome, decider
+from rarecast.comparisons.outcome import DecisionOptions, Outcome, decider
 from rarecast.inference import sampling
 from rarecast.inference.fit import Fit
 from rarecast.inference.progress import log, showing_progress
 from rarecast.models.arrays import Bools, Seed
-from rarecast.models.declared import refuse_edited
+from rarecast.models.declared import Model, refuse_edited
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
+from rarecast.models.hmm.maths import Tensor
+from rarecast.models.hmm.model import HMM
+from rarecast.models.hmm.tracking.model import TrackingHMM
+from rarecast.models.tables.model import Prior, TableModel
+
+type Priors = Mapping[str, Tensor] | Prior
 
 _AS_FITTED = "as fitted"
 _RESEEDED = "same priors, another seed"
@@ -23,13 +29,13 @@ _RESEEDED = "same priors, another seed"
 
 def prior_sensitivity(
     fit: Fit,
-    priors: Mapping[str, Any] | list[Any] | None = None,
+    priors: Mapping[str, Priors] | Sequence[Priors] | None = None,
     *,
     draws: int | None = None,
     tune: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    **decision: Any,
+    **decision: Unpack[DecisionOptions],
 ) -> "PriorSensitivity":
     """Fit again under other priors, and count the decisions that change.
 
@@ -50,14 +56,15 @@ def prior_sensitivity(
         How to decide: `costs` and `capacity` for an HMM; `population_size`, `threshold` and `fdr`
         for a table.
     """
-    if not isinstance(fit, Fit) or not hasattr(fit.model, "with_priors"):
+    if not isinstance(fit, Fit) or not isinstance(fit.model, HMM | TrackingHMM | TableModel):
         raise InputError(
             "Other priors need the model and its rows. Pass the result of fit(model), "
             "not a model, a loaded fit or the fit of a plain PyMC model."
         )
     refuse_edited(fit.model, "A change of priors", "Build and edit a model for each prior.")
     outcome_of = decider(fit.model, decision)
-    models = {_RESEEDED: fit.model} | _alternatives(fit.model, priors)
+    others = _labelled(fit.model.alternative_priors() if priors is None else priors)
+    models = {_RESEEDED: fit.model} | {label: _under(fit.model, p) for label, p in others.items()}
     seed = sampling.whole_seed(fit.random_seed if random_seed is None else random_seed)
     fits, rng = {_AS_FITTED: fit}, np.random.default_rng(seed)
     with showing_progress(progressbar):
@@ -77,25 +84,27 @@ def prior_sensitivity(
     return PriorSensitivity(fits, outcomes, {label: f.diagnose().ok for label, f in fits.items()})
 
 
-def _alternatives(model: Any, priors: Mapping[str, Any] | list[Any] | None) -> dict[str, Any]:
-    if priors is None:
-        priors = model.alternative_priors()
-    elif isinstance(priors, list | tuple):
+def _labelled(priors: Mapping[str, Priors] | Sequence[Priors]) -> dict[str, Priors]:
+    if isinstance(priors, list | tuple):
         priors = {_label(number, each): each for number, each in enumerate(priors, 1)}
     if not isinstance(priors, Mapping) or not priors:
         raise InputError("Give the other priors as a list, or as a dict from labels to priors.")
     for label in {_AS_FITTED, _RESEEDED} & set(priors):
         raise InputError(f"The label {label!r} is taken. Choose another.")
-    if hasattr(model, "sequences") and not all(
-        isinstance(each, Mapping) for each in priors.values()
-    ):
+    return {str(label): alternative for label, alternative in priors.items()}
+
+
+def _under(model: HMM | TrackingHMM | TableModel, priors: Priors) -> Model:
+    if isinstance(model, TableModel):
+        return model.with_priors(cast("Prior", priors))
+    if not isinstance(priors, Mapping):
         raise InputError(
             "Each alternative is a dict by parameter, as in [{'mean': pm.Gamma.dist(2, 0.1)}]."
         )
-    return {str(label): model.with_priors(alternative) for label, alternative in priors.items()}
+    return model.with_priors(priors)
 
 
-def _label(number: int, alternative: Any) -> str:
+def _label(number: int, alternative: Priors) -> str:
     if isinstance(alternative, Mapping):
         return f"{number}: {', '.join(map(str, alternative))}"
     return str(alternative)

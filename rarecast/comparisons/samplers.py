@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, override
+from typing import Unpack, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.comparisons.outcome import Outcome, decider
+from rarecast.comparisons.outcome import DecisionOptions, Outcome, decider
 from rarecast.inference.diagnostics.differences import differences
 from rarecast.inference.diagnostics.mixing import mixing, scalars
 from rarecast.inference.diagnostics.sampler_runs import AnySampler, Run, named_samplers, run_all
+from rarecast.inference.fit import Fit
 from rarecast.inference.progress import log, showing_progress
 from rarecast.inference.sampling import at_least, job_of, whole_seed
 from rarecast.models.arrays import Seed
+from rarecast.models.declared import Model
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 
@@ -23,7 +25,7 @@ _LEAST_ESS = 100
 
 
 def compare_samplers(
-    model: Any,
+    model: Model,
     samplers: Iterable[AnySampler] | Mapping[str, AnySampler] | None = None,
     *,
     draws: int = 1000,
@@ -32,7 +34,7 @@ def compare_samplers(
     var_names: str | Iterable[str] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    **decision: Any,
+    **decision: Unpack[DecisionOptions],
 ) -> "SamplerComparison":
     """Run several samplers on one model, and test that they draw from the same posterior.
 
@@ -58,22 +60,15 @@ def compare_samplers(
     """
     named, seed = named_samplers(model, samplers), whole_seed(random_seed)
     outcome_of = decider(model, decision)
+    draws, chains = at_least(1, "draws", draws), at_least(1, "chains", chains)
+    tune = None if tune is None else at_least(0, "tune", tune)
     with showing_progress(progressbar):
-        runs = run_all(
-            model,
-            named,
-            draws=at_least(1, "draws", draws),
-            tune=None if tune is None else at_least(0, "tune", tune),
-            chains=at_least(1, "chains", chains),
-            random_seed=seed,
-        )
+        runs = run_all(model, named, draws, tune, chains, seed)
         log.info("Comparing the draws and the decisions")
         posteriors = {name: run.idata["posterior"].to_dataset() for name, run in runs.items()}
         gaps = differences(posteriors, var_names)
         outcomes = [_outcome(model, named[n], run, outcome_of) for n, run in runs.items()]
-    table = pd.DataFrame(
-        [_efficiency(run) for run in runs.values()], pd.Index(runs, name="sampler")
-    )
+    table = pd.DataFrame(map(_efficiency, runs.values()), pd.Index(runs, name="sampler"))
     table["decisions_changed"] = [
         np.nan if outcome is None or outcomes[0] is None else outcome.changed(outcomes[0]).mean()
         for outcome in outcomes
@@ -154,7 +149,7 @@ class SamplerComparison(Displayed):
 
 
 def _outcome(
-    model: Any, sampler: AnySampler, run: Run, outcome_of: Callable[[Any], Outcome]
+    model: Model, sampler: AnySampler, run: Run, outcome_of: Callable[[Fit], Outcome]
 ) -> Outcome | None:
     if isinstance(sampler, str):
         return outcome_of(job_of(model).from_draws(model, run.idata, sampler))

@@ -1,11 +1,10 @@
 """How many states the data supports."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any  # noqa: TID251 (the keywords of HMM, which checks them)
 
-from rarecast.inference.diagnostics.model_comparison import ModelComparison, compare_models
-from rarecast.inference.progress import log, showing_progress
-from rarecast.inference.sampling import at_least, fit, whole_seed
+from rarecast.inference.diagnostics.model_comparison import ModelComparison, fit_and_compare
+from rarecast.inference.sampling import at_least
 from rarecast.models.arrays import Seed
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.sequences import Sequences
@@ -41,9 +40,5 @@ def compare_states(
     for_chains = ("prevalence", "duration", "transition_covariates", "transition_formula")
     alone = {name: value for name, value in options.items() if name not in for_chains}
     models = {n: HMM(sequences, states=n, **(options if n > 1 else alone)) for n in counts}
-    fits, seed = {}, whole_seed(random_seed)
-    with showing_progress(progressbar):
-        for count, model in models.items():
-            log.info("Fitting the model with %d states", count)
-            fits[count] = fit(model, random_seed=seed, progressbar=False)
-        return compare_models(fits, progressbar=False)
+    stage = "Fitting the model with %d states"
+    return fit_and_compare(models, stage, None, random_seed, progressbar)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from rarecast.inference.diagnostics.model_comparison import ModelComparison, compare_models
-from rarecast.inference.progress import log, showing_progress
-from rarecast.inference.sampling import fit, whole_seed
+from rarecast.inference.diagnostics.model_comparison import ModelComparison, fit_and_compare
 from rarecast.models.arrays import Seed
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.table import Table
@@ -50,12 +48,7 @@ def compare_terms(
     named = dict(zip(map(str, names), models, strict=True))
     if len(named) < 2:
         raise InputError("Give at least two sets of terms, such as [1, [('hair', 'eye')], 2].")
-    fits, seed = {}, whole_seed(random_seed)
-    with showing_progress(progressbar):
-        for name, model in named.items():
-            log.info("Fitting the model: %s", name)
-            fits[name] = fit(model, draws=draws, random_seed=seed, progressbar=False)
-        return compare_models(fits, progressbar=False)
+    return fit_and_compare(named, "Fitting the model: %s", draws, random_seed, progressbar)
 
 
 def _name(model: LogLinear) -> str:

@@ -1,7 +1,5 @@
 """A new emission is one class, and one line in `FAMILIES`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,6 @@ from rarecast.models.hmm.emissions import FAMILIES, Emission
 from rarecast.models.hmm.priors import Prior
 
 
-@dataclass(frozen=True)
 class Weibull(Emission):
     """Weibull with the given `mean` and `power`."""
 
@@ -26,15 +23,14 @@ class Weibull(Emission):
     def allows(self, x, trials):
         return x > 0
 
-    def log_density(self, xp, x, trials, eta, p):
+    def log_density(self, xp, x, eta, p):
         log_hazard = p["power"] * (xp.log(x) - eta + xp.gammaln(1 + 1 / p["power"]))
         return xp.log(p["power"] / x) + log_hazard - xp.exp(log_hazard)
 
-    def interval(self, x, trials, eta, p):
-        below = stats.weibull_min.cdf(x, p["power"], scale=scale(np.exp(eta), p["power"]))
-        return below, below
+    def cdf(self, x, eta, p):
+        return stats.weibull_min.cdf(x, p["power"], scale=scale(np.exp(eta), p["power"]))
 
-    def draw(self, xp, random, trials, eta, p):
+    def draw(self, xp, random, eta, p):
         unit = random.exponential(xp.ones_like(eta)) ** (1 / p["power"])
         return unit * xp.exp(eta - xp.gammaln(1 + 1 / p["power"]))
 

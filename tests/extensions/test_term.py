@@ -1,7 +1,5 @@
 """A new term of the linear predictor is one class, and one line in `TERMS`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ from rarecast.models.hmm.priors import Prior
 from rarecast.models.hmm.terms import TERMS, FormulaTerm
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rising(FormulaTerm):
     """`rising(x, k)`: a line in k pieces, each of which goes up."""
 
@@ -26,9 +23,6 @@ class Rising(FormulaTerm):
 
     def priors(self, spread):
         return {"rise": Prior("LogNormal", (np.log(spread / self.width), 1), ("piece",))}
-
-    def coefficients(self, xp, parameters):
-        return parameters["rise"]
 
 
 def test_it_is_called_from_a_formula_fitted_saved_and_scored(monkeypatch, tmp_path):

@@ -176,7 +176,7 @@ class Observations:
         eta, trials = self.linked_means(xp, spec, parameters, position), self.trials[:, None, None]
         batch = (slice(None),) * (eta.ndim - 3)
         own = {name: p[*batch, None] for name, p in spec.own(parameters, position).items()}
-        density = spec.emissions[position].log_density(xp, x, trials, eta, own)
+        density = spec.emissions[position].log_density(xp, x, eta, own | {"trials": trials})
         return density if present.all() else xp.where(present, density, 0.0)
 
 

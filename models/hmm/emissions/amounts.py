@@ -1,7 +1,6 @@
 """Positive amounts: exponential, gamma and log-normal, each with or without a hurdle at zero."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -12,7 +11,6 @@ from rarecast.models.hmm.maths import Namespace, Parameters, Random, Tensor
 from rarecast.models.hmm.priors import Prior
 
 
-@dataclass(frozen=True)
 class _Amount(ExponentialFamily):
     support = "positive numbers"
 
@@ -25,7 +23,6 @@ class _Amount(ExponentialFamily):
         return f"0 cannot come from the {self.name} emission. Fit with 'hurdle_{self.name}'."
 
 
-@dataclass(frozen=True)
 class Exponential(_Amount):
     """Exponential with the given `mean`."""
 
@@ -43,21 +40,16 @@ class Exponential(_Amount):
     def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
         return [-eta, -xp.exp(-eta), -1.0]
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        return (-np.expm1(-x * np.exp(-eta)),) * 2
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return -np.expm1(-x * np.exp(-eta))
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.exponential(xp.exp(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
         return "InverseGamma", len(x), (x / size).sum()
 
 
-@dataclass(frozen=True)
 class Gamma(_Amount):
     """Gamma with the given `mean` and `shape`."""
 
@@ -79,18 +71,13 @@ class Gamma(_Amount):
         constant = shape * (xp.log(shape) - eta) - xp.gammaln(shape)
         return [constant, -shape * xp.exp(-eta), shape - 1, -shape]
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        return (special.gammainc(p["shape"], p["shape"] * x * np.exp(-eta)),) * 2
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.gammainc(p["shape"], p["shape"] * x * np.exp(-eta))
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"])
 
 
-@dataclass(frozen=True)
 class LogNormal(_Amount):
     """Log-normal with the given `mean`. Its `shape` is the standard deviation of the logarithm."""
 
@@ -112,68 +99,75 @@ class LogNormal(_Amount):
         constant = -(xp.log(2 * np.pi * variance) + location**2 / variance) / 2
         return [constant, location / variance, -0.5 / variance, -1.0]
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        return (special.ndtr((np.log(x) - eta) / p["shape"] + p["shape"] / 2),) * 2
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.ndtr((np.log(x) - eta) / p["shape"] + p["shape"] / 2)
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.lognormal(eta - p["shape"] ** 2 / 2, p["shape"])
 
 
-def with_hurdle(family: Any) -> Any:
-    """A subclass that gives zero the probability `idle`. Its `mean` is that of the other values."""
+class _Hurdle(ExponentialFamily):
+    """Zero with probability `idle`, and otherwise an amount, of which `mean` is the mean."""
 
-    @dataclass(frozen=True)
-    class Hurdle(family):  # type: ignore[misc]
-        name = f"hurdle_{family.name}"
-        support = "numbers from 0 up"
+    support = "numbers from 0 up"
+    family: ClassVar[type[_Amount]]
 
-        @property
-        def priors(self) -> dict[str, Prior]:
-            return {**super().priors, "idle": Prior("Beta", (1, 1))}
+    @property
+    def _positive(self) -> _Amount:
+        return self.family(self.centre, self.spread)
 
-        def allows(self, x: Floats, trials: Floats) -> Bools:
-            return x >= 0
+    @property
+    def priors(self) -> dict[str, Prior]:
+        return self._positive.priors | {"idle": Prior("Beta", (1, 1))}
 
-        def informative(self, x: Floats) -> Bools:
-            return x > 0
+    def allows(self, x: Floats, trials: Floats) -> Bools:
+        return x >= 0
 
-        def statistics(
-            self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
-        ) -> list[Tensor]:
-            active = (x > 0).astype(float)
-            inner = super().statistics(xp, np.where(x > 0, x, 1), trials, offset)
-            return [1 - active, *(statistic * active for statistic in inner)]
+    def informative(self, x: Floats) -> Bools:
+        return x > 0
 
-        def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
-            constant, *rest = super().natural(xp, eta, p)
-            return [xp.log(p["idle"]), constant + xp.log1p(-p["idle"]), *rest]
+    def statistics(
+        self, xp: Namespace, x: Floats, trials: Floats, offset: Tensor | None
+    ) -> list[Tensor]:
+        active = (x > 0).astype(float)
+        inner = self._positive.statistics(xp, np.where(x > 0, x, 1), trials, offset)
+        return [1 - active, *(statistic * active for statistic in inner)]
 
-        def interval(
-            self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-        ) -> tuple[Floats, Floats]:
-            inner, _ = super().interval(np.where(x > 0, x, 1), trials, eta, p)
-            up_to = p["idle"] + (1 - p["idle"]) * inner * (x > 0)
-            return up_to * (x > 0), up_to
+    def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
+        constant, *rest = self._positive.natural(xp, eta, p)
+        return [xp.log(p["idle"]), constant + xp.log1p(-p["idle"]), *rest]
 
-        def draw(
-            self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-        ) -> Tensor:
-            active = random.uniform(xp.zeros_like(eta), 1) >= p["idle"]
-            return super().draw(xp, random, trials, eta, p) * active
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        inner = self._positive.cdf(np.where(x > 0, x, 1), eta, p)
+        return p["idle"] + (1 - p["idle"]) * inner * (x > 0)
 
-        def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
-            if name == "idle":
-                return "Beta", int((x == 0).sum()), int((x > 0).sum())
-            return super().conjugate(name, x[x > 0], size[x > 0])  # type: ignore[no-any-return]
+    def interval(self, x: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        up_to = self.cdf(x, eta, p)
+        return up_to * (x > 0), up_to
 
-    Hurdle.__name__ = Hurdle.__qualname__ = f"Hurdle{family.__name__}"  # for pickle
-    return Hurdle
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
+        active = random.uniform(xp.zeros_like(eta), 1) >= p["idle"]
+        return self._positive.draw(xp, random, eta, p) * active
+
+    def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
+        if name == "idle":
+            return "Beta", int((x == 0).sum()), int((x > 0).sum())
+        return self._positive.conjugate(name, x[x > 0], size[x > 0])
 
 
-HurdleExponential = with_hurdle(Exponential)
-HurdleGamma = with_hurdle(Gamma)
-HurdleLogNormal = with_hurdle(LogNormal)
+class HurdleExponential(_Hurdle):
+    """Zero or exponential."""
+
+    name, family = "hurdle_exponential", Exponential
+
+
+class HurdleGamma(_Hurdle):
+    """Zero or gamma."""
+
+    name, family = "hurdle_gamma", Gamma
+
+
+class HurdleLogNormal(_Hurdle):
+    """Zero or log-normal."""
+
+    name, family = "hurdle_lognormal", LogNormal

@@ -1,7 +1,8 @@
 """What an emission family provides.
 
-In every formula `x` and `trials` are NumPy arrays, `eta` is the linked mean, and `p` holds the
-other parameters by name. They broadcast against each other, states on the last axis.
+In every formula `x` is a NumPy array, `eta` is the linked mean, and `p` holds the other parameters
+by name, with the rows' "trials" among them. They broadcast against each other, with the states on
+the last axis.
 """
 
 from abc import ABC, abstractmethod
@@ -14,7 +15,7 @@ import pandas as pd
 
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.frames import numbers, refuse
-from rarecast.models.hmm.maths import LOG, NUMPY, Link, Namespace, Parameters, Random, Tensor
+from rarecast.models.hmm.maths import LOG, LOGIT, NUMPY, Link, Namespace, Parameters, Random, Tensor
 from rarecast.models.hmm.priors import Prior
 
 
@@ -41,27 +42,23 @@ class Emission(ABC):
         """Which values lie in the support."""
 
     @abstractmethod
-    def log_density(
-        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def log_density(self, xp: Namespace, x: Floats, eta: Tensor, p: Parameters) -> Tensor:
         """The log-density of `x`."""
 
     @abstractmethod
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        """P(X < x) and P(X <= x)."""
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        """P(X <= x)."""
 
     @abstractmethod
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         """One value for each entry of `eta`. `random` has the methods of a NumPy generator."""
 
     @property
     def priors(self) -> dict[str, Prior]:
         """The parameters, `mean` first, each with its default prior."""
-        return {"mean": Prior("LogNormal", (self.centre, 2))}
+        return {
+            "mean": Prior("LogitNormal" if self.link is LOGIT else "LogNormal", (self.centre, 2))
+        }
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -75,14 +72,16 @@ class Emission(ABC):
         """
         return None
 
-    def fuses(self, has_offset: bool) -> bool:
-        """Whether the kernel can compute the log-density itself; see `ExponentialFamily`."""
-        return False
+    def interval(self, x: Floats, eta: Floats, p: Parameters) -> tuple[Floats, Floats]:
+        """P(X < x) and P(X <= x)."""
+        up_to = self.cdf(x, eta, p)
+        return self.cdf(np.maximum(x - 1, 0), eta, p) * (x > 0) if self.discrete else up_to, up_to
 
     def read(self, frame: pd.DataFrame, name: str, trials: Floats) -> Floats:
         """A column as numbers in the support, NaN where missing."""
         x = numbers(frame, name)
-        refuse(name, ~np.isnan(x) & ~self.allows(x, trials), lambda row: self._outside(x[row]))
+        if not (allowed := self.allows(x, trials)).all():
+            refuse(name, ~np.isnan(x) & ~allowed, lambda row: self._outside(x[row]))
         return x
 
     def informative(self, x: Floats) -> Bools:
@@ -95,6 +94,9 @@ class Emission(ABC):
 
     def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
         """A finite estimate of the linked mean, from a sum of values and of their sizes."""
+        if self.discrete:  # half a count is added to each outcome, so that zero has a log
+            total = total + 0.5
+            return np.log(total / (size + 1 - total if self.link is LOGIT else size))
         return self.link.apply(NUMPY, total / size)
 
     def scaled_to(self, x: Floats, size: Floats) -> Self:
@@ -108,7 +110,6 @@ class Emission(ABC):
         )
 
 
-@dataclass(frozen=True)
 class ExponentialFamily(Emission):
     """A family whose log-density is a sum of statistics times natural parameters.
 
@@ -126,14 +127,14 @@ class ExponentialFamily(Emission):
         """The coefficient of each statistic. Those that only an offset needs come last."""
 
     def fuses(self, has_offset: bool) -> bool:
-        """It does."""
+        """Whether the sum still holds where each row adds an offset to the linked mean."""
         return True
 
-    def log_density(
-        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def log_density(self, xp: Namespace, x: Floats, eta: Tensor, p: Parameters) -> Tensor:
         """The sum of the products."""
-        pairs = zip(self.natural(xp, eta, p), self.statistics(xp, x, trials, None), strict=False)
+        pairs = zip(
+            self.natural(xp, eta, p), self.statistics(xp, x, p["trials"], None), strict=False
+        )
         return sum(coefficient * statistic for coefficient, statistic in pairs)
 
 

@@ -1,7 +1,6 @@
 """Categories."""
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from rarecast.models.hmm.priors import Prior
 MAX_CATEGORIES = 200
 
 
-@dataclass(frozen=True)
 class Categorical(Emission):
     """One of `categories`, the commonest first.
 
@@ -43,9 +41,8 @@ class Categorical(Emission):
 
     @property
     def priors(self) -> dict[str, Prior]:
-        mean = {"mean": Prior("LogitNormal", (self.centre, 2))}
         shares = Prior("Dirichlet", (np.ones(len(self.categories[1:])),), ("category",))
-        return mean | {"shares": shares} if len(self.categories) > 2 else mean
+        return super().priors | ({"shares": shares} if len(self.categories) > 2 else {})
 
     def read(self, frame: pd.DataFrame, name: str, trials: Floats) -> Floats:
         """Each category's position. One that the fit never saw says nothing about the state."""
@@ -65,36 +62,24 @@ class Categorical(Emission):
     def amount(self, x: Floats) -> Floats:
         return np.minimum(x, 1)
 
-    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
-        return np.log((total + 0.5) / (size - total + 0.5))
-
-    def log_density(
-        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def log_density(self, xp: Namespace, x: Floats, eta: Tensor, p: Parameters) -> Tensor:
         other = xp.log(xp.sigmoid(eta))
         if self.parameters:
             other = other + _of_category(xp.log(p["shares"]), x)
         return xp.where(x > 0, other, xp.log(xp.sigmoid(-eta)))
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
         shares = p["shares"] if self.parameters else np.ones((1, 1, 1))
         later = _of_category(1 - shares.cumsum(axis=-1), x)
-        up_to = 1 - special.expit(eta) * np.where(x > 0, later, 1)
-        own = special.expit(eta) * _of_category(shares, x)
-        return np.where(x > 0, up_to - own, 0), up_to
+        return 1 - special.expit(eta) * np.where(x > 0, later, 1)
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         other = random.binomial(1, xp.sigmoid(eta))
         if not self.parameters:
             return other
         pick = random.uniform(xp.zeros_like(eta), 1)
-        return other * (
-            1 + (xp.cumsum(p["shares"], axis=-1)[..., :-1] < pick[..., None]).sum(axis=-1)
-        )
+        passed = xp.cumsum(p["shares"], axis=-1)[..., :-1] < pick[..., None]
+        return other * (1 + passed.sum(axis=-1))
 
 
 def _of_category(shares: Tensor, x: Floats) -> Tensor:

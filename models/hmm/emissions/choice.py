@@ -100,7 +100,7 @@ def _question_strays(name: str, x: Floats) -> None:
     surprising = (mean - np.nanmin(x)) ** 2 / variance > 2 * np.log(len(rest)) + 4
     if is_count(rest).all():
         shape = {"shape": np.float64(mean**2 / max(variance - mean, 1e-4 * mean))}
-        as_counts = NegativeBinomial().log_density(NUMPY, rest, rest, np.log(mean), shape).mean()
+        as_counts = NegativeBinomial().log_density(NUMPY, rest, np.log(mean), shape).mean()
         if as_counts > -np.log(2 * np.pi * np.e * variance) / 2 - 0.01:
             raise bad_row(
                 name,

@@ -1,8 +1,5 @@
 """Counts: Poisson, negative binomial and binomial."""
 
-from abc import abstractmethod
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
@@ -12,29 +9,14 @@ from rarecast.models.hmm.maths import LOGIT, Namespace, Parameters, Random, Tens
 from rarecast.models.hmm.priors import Prior
 
 
-@dataclass(frozen=True)
 class _Count(Emission):
     support = "whole numbers from 0 up"
     discrete = True
 
-    @abstractmethod
-    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
-        """P(X <= x) for x >= 0."""
-
     def allows(self, x: Floats, trials: Floats) -> Bools:
         return is_count(x)
 
-    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
-        return np.log((total + 0.5) / size)
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        below = self.cdf(np.maximum(x - 1, 0), trials, eta, p) * (x > 0)
-        return below, self.cdf(x, trials, eta, p)
-
-
-@dataclass(frozen=True)
 class Poisson(_Count, ExponentialFamily):
     """Poisson with the given `mean`."""
 
@@ -50,19 +32,16 @@ class Poisson(_Count, ExponentialFamily):
     def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
         return [-xp.exp(eta), eta, 1.0]
 
-    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
         return special.pdtr(x, np.exp(eta))
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.poisson(xp.exp(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
         return "Gamma", x.sum(), size.sum()
 
 
-@dataclass(frozen=True)
 class NegativeBinomial(_Count):
     """Negative binomial with the given `mean`, and variance mean + mean^2 / `shape`."""
 
@@ -72,24 +51,19 @@ class NegativeBinomial(_Count):
     def priors(self) -> dict[str, Prior]:
         return super().priors | {"shape": Prior("LogNormal", (1.5, 1.5))}
 
-    def log_density(
-        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def log_density(self, xp: Namespace, x: Floats, eta: Tensor, p: Parameters) -> Tensor:
         shape = p["shape"]
         ways = xp.gammaln(shape + x) - xp.gammaln(shape) - special.gammaln(x + 1)
         log_odds = eta - xp.log(shape)
         return ways + log_odds * x - (shape + x) * xp.log1p(xp.exp(log_odds))
 
-    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
         return special.betainc(p["shape"], x + 1, p["shape"] / (p["shape"] + np.exp(eta)))
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.poisson(random.gamma(p["shape"], scale=xp.exp(eta) / p["shape"]))
 
 
-@dataclass(frozen=True)
 class Binomial(_Count, ExponentialFamily):
     """Successes out of the row's trials. `mean` is the probability of each."""
 
@@ -100,13 +74,6 @@ class Binomial(_Count, ExponentialFamily):
 
     def allows(self, x: Floats, trials: Floats) -> Bools:
         return is_count(x) & ~(x > trials)
-
-    def linked_mean(self, total: Tensor, size: Tensor) -> Tensor:
-        return np.log((total + 0.5) / (size - total + 0.5))
-
-    @property
-    def priors(self) -> dict[str, Prior]:
-        return {"mean": Prior("LogitNormal", (self.centre, 2))}
 
     def fuses(self, has_offset: bool) -> bool:
         return not has_offset  # log(1 + exp(eta + offset)) does not factor
@@ -120,13 +87,11 @@ class Binomial(_Count, ExponentialFamily):
     def natural(self, xp: Namespace, eta: Tensor, p: Parameters) -> list[Tensor]:
         return [xp.log(xp.sigmoid(eta)), xp.log(xp.sigmoid(-eta)), 1.0]
 
-    def cdf(self, x: Floats, trials: Floats, eta: Floats, p: Parameters) -> Tensor:
-        return special.bdtr(x, trials.astype(int), special.expit(eta))
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.bdtr(x, p["trials"].astype(int), special.expit(eta))
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
-        return random.binomial(trials.astype(int), xp.sigmoid(eta))
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
+        return random.binomial(p["trials"].astype(int), xp.sigmoid(eta))
 
     def conjugate(self, name: str, x: Floats, size: Floats) -> tuple[str, float, float] | None:
         return "Beta", x.sum(), (size - x).sum()

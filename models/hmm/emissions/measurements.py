@@ -1,6 +1,6 @@
 """Values of either sign: normal and Student-t."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from rarecast.models.hmm.maths import IDENTITY, Namespace, Parameters, Random, T
 from rarecast.models.hmm.priors import Prior
 
 
-@dataclass(frozen=True)
 class _Measurement(Emission):
     link = IDENTITY
     support = "any number"
@@ -31,7 +30,6 @@ class _Measurement(Emission):
         }
 
 
-@dataclass(frozen=True)
 class Normal(_Measurement, ExponentialFamily):
     """Normal with the given `mean` and `sd`."""
 
@@ -49,18 +47,13 @@ class Normal(_Measurement, ExponentialFamily):
         constant = -(xp.log(2 * np.pi * variance) + location**2 / variance) / 2
         return [constant, location / variance, -0.5 / variance]
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        return (special.ndtr((x - eta) / p["sd"]),) * 2
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.ndtr((x - eta) / p["sd"])
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         return random.normal(eta, p["sd"])
 
 
-@dataclass(frozen=True)
 class StudentT(_Measurement):
     """Student-t about `mean`, with scale `sd` and `shape` degrees of freedom."""
 
@@ -70,22 +63,16 @@ class StudentT(_Measurement):
     def priors(self) -> dict[str, Prior]:
         return super().priors | {"shape": Prior("LogNormal", (2.3, 1))}
 
-    def log_density(
-        self, xp: Namespace, x: Floats, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def log_density(self, xp: Namespace, x: Floats, eta: Tensor, p: Parameters) -> Tensor:
         freedom, scale = p["shape"], p["shape"] * p["sd"] ** 2
         constant = (
             xp.gammaln((freedom + 1) / 2) - xp.gammaln(freedom / 2) - xp.log(np.pi * scale) / 2
         )
         return constant - (freedom + 1) / 2 * xp.log1p((eta - x) ** 2 / scale)
 
-    def interval(
-        self, x: Floats, trials: Floats, eta: Floats, p: Parameters
-    ) -> tuple[Floats, Floats]:
-        return (special.stdtr(p["shape"], (x - eta) / p["sd"]),) * 2
+    def cdf(self, x: Floats, eta: Floats, p: Parameters) -> Tensor:
+        return special.stdtr(p["shape"], (x - eta) / p["sd"])
 
-    def draw(
-        self, xp: Namespace, random: Random, trials: Floats, eta: Tensor, p: Parameters
-    ) -> Tensor:
+    def draw(self, xp: Namespace, random: Random, eta: Tensor, p: Parameters) -> Tensor:
         precision = random.gamma(p["shape"] / 2, scale=2 / p["shape"] * xp.ones_like(eta))
         return random.normal(eta, p["sd"] / xp.sqrt(precision))

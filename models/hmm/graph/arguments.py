@@ -2,26 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import (
-    convert_dims,
-)
+from pymc.distributions.shape_utils import Dims, convert_dims
 
+from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers, refuse
 from rarecast.models.hmm.data.observations import verdict_codes
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.graph.emitters import known_shape
+from rarecast.models.hmm.graph.emitters import Shape, known_shape
 from rarecast.models.hmm.graph.observed import Grid, as_data
 from rarecast.models.hmm.maths import Tensor
 
 _BY_ENTITY = " For one for each entity, add an axis for the steps, as in x[:, None]."
 # For each family whose mean an exposure can scale: the exposure and its parameters, to the result.
-_EXPOSED: dict[Any, Callable[..., Tensor]] = {
+_EXPOSED: dict[type[pm.Distribution], Callable[..., Tensor]] = {
     pm.Poisson: lambda size, mean: pm.Poisson.dist(mean * size),
     pm.NegativeBinomial: lambda size, n, p: pm.NegativeBinomial.dist(n * (1 - p) / p * size, n),
     pm.Exponential: lambda size, scale: pm.Exponential.dist(scale=scale * size),
@@ -31,7 +29,7 @@ _EXPOSED: dict[Any, Callable[..., Tensor]] = {
 }
 
 
-def support_axes(emission: Any) -> int:
+def support_axes(emission: Tensor) -> int:
     """How many axes one value of the emission has."""
     n_axes = getattr(getattr(getattr(emission, "owner", None), "op", None), "ndim_supp", None)
     if n_axes is None or emission.ndim <= n_axes:
@@ -42,10 +40,9 @@ def support_axes(emission: Any) -> int:
     return int(n_axes)
 
 
-def check_shapes(*shapes: tuple[Any, ...]) -> int:
+def check_shapes(initial: Shape, transition: Shape, emission: Shape, steps: Shape) -> int:
     """Name any shape that does not suit the others, and return the number of states."""
-    initial, transition, emission, steps = shapes
-    counts = {*initial[-1:], *transition[-2:], emission[-1]} - {None}
+    counts = {n for n in (*initial[-1:], *transition[-2:], emission[-1]) if n is not None}
     if len(initial) != 1 or len(transition) < 2 or len(counts) != 1:
         raise InputError(
             f"initial {initial}, transition {transition} and emission {emission} must have shapes "
@@ -64,18 +61,18 @@ def check_shapes(*shapes: tuple[Any, ...]) -> int:
     return int(counts.pop())
 
 
-def check_dims(name: str, observed: Tensor, dims: Sequence[str], given: dict[str, Any]) -> None:
+def check_dims(name: str, observed: Tensor, dims: Sequence[str], transition: Tensor) -> None:
     """Refuse dims of other lengths than the data's, and an axis of entities in the steps' place."""
     model = pm.modelcontext(None)
-    for dim, length in zip(dims, known_shape(pt.as_tensor(observed)), strict=False):
+    for dim, length in zip(dims, known_shape(observed), strict=False):
         if (labels := model.coords.get(dim)) is not None and length not in (None, len(labels)):
             raise InputError(f"{name!r} has {length} entries along {dim!r}, not {len(labels)}.")
-    own = model.named_vars_to_dims.get(getattr(given.get("transition"), "name", None), ())
+    own = model.named_vars_to_dims.get(getattr(transition, "name", None), ())
     if len(own) == 3 and len(dims) > 1 and own[0] == dims[0] is not None:
         raise InputError(f"transition has dims {own}, whose first must be the step.{_BY_ENTITY}")
 
 
-def refuse_partly_missing(observed: Tensor, emission: Any) -> None:
+def refuse_partly_missing(observed: Tensor, emission: Tensor) -> None:
     """A multivariate value must be whole or absent, since its density needs all of it."""
     axes = tuple(range(observed.ndim - support_axes(emission), observed.ndim))
     if (np.isnan(observed).any(axes) != np.isnan(observed).all(axes)).any():
@@ -83,8 +80,8 @@ def refuse_partly_missing(observed: Tensor, emission: Any) -> None:
 
 
 def laid_out(
-    sequences: Sequences, dims: Any, n_axes: int, by_entity: bool
-) -> tuple[Grid, Any, Tensor]:
+    sequences: Sequences, given: Dims, n_axes: int, by_entity: bool
+) -> tuple[Grid, Dims, Floats]:
     """The grid, dims and values of some sequences. The model gains any dims that it lacks."""
     model, grid, columns = pm.modelcontext(None), Grid.of(sequences), sequences.columns
     if (len(columns.value) > 1) != n_axes:
@@ -92,16 +89,13 @@ def laid_out(
             f"The sequences have {len(columns.value)} value columns, so the emission must be "
             f"{'univariate' if n_axes else 'multivariate, such as pm.MvNormal'}."
         )
-    values, dims = grid.values(), convert_dims(dims)
+    values, dims = grid.values(), convert_dims(given)
     values = values if n_axes else values[..., 0]
     if dims is None:
         own = ", ".join(columns.entity)
         entity = "entity" if "entity" in model.coords and own not in model.coords else own
-        dims = [entity or "entity", columns.time or "step", "column"][: values.ndim]
-        for axis, length in enumerate(values.shape):  # a name that is taken for something else
-            labels = model.coords.get(dims[axis])
-            if dims[axis] in model.named_vars or (labels and len(labels) != length):
-                dims[axis] = None
+        names = entity or "entity", columns.time or "step", "column"
+        dims = [_if_free(*pair) for pair in zip(names, values.shape, strict=False)]
         dims = dims if by_entity or columns.entity else dims[1:]
     one_series = len(dims) == values.ndim - 1 and grid.shape[0] == 1
     if not one_series and (labels := model.coords.get(dims[0])) is not None:
@@ -111,6 +105,13 @@ def laid_out(
         if dim is not None and dim not in model.coords:
             model.add_coord(dim, labels)
     return grid, tuple(dims), values[0] if one_series else values
+
+
+def _if_free(dim: str, length: int) -> str | None:
+    """The name of a dim, unless the model has taken it for something else."""
+    model = pm.modelcontext(None)
+    labels = model.coords.get(dim)
+    return None if dim in model.named_vars or (labels and len(labels) != length) else dim
 
 
 def exposed(emission: Tensor, grid: Grid, ndim: int) -> Tensor:

@@ -1,7 +1,5 @@
 """The observed variable of an `HMM`, with its labels and the data that `pm.set_data` can change."""
 
-from typing import cast
-
 import pymc as pm
 
 from rarecast.models.hmm.data.sequences import Sequences
@@ -22,16 +20,16 @@ def observe(likelihood: Likelihood, sequences: Sequences) -> None:
     check_padding(likelihood.lengths, len(rows))
     grid = Grid.of(sequences) if len(sequences) == len(rows) else None  # else they are a part
     plain = _plain_covariates(spec) if grid else {}
-    emission = OwnEmission(likelihood, tuple(spec.dims), grid, tuple(plain.values()))
-    values = emission.observed()
-    first = 1 - emission.batched
+    batched = grid is None or bool(sequences.columns.entity)
+    emission = OwnEmission(likelihood, batched, tuple(plain.values()))
+    values, first = emission.observed(), 1 - batched
     dims = ("entity", "step", "column")[first:][: values.ndim]
     labels = (*grid.coords(), sequences.columns.value)[first:] if grid else map(range, values.shape)
     model.add_coords(dict(zip(dims, labels, strict=False)))
     covariates = []
     for name, (column, centre) in plain.items():
-        x = cast("Grid", grid).spread(rows.design[:, column] + centre, centre)
-        covariates.append(as_data(f"{name}_data", x[0] if first else x, dims[: 2 - first]))
+        x = emission.spread(rows.design[:, column] + centre, centre)
+        covariates.append(as_data(f"{name}_data", x, dims[: 2 - first]))
     initial, transition, *others = (model[name] for name in spec.dims)
     observed = as_data(f"{spec.observed_name}_data", values, dims)
     parts = (emission, *others, *covariates)

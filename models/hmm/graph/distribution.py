@@ -2,18 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast  # noqa: TID251 (keywords that are passed on to PyMC)
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import (
-    Distribution,
-    SymbolicRandomVariable,
-    _support_point,
-    support_point,
-)
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
 from pymc.distributions.shape_utils import (
     _change_dist_size,
     change_dist_size,
@@ -26,7 +21,6 @@ from pymc.util import check_dist_not_registered
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.graph import arguments
 from rarecast.models.hmm.graph.emitters import AnyEmission, OwnEmission, Random, known_shape
-from rarecast.models.hmm.graph.observed import check_padding as check_padding
 from rarecast.models.hmm.kernel.op import step_log_likelihood
 from rarecast.models.hmm.maths import Tensor
 
@@ -58,7 +52,7 @@ class HiddenMarkovRV(SymbolicRandomVariable):  # type: ignore[misc]
         return op(*inputs, rng)
 
 
-class HiddenMarkov(Distribution):  # type: ignore[misc]
+class HiddenMarkov(pm.Distribution):  # type: ignore[misc]
     """Sequences that a hidden Markov chain emits.
 
     The axes are (entity, step), or (step,) for one series, and then those of a multivariate value.
@@ -92,43 +86,39 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
 
     rv_type = HiddenMarkovRV
 
-    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+    def __new__(
+        cls, name: str, *args: Tensor, observed: Sequences | Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
         """Register the variable, keeping its missing values from PyMC's imputation."""
         model, grid = pm.modelcontext(None), None
         kwargs |= dict(zip(("initial", "transition", "emission"), args, strict=False))
+        transition, emission, dims = map(kwargs.get, ("transition", "emission", "dims"))
         if isinstance(observed, Sequences):
-            n_axes = arguments.support_axes(kwargs.get("emission"))
+            n_axes, n_given = arguments.support_axes(emission), len(to_tuple(kwargs.get("shape")))
             leading = (
                 kwargs["emission"].ndim - n_axes - 1,
-                pt.as_tensor(kwargs["transition"]).ndim - 2,
+                pt.as_tensor(transition).ndim - 2,
+                n_given,
             )
-            by_entity = max(*leading, len(to_tuple(kwargs.get("shape")))) > 1
-            grid, kwargs["dims"], observed = arguments.laid_out(
-                observed, kwargs.get("dims"), n_axes, by_entity
-            )
+            grid, dims, observed = arguments.laid_out(observed, dims, n_axes, max(leading) > 1)
             if grid.sequences.columns.exposure is not None:
-                kwargs["emission"] = arguments.exposed(
-                    kwargs["emission"], grid, observed.ndim - n_axes
-                )
+                kwargs["emission"] = arguments.exposed(emission, grid, observed.ndim - n_axes)
         if isinstance(observed, pt.TensorVariable):
             kwargs.setdefault("dtype", observed.dtype if "float" in observed.dtype else None)
         elif observed is not None:
             observed = np.ma.asarray(observed, float).filled(np.nan)
             if np.isnan(observed).any():
-                arguments.refuse_partly_missing(observed, kwargs.get("emission"))
+                arguments.refuse_partly_missing(observed, emission)
                 observed, kwargs["dtype"] = pt.constant(observed), "float64"
         if observed is not None:
-            arguments.check_dims(name, observed, convert_dims(kwargs.get("dims")) or (), kwargs)
-            static = not isinstance(observed, pt.TensorVariable) or None not in observed.type.shape
-            kwargs.setdefault(
-                "shape", known_shape(pt.as_tensor(observed)) if static else tuple(observed.shape)
-            )
-        variable = super().__new__(cls, name, observed=observed, **kwargs)
+            data = pt.as_tensor(observed)
+            arguments.check_dims(name, data, convert_dims(dims) or (), transition)
+            static = None not in data.type.shape
+            kwargs.setdefault("shape", data.type.shape if static else tuple(data.shape))
+        variable = super().__new__(cls, name, observed=observed, **kwargs | {"dims": dims})
         if isinstance(emitter := variable.owner.op.emitter, AnyEmission):
-            labels = model.coords.get("state") or ()
-            states = (
-                tuple(map(str, labels)) if len(labels) == len(emitter.states) else emitter.states
-            )
+            labels = tuple(map(str, model.coords.get("state") or ()))
+            states = labels if len(labels) == len(emitter.states) else emitter.states
             variable.owner.op.emitter = replace(emitter, states=states, grid=grid)
             if grid is not None:
                 arguments.check_verdicts(grid.sequences, states)
@@ -137,11 +127,11 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
     @classmethod
     def dist(
         cls,
-        initial: Any,
-        transition: Any,
-        emission: Any,
+        initial: Tensor,
+        transition: Tensor,
+        emission: Tensor,
         *,
-        shape: Any = None,
+        shape: Sequence[int | Tensor] | None = None,
         dtype: str | None = None,
     ) -> Tensor:
         """The distribution, outside a model. `shape` is (step,) or (entity, step)."""
@@ -154,11 +144,10 @@ class HiddenMarkov(Distribution):  # type: ignore[misc]
         given = tuple(emission.shape)[: len(size) - 1] if shape is None else to_tuple(shape)
         given = given if shape is None else given[: len(given) - n_axes]
         steps = known_shape(pt.empty(given)) if given else ()
-        n_states = arguments.check_shapes(
-            known_shape(initial), known_shape(transition), size, steps
-        )
+        chain = known_shape(initial), known_shape(transition)
+        n_states = arguments.check_shapes(*chain, size, steps)
         resized = change_dist_size(emission, (*given, n_states))
-        emitter = AnyEmission(steps, tuple(map(str, range(n_states))))
+        emitter = AnyEmission(cast("tuple[int, ...]", steps), tuple(map(str, range(n_states))))
         return HiddenMarkovRV.build(emitter, [initial, transition, resized], dtype)
 
 
@@ -182,11 +171,12 @@ def _hidden_markov_support_point(op: HiddenMarkovRV, variable: Tensor, *inputs: 
 
 
 @_change_dist_size.register(HiddenMarkovRV)  # type: ignore[untyped-decorator]
-def _resize(op: HiddenMarkovRV, variable: Tensor, new_size: Any, expand: bool = False) -> Tensor:
+def _resize(
+    op: HiddenMarkovRV, variable: Tensor, new_size: Sequence[Tensor], expand: bool = False
+) -> Tensor:
     if not isinstance(op.emitter, AnyEmission):
         raise NotImplementedError("An HMM's variable has the shape of its sequences.")
     kept = tuple(variable.shape)[0 if expand else op.emitter.batched :]
-    initial, transition, emission = variable.owner.inputs[:3]
     return HiddenMarkov.dist(
-        initial, transition, emission, shape=(*new_size, *kept), dtype=variable.dtype
+        *variable.owner.inputs[:3], shape=(*new_size, *kept), dtype=variable.dtype
     )

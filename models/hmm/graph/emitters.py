@@ -1,9 +1,9 @@
 """The two kinds of emission that `HiddenMarkov` takes: a PyMC distribution, or an `HMM`'s own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -26,12 +26,14 @@ from rarecast.models.hmm.kernel.op import NumbaOnly
 from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.simulation import draw_values, walk
 
+type Shape = tuple[int | None, ...]
+
 _MOST_COMPARED = 2000
 _STALE = "An HMM's data has changed since this function was compiled. Compile it again."
 
 
-class Chain(NamedTuple):
-    """What an emitter makes of a value, of `shape` steps. The parameters must meet `conditions`."""
+class KernelGraph(NamedTuple):
+    """The kernel's symbolic inputs for `shape` steps. The parameters must meet `conditions`."""
 
     inputs: KernelInputs
     packed: PackedRows
@@ -45,8 +47,8 @@ class Random:
     def __init__(self, rng: Tensor) -> None:
         self.rng = rng
 
-    def __getattr__(self, family: str) -> Any:
-        def draw(*parameters: Tensor, **options: Any) -> Tensor:
+    def __getattr__(self, family: str) -> Callable[..., Tensor]:
+        def draw(*parameters: Tensor, **options: Tensor) -> Tensor:
             self.rng, values = getattr(self.rng, family)(*parameters, **options)
             return values
 
@@ -61,13 +63,13 @@ class Walk(NumbaOnly):
     itypes = (pt.dvector, pt.dtensor3, pt.lvector, pt.dvector)
     otypes = (pt.lvector,)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Tensor], outputs: list[list[Tensor]]) -> None:
         """Run the kernel."""
         outputs[0][0] = walk(*inputs)
 
 
 @register_funcify_default_op_cache_key(Walk)  # type: ignore[untyped-decorator]
-def _compile_walk(op: Walk, **_: Any) -> Any:
+def _compile_walk(op: Walk, **_: object) -> tuple[object, int]:
     return numba_njit(walk.py_func), kernels_digest(__name__)  # type: ignore[attr-defined]
 
 
@@ -81,54 +83,54 @@ def _path(random: Random, initial: Tensor, transitions: Tensor, matrix: Tensor) 
 class OwnEmission:
     """The emissions of an `HMM`, with their levels, covariates and known states.
 
-    The value has shape (entity, step), or (entity, step, column), and is NaN where there is no row.
-    `names` are those of the parameters in `inputs`. An (entity, step) array follows them for each
-    of `settable`, which gives its column of the design and its centre.
+    The value has shape (entity, step, column), and is NaN where there is no row. It lacks the first
+    axis unless it is `batched`, and the last if there is one column. The `inputs` are the model's
+    parameters, and then an (entity, step) array for each of `settable`, which gives a covariate's
+    column of the design and its centre.
     """
 
     likelihood: Likelihood
-    names: tuple[str, ...]
-    grid: Grid | None = None
-    settable: tuple[tuple[int, float], ...] = ()
-
-    @property
-    def batched(self) -> bool:
-        """Whether the value's first axis runs over entities. One series has no such axis."""
-        return self.grid is None or bool(self.grid.sequences.columns.entity)
+    batched: bool
+    settable: tuple[tuple[int, float], ...]
 
     @property
     def states(self) -> tuple[str, ...]:
         """The names of the states."""
         return self.likelihood.spec.states
 
+    def spread(self, by_row: Floats, empty: float) -> Floats:
+        """(rows, ...) laid out as the steps of the variable are."""
+        array = np.full((*self._shape[:2], *by_row.shape[1:]), empty)
+        array[self._index] = by_row
+        return array if self.batched else array[0]
+
     def observed(self) -> Floats:
         """The rows' values, in the shape of the variable. Counts with no gap are integers."""
-        values = np.full(self._shape, np.nan)
-        values[self._index] = self.likelihood.rows.values
-        whole = all(one.discrete for one in self.likelihood.spec.emissions)
-        values = values.astype(np.int64) if whole and not np.isnan(values).any() else values
-        return np.asarray(self._squeezed(values))
+        rows, emissions = self.likelihood.rows, self.likelihood.spec.emissions
+        values = self.spread(rows.values if len(emissions) > 1 else rows.values[:, 0], np.nan)
+        whole = all(one.discrete for one in emissions) and not np.isnan(values).any()
+        return values.astype(np.int64 if whole else float)
 
     def draw(self, random: Random, inputs: Sequence[Tensor]) -> Tensor:
         """Values at the rows that have them, given the observed lags. Verdicts are not imposed."""
-        likelihood, parameters = self.likelihood, dict(zip(self.names, inputs, strict=False))
+        likelihood, observed = self.likelihood, self.observed()
         spec, rows, (matrix, row_step) = likelihood.spec, likelihood.rows, likelihood.steps
-        design = rows.design
-        for (column, centre), x in zip(self.settable, inputs[len(self.names) :], strict=True):
-            design = pt.as_tensor(design)[:, column].set(
-                x.reshape(self._shape[:2])[self._index] - centre
-            )
+        parameters, design = dict(zip(spec.dims, inputs, strict=False)), rows.design
+        for (column, centre), x in zip(self.settable, inputs[len(parameters) :], strict=True):
+            by_row = x.reshape(self._shape[:2])[self._index]
+            design = pt.as_tensor(design)[:, column].set(by_row - centre)
         transitions = spec.transitions(pt, parameters, likelihood.moves)
         state = _path(random, spec.initial(pt, parameters), transitions, matrix)[row_step]
         drawn = draw_values(pt, random, spec, replace(rows, design=design), parameters, state)
         drawn = pt.where(np.isnan(rows.values), np.nan, drawn)
         values = pt.full(self._shape, np.nan, "float64")[self._index].set(drawn)
-        return self._squeezed(values).astype(self.observed().dtype.name)
+        return values.reshape(observed.shape).astype(observed.dtype.name)
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> Chain:
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> KernelGraph:
         """The rows are packed now, so `value` must be data, and a later change is refused."""
         likelihood, rows = self.likelihood, self.likelihood.rows
-        data = [value, *inputs[len(self.names) :]]
+        parameters = dict(zip(likelihood.spec.dims, inputs, strict=False))
+        data = [value, *inputs[len(parameters) :]]
         arrays = [data_of(one) for one in data]
         values, *covariates = whole = [one if self.batched else one[None] for one in arrays]
         if any(array.shape[:2] != self._shape[:2] for array in whole):
@@ -149,15 +151,11 @@ class OwnEmission:
             design[:, design.shape[1] - likelihood.spec.lags :] = np.nan
             rows = replace(rows, values=new, design=design).with_lags(likelihood.spec)
             likelihood = Likelihood(likelihood.spec, rows)
-        chain = likelihood.chain(pt, dict(zip(self.names, inputs, strict=False)))
+        chain = likelihood.chain(pt, parameters)
         unchanged = [_unchanged(*pair) for pair in zip(data, arrays, strict=True)]
         if not all(map(is_constant, data)):
             chain = chain._replace(start=Assert(_STALE)(chain.start, *unchanged))
-        return Chain(chain, likelihood, self._shape[1 - self.batched : 2], [])
-
-    def _squeezed(self, values: Tensor) -> Tensor:
-        values = values if self._shape[-1] > 1 else values[..., 0]
-        return values if self.batched else values[0]
+        return KernelGraph(chain, likelihood, self._shape[1 - self.batched : 2], [])
 
     @property
     def _index(self) -> tuple[Ints, Ints]:
@@ -208,10 +206,10 @@ class AnyEmission:
         picked = emitted.reshape((-1, *own))[pt.arange(state.size), state]
         return picked.reshape((*steps, *own[1:]))
 
-    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> Chain:
+    def chain(self, value: Tensor, inputs: Sequence[Tensor]) -> KernelGraph:
         """Every entry of the value is a row, in the order of the array."""
-        shape = tuple(known_shape(value)[: len(self.shape)])
-        shape = self.shape if None in shape else shape
+        sizes = zip(known_shape(value), self.shape, strict=False)
+        shape = tuple(then if now is None else now for now, then in sizes)
         grid, place = (int(np.prod(shape[:-1])), shape[-1]), np.arange(np.prod(shape))
         rows = Observations.plain(*np.divmod(place, grid[1]))
         if self.grid is not None and self.grid.sequences.verdicts is not None:
@@ -219,10 +217,8 @@ class AnyEmission:
             delay = self.grid.spread(came - self.grid.sequences.step, 0).ravel()
             known = self.grid.spread(known, -1).ravel()
             rows = replace(rows, known=known, known_step=rows.step + delay)
-        on_grid = self.on_grid(
-            rows, None, place, grid, value if self.batched else value[None], inputs
-        )
-        return on_grid._replace(shape=shape)
+        value = value if self.batched else value[None]
+        return self.on_grid(rows, None, place, grid, value, inputs)._replace(shape=shape)
 
     def on_grid(
         self,
@@ -232,7 +228,7 @@ class AnyEmission:
         grid: tuple[int, int],
         value: Tensor,
         inputs: Sequence[Tensor],
-    ) -> Chain:
+    ) -> KernelGraph:
         """The chain of any rows, each at a flat `place` in the `grid` that the graph covers."""
         (initial, transition, emission), n = inputs, len(self.states)
         entities, steps = (not one for one in pt.atleast_Nd(transition, n=4).type.broadcastable[:2])
@@ -255,10 +251,10 @@ class AnyEmission:
         fusion = Fusion(packed, grid, place)
         start = pt.log(pt.specify_shape(initial, n))[None, None]
         chain = fusion.inputs(density, present)._replace(start=start, transition=matrices)
-        return Chain(chain, packed, grid, fusion.conditions)
+        return KernelGraph(chain, packed, grid, fusion.conditions)
 
 
-def known_shape(variable: Tensor) -> tuple[Any, ...]:
+def known_shape(variable: Tensor) -> Shape:
     """A variable's shape with the data as it now is, None where a parameter's value sets it."""
     if None not in variable.type.shape:
         return tuple(variable.type.shape)

@@ -35,9 +35,8 @@ class Grid:
         """With the entities in their sorted order."""
         first, last = spans(sequences.entity_index, sequences.step, len(sequences.entities))
         check_padding(last - first + 1, len(sequences))
-        return cls(
-            sequences, np.arange(len(first)), first, (len(first), int((last - first).max()) + 1)
-        )
+        shape = len(first), int((last - first).max()) + 1
+        return cls(sequences, np.arange(len(first)), first, shape)
 
     @property
     def index(self) -> tuple[Ints, Ints]:

@@ -83,7 +83,7 @@ class SwitchingDensity:
             if emission.link is LOG and (rows.exposure != 1).any():
                 eta += np.log(rows.exposure)
             own = {name: symbol(("natural", f"{position} {name}")) for name in emission.parameters}
-            density = emission.log_density(xp, x, rows.trials, eta, own)
+            density = emission.log_density(xp, x, eta, own | {"trials": rows.trials})
             total = node("add", total, xp.where(present, density, 0.0).formula)
         self.formula = self._hoisted(total)
 

@@ -25,9 +25,9 @@ class Term(ABC):
     switching: bool = False
 
     @property
-    @abstractmethod
     def inputs(self) -> tuple[str, ...]:
-        """The columns of the data that it reads."""
+        """The columns of the data that it reads, other than the value."""
+        return ()
 
     @property
     @abstractmethod
@@ -42,9 +42,13 @@ class Term(ABC):
     def priors(self, spread: float) -> dict[str, Prior]:
         """Its parameters. `spread` is the size of a large effect."""
 
-    @abstractmethod
     def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
-        """(..., columns, uses), from parameters whose last axis runs over the states or moves."""
+        """(..., columns, uses), from parameters whose last axis runs over the states or moves.
+
+        By default the term has one parameter, which is its coefficients.
+        """
+        (only,) = parameters.values()
+        return only
 
     @property
     def width(self) -> int:
@@ -73,9 +77,8 @@ class FormulaTerm(Term):
     def of(cls, sequences: Sequences, column: str, *arguments: float) -> Self:
         """The term, placed on these rows."""
         x = measure(sequences, column)
-        return cls(
-            column=column, arguments=arguments, low=float(np.nanmin(x)), high=float(np.nanmax(x))
-        )
+        low, high = float(np.nanmin(x)), float(np.nanmax(x))
+        return cls(column=column, arguments=arguments, low=low, high=high)
 
     @property
     def inputs(self) -> tuple[str, ...]:

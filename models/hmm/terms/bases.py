@@ -1,25 +1,25 @@
-"""The functions that a formula may apply to a column. Each gives one design column or several."""
+"""The functions that a formula may apply to a column. Each gives one design column or several.
+
+Its second argument is its state: what it learned from the fitted rows, such as its knots.
+"""
 
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from rarecast.models.arrays import Floats
-
-type State = dict[str, Any]  # what a basis learns from the fitted rows, such as its knots
+from rarecast.models.arrays import Floats, Json
 
 
-def _cyclic(x: Floats, _: State, period: float, harmonics: int = 1) -> Floats:
+def _cyclic(x: Floats, _: Json, period: float, harmonics: int = 1) -> Floats:
     if not (period > 0 and harmonics in range(1, 51)):
         raise ValueError("give a positive period and from 1 to 50 harmonics, as in cyclic(day, 7)")
     angles = 2 * np.pi * np.outer(x % period / period, np.arange(1, harmonics + 1))
     return np.stack([np.cos(angles), np.sin(angles)], axis=-1).reshape(len(x), -1)
 
 
-def _spline(name: str, x: Floats, state: State, *arguments: Any, **options: Any) -> Floats:
+def _spline(name: str, x: Floats, state: Json, *arguments: object, **options: object) -> Floats:
     from formulaic.transforms import TRANSFORMS
 
     if not (arguments or options.keys() & {"df", "knots"}):
@@ -30,7 +30,7 @@ def _spline(name: str, x: Floats, state: State, *arguments: Any, **options: Any)
     return basis if name == "bs" else basis[:, 1:]  # these sum to one, and the mean is there
 
 
-def _poly(x: Floats, state: State, degree: int = 1) -> Floats:
+def _poly(x: Floats, state: Json, degree: int = 1) -> Floats:
     centre, spread = state.setdefault("centre", x.mean()), state.setdefault("spread", x.std())
     return np.vander((x - centre) / spread, degree + 1, increasing=True)[:, 1:]
 

@@ -13,7 +13,6 @@ from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_text, level_codes, refuse
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
 from rarecast.models.hmm.priors import Prior
 from rarecast.models.hmm.terms.base import Term, measure
 from rarecast.models.hmm.terms.bases import expand
@@ -136,7 +135,3 @@ class Slopes(Term):
     def priors(self, spread: float) -> dict[str, Prior]:
         spreads = np.array([covariate.spread for covariate in self.covariates])
         return {"slope": Prior("Normal", (0, spread / spreads), ("covariate",))}
-
-    @override
-    def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
-        return parameters["slope"]

@@ -7,7 +7,6 @@ import numpy as np
 
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.maths import Namespace, Parameters, Tensor
 from rarecast.models.hmm.priors import Prior
 from rarecast.models.hmm.terms.base import Term
 
@@ -25,11 +24,6 @@ class Lags(Term):
 
     @property
     @override
-    def inputs(self) -> tuple[str, ...]:
-        return ()
-
-    @property
-    @override
     def coords(self) -> dict[str, list[str]]:
         return {"lag": [f"lag {lag}" for lag in range(1, self.order + 1)]}
 
@@ -41,10 +35,6 @@ class Lags(Term):
     @override
     def priors(self, spread: float) -> dict[str, Prior]:
         return {"ar": Prior("Normal", (0, 1), ("lag",))}
-
-    @override
-    def coefficients(self, xp: Namespace, parameters: Parameters) -> Tensor:
-        return parameters["ar"]
 
     def __str__(self) -> str:
         return f"ar({self.order}{', about the means' * (self.form == 'mean')})"

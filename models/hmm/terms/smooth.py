@@ -1,6 +1,5 @@
 """A penalised spline, whose smoothness is learned."""
 
-from dataclasses import dataclass
 from typing import override
 
 import numpy as np
@@ -13,7 +12,6 @@ from rarecast.models.hmm.priors import Prior
 from rarecast.models.hmm.terms.base import FormulaTerm
 
 
-@dataclass(frozen=True, kw_only=True)
 class Smooth(FormulaTerm):
     """`smooth(x, k)`: cubic B-splines whose weights take k steps of a random walk, 8 by default.
 
