@@ -21,7 +21,9 @@ class Card:
 
 def printable(text: object) -> str:
     """Text with its control characters spelt out, so that it cannot drive a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    if (written := str(text)).isprintable():
+        return written
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in written)
 
 
 class Displayed(ABC):

@@ -11,8 +11,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from rarecast import plots
+from rarecast import __version__, plots
 from rarecast.inference.formats.atomic import replacing
+from rarecast.models.caches import cache_folder
 from rarecast.models.display import printable
 from rarecast.reports.drawing import html
 from rarecast.reports.verdict import Verdict
@@ -62,7 +63,10 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
+    # Compiling the templates takes longer than filling them.
+    folder, names = cache_folder(), f"template-{__version__}-{jinja2.__version__}-%s"
     environment = jinja2.Environment(
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder), names) if folder else None,
         loader=jinja2.PackageLoader("rarecast", "reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,

@@ -43,17 +43,18 @@ class Observations:
         if columns.trials is not None:
             broken = ~is_count(np.nan_to_num(trials))
             refuse(columns.trials, broken, lambda _: "trials must be whole.")
-        values = np.empty((n_rows, len(names)))
-        for position, (name, emission) in enumerate(zip(names, spec.emissions, strict=True)):
+        values = []
+        for name, emission in zip(names, spec.emissions, strict=True):
             if emission.needs_trials and columns.trials is None:
                 raise InputError("A binomial value is counted out of trials. Name that column.")
-            x = values[:, position] = emission.read(sequences.frame, name, trials)
+            x = emission.read(sequences.frame, name, trials)
             size_name = columns.trials if emission.needs_trials else columns.exposure
             if size_name is not None:
                 size = size_for(emission, trials, exposure)
                 bad = ~np.isnan(x) & np.isnan(size) | (x > 0) & (size == 0)
                 refuse(size_name, bad, lambda _: "it is missing or 0 beside a value. Correct it.")
-                values[~(size > 0), position] = np.nan
+                x = np.where(size > 0, x, np.nan)
+            values.append(np.ascontiguousarray(x, float))
         design, moves = (
             np.hstack([np.empty((n_rows, 0)), *(term.columns(sequences) for term in terms)])
             for terms in (spec.terms, spec.transition_terms)
@@ -61,7 +62,7 @@ class Observations:
         return cls(
             sequences.entity_index,
             sequences.step,
-            values,
+            np.column_stack(values) if len(values) > 1 else values[0][:, None],  # not copied
             ones if trials is ones else np.nan_to_num(trials),
             ones if exposure is ones else np.where(exposure > 0, exposure, 1),
             design,
