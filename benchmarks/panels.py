@@ -17,7 +17,6 @@ import pandas as pd
 import rarecast as rc
 from benchmarks.common import SHARED, show
 from rarecast.models.hmm.tracking import defaults
-from rarecast.models.hmm.tracking.density import constrained, with_pinned
 from rarecast.models.hmm.tracking.model import chain_density
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.specification import Pinned
@@ -89,9 +88,8 @@ def left_out() -> None:
         model = models[name]
         rows, spec = Rows.of(model.sequences, model.spec), replace(model.spec, pinned=pinned)
         spec = defaults.settle(spec, rows, model.sample, "auto", "auto")
-        mode = constrained(spec, chain_density(spec, model.sample).laplace[0])
-        tracker, bounds = Tracker(spec, with_pinned(spec, mode)), rows.bounds()
-        out = tracker.advance_all(tracker.starts(len(bounds) - 1), bounds, rows.time, rows.value)
+        tracker = Tracker(spec, chain_density(spec, model.sample).mode)
+        out = tracker.advance(tracker.starts(len(model.sequences.entities)), rows)
         return score(load(name), out[np.argsort(rows.position), 1])
 
     def best(constant: str, others: list[str]) -> float:

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
-from typing import Any, override
+from typing import override
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,14 @@ from numpy.typing import ArrayLike
 
 from rarecast.decisions.actions.expressions import Expression
 from rarecast.decisions.actions.uncertain import BeliefDraws, as_draws, mean_in_state
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Floats
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, bad_row, choose
 from rarecast.models.frames import as_pandas, numbers
 
 type Draws = xr.DataArray | Floats | list[float]
 type Cost = float | str | Draws | Callable[[pd.DataFrame], ArrayLike]
-type CostsLike = Costs | Mapping[Any, Mapping[Any, Cost]]
+type CostsLike = Costs | Mapping[str, Mapping[str, Cost]]
 
 _ITSELF = Expression("cost")
 
@@ -59,8 +58,8 @@ class Costs(Displayed):
     ('minutes',)
     """
 
-    def __init__(self, costs: Mapping[Any, Mapping[Any, Cost]]) -> None:
-        self._draws: Mapping[Any, Any] = {}
+    def __init__(self, costs: Mapping[str, Mapping[str, Cost]]) -> None:
+        self._draws: Mapping[str, object] = {}
         nested = isinstance(costs, Mapping) and all(isinstance(c, Mapping) for c in costs.values())
         if not nested or not costs:
             raise InputError(
@@ -100,14 +99,14 @@ class Costs(Displayed):
             )
         return cls(costs)
 
-    def with_draws(self, draws: Mapping[Any, Any]) -> "Costs":
+    def with_draws(self, draws: xr.Dataset | Mapping[str, Draws]) -> "Costs":
         """The same costs, with uncertain numbers that their arithmetic may name.
 
         `draws` is a posterior, or a dict of arrays. The variables of the fit that gave the belief
         may be named without it.
         """
         costs = Costs(self._costs)
-        costs._draws = {**self._draws, **draws}
+        costs._draws = {**self._draws, **{str(name): one for name, one in draws.items()}}
         return costs
 
     @property
@@ -145,10 +144,9 @@ class Costs(Displayed):
             for state in row:
                 choose("state in the costs:", state, states)
         posterior = {} if belief is None or belief.posterior is None else belief.posterior.data_vars
-        uncertain = {n: posterior[n] for n in self.columns if n in posterior and n not in data}
-        columns = {name: self._column(data, name) for name in self.columns if name not in uncertain}
-        uncertain |= {name: self._draws[name] for name in self._draws}
-        entries, rows = {}, len(data)
+        of_fit = {n: posterior[n] for n in self.columns if n in posterior and n not in data}
+        columns = {name: self._column(data, name) for name in self.columns if name not in of_fit}
+        entries, rows, uncertain = {}, len(data), {**of_fit, **self._draws}
         for position, (action, row) in enumerate(self._costs.items()):
             for state, cost in row.items():
                 what, place = f"cost of {action!r} in {state!r}", list(states).index(state)
@@ -158,22 +156,15 @@ class Costs(Displayed):
                     inputs = {name: columns[name] for name in work.columns if name in columns}
                     draws = {name: uncertain[name] for name in work.columns if name not in inputs}
                 elif isinstance(cost, float) or callable(cost):
-                    inputs = {
-                        "cost": _one_a_row(what, cost(data) if callable(cost) else cost, rows)
-                    }
+                    given = cost(data) if callable(cost) else cost
+                    inputs = {"cost": _one_a_row(what, given, rows)}
                 else:
                     draws = {"cost": cost}
-                arrays = {name: as_draws(what, given, state, rows) for name, given in draws.items()}
-                if len(counts := {len(array) for array in arrays.values()}) > 1:
-                    raise InputError(
-                        f"The {what} mixes {sorted(counts)} draws. Give as many of each."
-                    )
-                under = partial(_under_draws, work, inputs, arrays)
-                values = (
-                    mean_in_state(under, max(counts), rows, place, belief)
-                    if draws
-                    else work(inputs)
-                )
+                if draws:
+                    arrays = {name: as_draws(what, one, state, rows) for name, one in draws.items()}
+                    values = mean_in_state(what, work, inputs, arrays, rows, place, belief)
+                else:
+                    values = work(inputs)
                 _refuse_undefined(what, values, inputs if isinstance(cost, str) else {})
                 entries[position, place] = values
         return CostMatrix(len(self._costs), entries)
@@ -212,12 +203,6 @@ def as_costs(costs: CostsLike | None, states: Sequence[str]) -> Costs:
     if costs is None:
         costs = {state: {other: 1.0 for other in states if other != state} for state in states}
     return costs if isinstance(costs, Costs) else Costs(costs)
-
-
-def _under_draws(
-    work: Expression, columns: Mapping[str, Floats], draws: Mapping[str, Floats], chosen: Ints
-) -> Floats:
-    return work({**columns, **{name: values[chosen] for name, values in draws.items()}})
 
 
 def _written(cost: Cost) -> str:

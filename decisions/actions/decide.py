@@ -7,8 +7,10 @@ from typing import cast
 from rarecast.decisions.actions.costs import CostsLike
 from rarecast.decisions.actions.decision import Decisions, decide_rows
 from rarecast.decisions.actions.partitioned import PartitionedDecisions
+from rarecast.decisions.actions.rows import as_rows
 from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief
 from rarecast.models.errors import InputError
+from rarecast.models.frames import names
 
 
 def decide(
@@ -50,7 +52,7 @@ def decide(
     if capacity is not None and (not isinstance(capacity, Integral) or capacity < 0):
         raise InputError(f"capacity must be a whole number of at least 0, not {capacity!r}.")
     if not isinstance(belief, PartitionedBelief):
-        return decide_rows(belief, costs, capacity, data=data, entity=entity, time=time)
+        return decide_rows(as_rows(belief, data, names(entity), time), costs, capacity)
     if data is not None or entity is not None or time is not None:
         raise InputError("A belief in partitions has its own rows. Leave out data=.")
     return cast("Decisions", PartitionedDecisions(belief.sequences, belief, costs, capacity))

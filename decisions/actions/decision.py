@@ -1,6 +1,5 @@
 """The action of least expected cost, for each row of a belief."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import override
 
@@ -8,28 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.decisions.actions.capacity import within_capacity
-from rarecast.decisions.actions.choice import default_action, least_cost
+from rarecast.decisions.actions.choice import default_action, least_cost, within_capacity
 from rarecast.decisions.actions.costs import CostMatrix, Costs, CostsLike, as_costs
-from rarecast.decisions.actions.rows import Rows, as_rows
+from rarecast.decisions.actions.rows import Rows
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
-from rarecast.models.frames import names
 
 _ROWS_SHOWN = 5
 
 
-def decide_rows(
-    belief: object,
-    costs: CostsLike | None = None,
-    capacity: int | None = None,
-    *,
-    data: object = None,
-    entity: str | Iterable[str] | None = None,
-    time: str | None = None,
-) -> "Decisions":
-    """`decide`, for a belief in memory."""
-    rows = as_rows(belief, data, names(entity), time)
+def decide_rows(rows: Rows, costs: CostsLike | None, capacity: int | None = None) -> "Decisions":
+    """`decide`, for a belief that is laid out as rows."""
     priced = as_costs(costs, rows.states)
     return Decisions(rows, priced, priced.matrix(rows.states, rows.data, rows.draws), capacity)
 

@@ -6,7 +6,6 @@ told which of its rows were admitted. That is done for the mean belief and for e
 since `agreement` asks what every draw would have decided.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,9 +17,10 @@ from typing import override
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.actions.capacity import within_capacity
+from rarecast.decisions.actions.choice import within_capacity
 from rarecast.decisions.actions.costs import CostsLike
 from rarecast.decisions.actions.decision import Decisions, decide_rows
+from rarecast.decisions.actions.rows import from_belief
 from rarecast.inference.hmm.filtering.belief import Belief
 from rarecast.inference.hmm.filtering.partitioned_belief import PartitionedBelief, PartitionedResult
 from rarecast.models.arrays import Bools, Floats
@@ -70,10 +70,7 @@ class PartitionedDecisions(PartitionedResult):
 
 def added(counts: Iterable[dict[str, int]]) -> dict[str, int]:
     """The partitions' counts of each action, added up."""
-    total: Counter[str] = Counter()
-    for part in counts:
-        total.update(part)
-    return dict(total)
+    return dict(pd.DataFrame(counts).sum().items())
 
 
 class _Admitting(Decisions):
@@ -100,13 +97,13 @@ def _decided[R](
     admitted: pd.DataFrame | None,
 ) -> R:
     if admitted is None:
-        return work(decide_rows(belief, costs, capacity))
-    return work(_Admitting(decide_rows(belief, costs), admitted))
+        return work(decide_rows(from_belief(belief), costs, capacity))
+    return work(_Admitting(decide_rows(from_belief(belief), costs), admitted))
 
 
 def _shortlist(costs: CostsLike | None, capacity: int, belief: Belief, part: int) -> pd.DataFrame:
     """A partition's best candidates under each draw, the mean belief being draw 0."""
-    free, lists = decide_rows(belief, costs), []
+    free, lists = decide_rows(from_belief(belief), costs), []
     step, entity = free.rows.period, free.rows.entity
     for draw, probabilities in enumerate(chain([free.rows.probabilities], belief.per_draw())):
         risk = free.matrix.expected(probabilities)

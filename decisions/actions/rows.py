@@ -72,10 +72,11 @@ def as_rows(belief: object, data: object, entity: tuple[str, ...], time: str | N
         )
     if entity or time is not None:
         raise InputError("This belief has the entity and time of its sequences. Leave them out.")
-    return _from_belief(belief, frame)
+    return from_belief(belief, frame)
 
 
-def _from_belief(belief: Belief, data: pd.DataFrame | None) -> Rows:
+def from_belief(belief: Belief, data: pd.DataFrame | None = None) -> Rows:
+    """Lay out a `Belief` beside its own rows, or beside other `data` in the same order."""
     sequences = belief.sequences
     own, columns = sequences.frame, sequences.columns
     keys = [*columns.entity, *([] if columns.time is None else [columns.time])]

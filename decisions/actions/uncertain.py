@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from rarecast.decisions.actions.expressions import Expression
 from rarecast.inference.hmm.parameters import evenly
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
@@ -60,13 +61,26 @@ def as_draws(what: str, given: object, state: str, rows: int) -> Floats:
 
 
 def mean_in_state(
-    cost: Callable[[Ints], Floats], count: int, rows: int, state: int, belief: BeliefDraws | None
+    what: str,
+    expression: Expression,
+    columns: dict[str, Floats],
+    draws: dict[str, Floats],
+    rows: int,
+    state: int,
+    belief: BeliefDraws | None,
 ) -> Floats:
-    """E[cost | state] in each row. `cost` gives (draw, 1 or row) at some of its `count` draws.
+    """E[cost | state] in each row, for a cost that is an `expression` of columns and draws.
 
     Draws are paired in order with the belief's if the posterior has as many. Otherwise they come
     from another analysis, and are independent of it.
     """
+    count, *others = counts = sorted({len(values) for values in draws.values()})
+    if others:
+        raise InputError(f"The {what} mixes {counts} draws. Give as many of each.")
+
+    def cost(chosen: Ints) -> Floats:
+        return expression(columns | {name: values[chosen] for name, values in draws.items()})
+
     used = evenly(count, max(_MOST_VALUES // max(rows, 1), 100))
     chunks = np.array_split(used, min(len(used), 1 + len(used) * rows // _VALUES_AT_ONCE))
     mean = np.asarray(sum(cost(chunk).sum(axis=0) for chunk in chunks) / len(used))

@@ -3,8 +3,9 @@
 import xarray as xr
 
 from rarecast.inference.formats import fit_v1, sequences_v1, sequences_v2
-from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.formats.storage import Contents
 from rarecast.inference.hmm.tracking.fit import TrackingFit
+from rarecast.models.arrays import Json
 from rarecast.models.hmm.terms.covariates import Covariate, Factor
 from rarecast.models.hmm.tracking.specification import (
     Layer,

@@ -5,7 +5,7 @@ status, and its docstring is its help. Each of its parameters is annotated as on
 
 - `Annotated[type, Flag(...)]`, which is one flag;
 - a dataclass whose fields are annotated so, which stands for all their flags;
-- `Annotated[dict[str, Any], that dataclass]`, for only those flags that were typed. None is
+- `Annotated[dict[str, object], that dataclass]`, for only those flags that were typed. None is
   required then.
 """
 
@@ -14,7 +14,7 @@ from dataclasses import is_dataclass
 from functools import partial
 from importlib import import_module
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
 
@@ -86,7 +86,7 @@ def _flags(parameter: Parameter) -> Iterator[Parameter]:
         )
 
 
-def _value(parameter: Parameter, typed: dict[str, Any]) -> object:
+def _value(parameter: Parameter, typed: dict[str, object]) -> object:
     if fields := _fields(parameter):
         given = {one.name: _value(one, typed) for one in fields if typed[one.name] is not None}
         group = parameter.annotation

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,7 +31,6 @@ def command(
 ) -> int:
     """Run the commands on real data: flight cancellations and a census sample."""
     from rarecast import datasets
-    from rarecast.cli import main
     from rarecast.models.display import printable
     from rarecast.workflows.folder import Folder
 
@@ -49,60 +47,44 @@ def command(
         print(f"Wrote {', '.join(files)} and {len(days)} daily files in days/ to {printable(out)}")
         return 0
 
-    def show(title: str, *parts: str | Path) -> int:
-        words = [
-            word
-            for part in parts
-            for word in (part.split() if isinstance(part, str) else [str(part)])
-        ]
-        print(f"\n{title}\n$ rarecast {printable(shlex.join(words))}\n", flush=True)
-        return main(words)
-
-    status = _mornings(out, show)
-    monitoring = show(
-        "2. On which days of the whole year were the airlines disrupted?",
-        *(
-            "detect",
-            out / "flight_days.csv",
-            f"{_FLIGHTS} --pooled --seed {_SEED} --out",
-            out / "flights",
-        ),
-    )
-    rarity = show(
-        f"3. Who in a {_SAMPLE_SHARE:.0%} sample of census records could be singled out?",
-        *("rare", out / "adult_sample.csv", f"--keys {','.join(_KEYS)} --ordinal age"),
-        *(f"--population-size {len(population)} --seed {_SEED} --out", out / "adult"),
-    )
+    status = _mornings(out)
+    title = "2. On which days of the whole year were the airlines disrupted?"
+    options = f"{_FLIGHTS} --pooled --seed {_SEED} --out"
+    monitoring = _show(title, "detect", out / "flight_days.csv", options, out / "flights")
+    title = f"3. Who in a {_SAMPLE_SHARE:.0%} sample of census records could be singled out?"
+    keys = f"--keys {','.join(_KEYS)} --ordinal age"
+    options = f"{keys} --population-size {len(population)} --seed {_SEED} --out"
+    rarity = _show(title, "rare", out / "adult_sample.csv", options, out / "adult")
     print(f"\n{_truth(population, sample)}")
     print(f"\nThe last morning's report is {printable(out / 'demo-store/latest/report.html')}")
     return max(status, monitoring, rarity)
 
 
-def _mornings(out: Path, show: Callable[..., int]) -> int:
+def _show(title: str, *parts: str | Path) -> int:
+    """Print a command under its title, and run it. A path is one word, whatever it holds."""
+    from rarecast.cli import main
+    from rarecast.models.display import printable
+
+    words = [word for x in parts for word in (x.split() if isinstance(x, str) else [str(x)])]
+    print(f"\n{title}\n$ rarecast {printable(shlex.join(words))}\n", flush=True)
+    return main(words)
+
+
+def _mornings(out: Path) -> int:
     """A week of `watch` in December 2013, with a missed file and an analyst's verdicts."""
     import pandas as pd
 
     store = out / "demo-store"
     shutil.rmtree(store, ignore_errors=True)  # an earlier demo's
-    statuses = [
-        show(
-            "1. Which of New York's airlines are disrupted? The first run fits eleven months.",
-            *(
-                "watch",
-                out / "history.csv",
-                "--store",
-                store,
-                f"{_FLIGHTS} {_COSTS} --seed {_SEED}",
-            ),
-        )
-    ]
+    title = "1. Which of New York's airlines are disrupted? The first run fits eleven months."
+    options = f"{_FLIGHTS} {_COSTS} --seed {_SEED}"
+    statuses = [_show(title, "watch", out / "history.csv", "--store", store, options)]
     if not (store / "latest").exists():
         return statuses[0]
 
     def morning(title: str, day: int, *more: str | Path) -> None:
-        statuses.append(
-            show(title, "watch", out / f"days/2013-12-{day:02}.csv", "--store", store, *more)
-        )
+        file = out / f"days/2013-12-{day:02}.csv"
+        statuses.append(_show(title, "watch", file, "--store", store, *more))
 
     morning("Each later run needs only the day's file and the store.", 5)
     cases = pd.read_csv(store / "latest/cases.csv").query("status in ['new', 'open']")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ def day_report(
     db: Database,
     cases: pd.DataFrame,
     rejects: pd.DataFrame,
-    summary: Mapping[str, Any],
+    summary: Mapping[str, object],
     facts: Mapping[str, str],
 ) -> str:
     """The page, from `cases.summaries` and the contents of summary.json."""
@@ -48,8 +47,9 @@ def day_report(
     times = {name: cases[name].astype(object).map(cell_text) for name in ("start", "end", "peak")}
     cases = cases.assign(**times, name=cases["name"].str.replace(NAME_SEPARATOR, ", "))
 
-    def with_pictures(chosen: pd.DataFrame) -> list[tuple[Any, Picture | None]]:
-        return [(case, _picture(db, case)) for case in chosen[:_MOST_PICTURES].itertuples()]
+    def with_pictures(chosen: pd.DataFrame) -> list[tuple[object, Picture | None]]:
+        first = chosen[:_MOST_PICTURES].itertuples()
+        return [(case, _picture(db, case.case, case.entity, case.first)) for case in first]
 
     lately = cases["last"] > db.newest - max(settings.case_gap, 1)
     going_on = cases["waiting"] & lately & (cases["status"] == "confirmed")
@@ -79,10 +79,10 @@ def day_report(
     )
 
 
-def _picture(db: Database, case: Any) -> Picture | None:
+def _picture(db: Database, case: int, entity: int, start: int) -> Picture | None:
     settings, lead = db.settings, _PERIODS_BEFORE * max(db.settings.case_gap, 7)
     periods = "period IN (SELECT period FROM periods WHERE period BETWEEN ? AND ?)"
-    raw = stored(db, f"entity = ? AND {periods}", (case.entity, case.first - lead, db.newest))
+    raw = stored(db, f"entity = ? AND {periods}", (entity, start - lead, db.newest))
     values = seen_and_expected(settings, raw)
     if values["seen"].isna().all():
         return None
@@ -95,22 +95,18 @@ def _picture(db: Database, case: Any) -> Picture | None:
     middle = values[["seen", "expected"]]
     top, bottom = middle.max(axis=None), middle.min(axis=None)
     if "expected_high" in values:
-        top, bottom = (
-            np.nanmax([top, values["expected_high"].median()]),
-            np.nanmin([bottom, values["expected_low"].median()]),
-        )
+        top = np.nanmax([top, values["expected_high"].median()])
+        bottom = np.nanmin([bottom, values["expected_low"].median()])
     bottom = 0 if 0 <= bottom < top / 2 else bottom
     y = (100 * (top - values) / (top - bottom or 1)).clip(0, 100).iloc[drawn]
     x, flags = x[drawn], raw["case_id"].groupby(stretch).max().to_numpy()
     band = ""
     if "expected_high" in y:
         band = f"{_points(x, y['expected_high'])} {_points(x[::-1], y['expected_low'][::-1])}"
-    kinds = np.where(flags == case.case, "flag", np.where(np.isnan(flags), "", "other"))
+    kinds = np.where(flags == case, "flag", np.where(np.isnan(flags), "", "other"))
     lone = "row" if settings.every_row or len(x) < 3 else ""
     dots = zip(x.round(1).tolist(), y["seen"].round(1), kinds, strict=True)
-    first, last = shown(
-        settings, raw["time"].iloc[[0, -1]].values, raw["shift"].iloc[[0, -1]].values
-    )
+    first, last = shown(settings, *raw[["time", "shift"]].to_numpy()[[0, -1]].T)
     return Picture(
         seen="" if settings.every_row else _points(x, y["seen"]),
         expected=_points(x, y["expected"]),

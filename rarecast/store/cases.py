@@ -5,13 +5,12 @@ or a correction takes it back later, because someone may have acted on it.
 """
 
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.actions.capacity import within_capacity
+from rarecast.decisions.actions.choice import within_capacity
 from rarecast.store.database import Database
 from rarecast.store.scoring import Prices
 from rarecast.store.settings import Settings
@@ -20,14 +19,14 @@ from rarecast.store.times import shown
 
 STATUSES = "new", "open", "confirmed", "dismissed", "withdrawn", "lapsed"
 _QUEUED = STATUSES[:2]
+_COLUMNS = ["case", "start", "end", "peak", "expected_gain", "status", "verdict"]
+_COLUMNS += ["action", "rows", "seen", "expected", "probability", "at_stake"]
 
 
 class Flag(NamedTuple):
     """A row on which acting pays, and its position among the rows that were scored."""
 
-    period: int
-    tick: float
-    tag: str
+    key: tuple[int, float, str]  # its period, tick and tag
     entity: int
     name: str
     action: str
@@ -39,15 +38,15 @@ class Flag(NamedTuple):
 def open_cases(db: Database, wanted: list[Flag]) -> dict[int, tuple[str, float, int]]:
     """Raise the flags that their periods have room for. Gives each one's action, gain and case."""
     raised = {}
-    for period, group in groupby(sorted(wanted), attrgetter("period")):
+    for period, group in groupby(sorted(wanted), lambda flag: flag.key[0]):
         flags = _admitted(db, period, list(group))
         db.execute("UPDATE periods SET flags = flags + ? WHERE period = ?", (len(flags), period))
         for flag in flags:
-            raised[flag.position] = outcome = flag.action, flag.gain, _case_for(db, flag)
+            raised[flag.position] = outcome = flag.action, flag.gain, _case_for(db, period, flag)
             db.execute(
                 "UPDATE scored SET action = ?, gain = ?, case_id = ? "
                 "WHERE period = ? AND tick = ? AND tag = ? AND entity = ?",
-                (*outcome, *flag[:4]),
+                (*outcome, *flag.key, flag.entity),
             )
     return raised
 
@@ -62,9 +61,9 @@ def _admitted(db: Database, period: int, flags: list[Flag]) -> list[Flag]:
     return [flag for flag, admitted in zip(flags, kept, strict=True) if admitted]
 
 
-def _case_for(db: Database, flag: Flag) -> int:
+def _case_for(db: Database, period: int, flag: Flag) -> int:
     """The entity's case that is near in time, or a new one. A dismissed case does not grow."""
-    values = {"entity": flag.entity, "period": flag.period, "gap": db.settings.case_gap}
+    values = {"entity": flag.entity, "period": period, "gap": db.settings.case_gap}
     near = db.execute(
         "SELECT id FROM cases WHERE entity = :entity AND last >= :period - :gap "
         "AND first <= :period + :gap AND (:period BETWEEN first AND last OR NOT "
@@ -74,9 +73,9 @@ def _case_for(db: Database, flag: Flag) -> int:
     ).fetchone()
     if near:
         grow = "UPDATE cases SET first = min(first, ?), last = max(last, ?) WHERE id = ?"
-        db.execute(grow, (flag.period, flag.period, near[0]))
+        db.execute(grow, (period, period, near[0]))
         return int(near[0])
-    new = flag.entity, flag.period, flag.period, db.newest, flag.known < 0
+    new = flag.entity, period, period, db.newest, flag.known < 0
     return db.execute("INSERT INTO cases VALUES (NULL, ?, ?, ?, ?, ?, NULL)", new).lastrowid or 0
 
 
@@ -87,6 +86,11 @@ def _is_event(db: Database, column: str = "known") -> str:
 def _dismissed(db: Database) -> str:
     """Of a case's rows, in SQL: some have a verdict, none is an event, and no flag awaits one."""
     return f"max(known >= 0) AND NOT max({_is_event(db)} OR (known < 0 AND action IS NOT NULL))"
+
+
+def latest(db: Database) -> int:
+    """The number of the case that was opened last, or 0."""
+    return int(db.execute("SELECT max(id) FROM cases").fetchone()[0] or 0)
 
 
 def track_record(db: Database) -> dict[str, int]:
@@ -149,9 +153,8 @@ def summaries(db: Database, prices: Prices, recent: bool = False) -> pd.DataFram
     cases = cases.join(by_case[["confirmed", "judged", "waiting"]].any())
     cases = cases.join(by_case[["gain", "at_stake"]].sum()).join(peak[["name", "seen", "expected"]])
     for name, moment in {"start": by_case.first(), "end": by_case.last(), "peak": peak}.items():
-        cases[name] = shown(settings, moment["time"].values, moment["shift"].values).set_axis(
-            moment.index
-        )
+        times = shown(settings, moment["time"].values, moment["shift"].values)
+        cases[name] = times.set_axis(moment.index)
     tests = {
         "confirmed": cases["confirmed"],
         "lapsed": cases["waiting"] & (cases["last"] < earliest),
@@ -174,10 +177,8 @@ def summaries(db: Database, prices: Prices, recent: bool = False) -> pd.DataFram
 
 def cases_table(settings: Settings, cases: pd.DataFrame) -> pd.DataFrame:
     """Summaries as the user sees them, with an empty `verdict` to fill in."""
-    ours = {
-        name: cases[name] for name in ("case", "start", "end", "peak", "expected_gain", "status")
-    }
-    ours["verdict"] = pd.Series(None, cases.index, "str")
-    ours |= {n: cases[n] for n in ("action", "rows", "seen", "expected", "probability", "at_stake")}
-    table = beside(pd.DataFrame(entity_columns(settings, cases["name"]), cases.index), ours)
+    ours = cases.assign(verdict=pd.Series(None, cases.index, "str"))[_COLUMNS]
+    table = beside(
+        pd.DataFrame(entity_columns(settings, cases["name"]), cases.index), dict(ours.items())
+    )
     return table[["case", *table.columns.drop("case")]]

@@ -5,12 +5,16 @@ change to either needs a new `FORMAT` and a step that upgrades the old one. No n
 user's is ever part of a statement: the user's columns are called c0, c1 and so on.
 """
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any  # noqa: TID251 (sqlite3 gives rows as tuples of any types)
 
+from rarecast.inference.formats.atomic import PathLike
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.store.settings import Settings
 
@@ -23,7 +27,8 @@ FILE = "store.sqlite"
 # `time` is a number, or microseconds since 1970 in UTC, and `shift` leads from it to local time.
 FIELDS = "period, tick, tag, place, time, shift, case_id"
 PERIOD, TICK, TAG, PLACE, TIME, SHIFT, CASE, CELLS = range(8)
-type Row = tuple  # type: ignore[type-arg]
+type Row = tuple[Any, ...]
+type Cell = float | str | None  # a number, a label, or a missing value
 
 # Rows are ordered by period, so that a day is added at one end and dropped from the other.
 _SCHEMA = """
@@ -60,10 +65,13 @@ def exists(folder: Path) -> bool:
     if not (folder / FILE).is_file():
         return False
     database = Database(folder)
-    try:
+    with closing(database.connection):
         return database.version > 0
-    finally:
-        database.connection.close()
+
+
+def taken(folder: PathLike) -> InputError:
+    """The error for making a store where there is one."""
+    return InputError(f"{str(folder)!r} holds a store already. Open it, or name another folder.")
 
 
 class Database:
@@ -140,6 +148,17 @@ class Database:
         self.execute(change, (settings.to_json(), fit))
         self._read_status()
 
+    @property
+    def notes(self) -> Json:
+        """What earlier runs have noted for later ones."""
+        return dict(json.loads(self.execute("SELECT notes FROM status").fetchone()[0]))
+
+    def note(self, **notes: object) -> None:
+        """Add to those notes."""
+        self.execute(
+            "UPDATE status SET notes = ?", (json.dumps(self.notes | notes, default=float),)
+        )
+
     def fit_path(self, number: int) -> Path:
         """Where a fit is saved. It is written before the transaction that names it commits."""
         return self.folder / "fits" / f"{number}.nc"
@@ -148,15 +167,13 @@ class Database:
         found = self.execute("SELECT revision, run, fit, newest, oldest FROM status").fetchone()
         if found[0] != self.revision:
             saved = self.execute("SELECT settings FROM status").fetchone()[0]
-            self.settings = Settings.from_json(saved)
+            self.settings = Settings(**json.loads(saved))
             self.fields = _fields(self.settings)
         self.revision, self.run, self.fit, self.newest, self.oldest = found
 
     def _create(self, settings: Settings) -> None:
         if self.version:
-            raise InputError(
-                f"{str(self.folder)!r} holds a store already. Open it, or name another folder."
-            )
+            raise taken(self.folder)
         outputs = ", ".join(f"o{place}" for place in range(len(settings.outputs)))
         for statement in _SCHEMA.format(fields=_fields(settings), outputs=outputs).split(";"):
             self.execute(statement)

@@ -5,8 +5,6 @@ takes for events. The median of the latest few periods is set beside the range t
 had in the fitted rows. The median lets a short event pass, and catches a change that lasts.
 """
 
-import json
-
 import pandas as pd
 
 from rarecast.store.database import Database
@@ -23,27 +21,13 @@ def remember(db: Database) -> None:
     window = min(_window(db), len(periods))
     medians = periods.rolling(window).median()
     usual = {name: [medians[name].min(), medians[name].max()] for name in periods}
-    notes = {
-        "usual": usual,
-        "most_events": periods["events"].max(),
-        "fewest": periods["rows"].min(),
-    }
-    save_notes(db, **notes, fitted=db.newest)
-
-
-def notes_of(db: Database) -> dict:  # type: ignore[type-arg]
-    """What the store has noted for later runs."""
-    return dict(json.loads(db.execute("SELECT notes FROM status").fetchone()[0]))
-
-
-def save_notes(db: Database, **notes: object) -> None:
-    """Add to those notes."""
-    db.execute("UPDATE status SET notes = ?", (json.dumps(notes_of(db) | notes, default=float),))
+    most, fewest = periods["events"].max(), periods["rows"].min()
+    db.note(usual=usual, most_events=most, fewest=fewest, fitted=db.newest)
 
 
 def drift(db: Database) -> list[str]:
     """A sentence on each way in which the data has moved since the fit."""
-    notes, window, found = notes_of(db), _window(db), []
+    notes, window, found = db.notes, _window(db), []
     if db.newest <= notes["fitted"]:
         return []
     periods = _periods(db, db.newest - window + 1)

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from rarecast.io.labels import cell_text
-from rarecast.models.arrays import Ints
+from rarecast.models.arrays import Ints, Objects
 from rarecast.models.errors import unknown
 from rarecast.models.frames import column
-from rarecast.store.database import CELLS, PLACE, TAG, TICK, Row
+from rarecast.store.database import CELLS, PLACE, TAG, TICK, Cell, Row
 from rarecast.store.scoring import Cells, Prices
 from rarecast.store.settings import Settings
 from rarecast.store.times import in_zone, instants, one_time
@@ -30,21 +30,21 @@ _A_FILE = 10  # rows
 type Refusal = Callable[[Cells], str | None]
 
 
-def causes(settings: Settings, frame: pd.DataFrame, refusal: Refusal | None) -> NDArray[np.object_]:
+def causes(settings: Settings, frame: pd.DataFrame, refusal: Refusal | None) -> Objects:
     """For each row, why it cannot be used, or None. `refusal` holds the fit's own objections."""
     prices, found = Prices(settings.costs, settings.states), np.full(len(frame), None)
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.iloc[start : start + _ROWS_AT_ONCE]
         columns = _cells(settings, part)
         found[start : start + len(part)] = _causes(settings, prices, refusal, columns)
+    for name in frame.select_dtypes(float):
+        found[np.isinf(frame[name])] = f"Column {name!r} holds a number that is not finite."
     for name in (settings.time, *settings.entity):
         found[frame[name].isna().to_numpy()] = f"Column {name!r} is empty."
     return found
 
 
-def too_far_ahead(
-    settings: Settings, periods: Ints, newest: int, max_gap: int | None
-) -> NDArray[np.object_]:
+def too_far_ahead(settings: Settings, periods: Ints, newest: int, max_gap: int | None) -> Objects:
     """The cause for each row that no chain of short gaps joins to the store's latest period."""
     found = _after_a_gap(periods, newest, max_gap or settings.max_gap)
     # In a day's file, a few rows that lie over a week beyond all the others have the wrong month.
@@ -55,7 +55,7 @@ def too_far_ahead(
     return found
 
 
-def _after_a_gap(periods: Ints, newest: int, max_gap: int) -> NDArray[np.object_]:
+def _after_a_gap(periods: Ints, newest: int, max_gap: int) -> Objects:
     chain = np.unique(np.append(periods[periods > newest], newest))
     breaks = np.flatnonzero(np.diff(chain) > max_gap)
     found = np.full(len(periods), None)
@@ -116,7 +116,7 @@ def one_event(
     moment = one_time(settings, event.get(settings.time))
     if moment is None or not all(labels):
         return None
-    cells: dict[str, list[float | str | None]] = {}
+    cells: dict[str, list[Cell]] = {}
     for name, kind in settings.cells.items():
         given, cell = event.get(name), None
         if settings.aggregate == "count" and name in settings.values:
@@ -150,23 +150,20 @@ def _plain_label(given: object) -> str | None:
 
 
 def _plain_number(given: object) -> float | None:
-    plain = isinstance(given, int | float | np.integer | np.floating) and math.isfinite(given)
-    return float(given) if plain else None  # type: ignore[arg-type]
+    if isinstance(given, int | float | np.integer | np.floating) and math.isfinite(given):
+        return float(given)
+    return None
 
 
 def optional_columns(settings: Settings) -> set[str]:
     """The stored columns that later rows need not have."""
     needed = {settings.id_column, *settings.values, *settings.covariates}
-    return {
-        name
-        for name in (settings.known_state, settings.truth, *settings.keep)
-        if name and name not in needed
-    }
+    return set(filter(None, [settings.known_state, settings.truth, *settings.keep])) - needed
 
 
-def _cells(settings: Settings, frame: pd.DataFrame) -> dict[str, list[float | str | None]]:
+def _cells(settings: Settings, frame: pd.DataFrame) -> dict[str, list[Cell]]:
     """The stored columns as plain lists, with None for what is missing."""
-    cells: dict[str, list[float | str | None]] = {}
+    cells: dict[str, list[Cell]] = {}
     for name, kind in settings.cells.items():
         if settings.aggregate == "count" and name in settings.values:
             present = frame[name].notna().tolist() if name in frame else [True] * len(frame)
@@ -181,27 +178,21 @@ def _cells(settings: Settings, frame: pd.DataFrame) -> dict[str, list[float | st
 
 
 def _causes(
-    settings: Settings,
-    prices: Prices,
-    refusal: Refusal | None,
-    columns: Mapping[str, Sequence[float | str | None]],
+    settings: Settings, prices: Prices, refusal: Refusal | None, columns: dict[str, list[Cell]]
 ) -> list[str | None]:
     rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    found = [_cause(settings, row) for row in rows]
+    found = [cause_of(settings, row) for row in rows]
     if settings.aggregate:  # the model and the costs see only the merged rows
         return found
     priced = np.isfinite(prices(columns, len(rows))).all(axis=(0, 1)).tolist()
+    unpriced = f"A cost is undefined. Check {', '.join(map(repr, prices.columns))}."
     return [
-        cause or (refusal and refusal(row)) or (None if defined else _unpriced(prices))
+        cause or (refusal and refusal(row)) or (None if defined else unpriced)
         for cause, row, defined in zip(found, rows, priced, strict=True)
     ]
 
 
-def _unpriced(prices: Prices) -> str:
-    return f"A cost is undefined. Check {', '.join(map(repr, prices.columns))}."
-
-
-def _cause(settings: Settings, row: Cells) -> str | None:
+def cause_of(settings: Settings, row: Cells) -> str | None:
     """What is wrong with a row under any model."""
     for name in settings.covariates:
         if row[name] is None:
@@ -211,7 +202,7 @@ def _cause(settings: Settings, row: Cells) -> str | None:
     if settings.known_state and row[settings.known_state] not in (None, *settings.states):
         return str(unknown("state", row[settings.known_state], settings.states))
     if per := settings.trials or settings.exposure:
-        value, size = row[settings.values[0]], row[per]
+        value, size = cast("tuple[float, float]", (row[settings.values[0]], row[per]))
         if (size or 0) < 0 or (value and not size) or (value is not None and size is None):
             return f"Column {per!r} is negative, or is empty or 0 beside a value."
         if settings.trials and value and not 0 <= value <= size:
@@ -222,16 +213,8 @@ def _cause(settings: Settings, row: Cells) -> str | None:
 def _row(
     settings: Settings, period: int, place: int, time: float, shift: int, cells: Sequence[object]
 ) -> Row:
-    return (
-        period,
-        period if settings.identity == "step" else time,
-        "",
-        place,
-        time,
-        shift,
-        None,
-        *cells,
-    )
+    tick = period if settings.identity == "step" else time
+    return period, tick, "", place, time, shift, None, *cells
 
 
 def _tagged(settings: Settings, rows: list[Row]) -> list[Row]:

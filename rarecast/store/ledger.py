@@ -12,10 +12,11 @@ from operator import itemgetter
 
 from rarecast.store.cases import open_cases
 from rarecast.store.database import CELLS, PERIOD, PLACE, Database, Row
+from rarecast.store.incoming import cause_of
 from rarecast.store.merging import merged, zeros
 from rarecast.store.replay import KEY, Entity, Moment, Replay
 from rarecast.store.scoring import Scorer
-from rarecast.store.times import period_start
+from rarecast.store.times import instants, starts
 
 _PERIOD = itemgetter(PERIOD)
 
@@ -30,6 +31,8 @@ class Ledger:
     counts
         How many rows were "new", "late", "corrected", "repeated", or "stale" in a repeated file,
         and how many "entities" were new, or were known but "respelt".
+    late_periods
+        The periods of the late rows.
     refused
         The cause for each `place` whose row could not be used.
     """
@@ -39,6 +42,7 @@ class Ledger:
         self._replay = Replay(database, scorer)
         self.scored = self._replay.scored
         self.counts: defaultdict[str, int] = defaultdict(int)
+        self.late_periods: set[int] = set()
         self.refused: dict[int, str] = {}
         self._seen: set[int] = set()
         self._zeros: list[Row] = []
@@ -77,8 +81,9 @@ class Ledger:
         db, held = self._db, "SELECT 1 FROM periods WHERE period = ?"
         self._fresh = sorted(p for p in periods if not db.execute(held, (p,)).fetchone())
         if self._fresh:
-            starts = period_start(self._settings, self._fresh)
-            db.executemany("INSERT INTO periods VALUES (?, ?, ?, 0)", starts)
+            time, shift = instants(starts(self._settings, self._fresh))
+            begun = zip(self._fresh, time.tolist(), shift.tolist(), strict=True)
+            db.executemany("INSERT INTO periods VALUES (?, ?, ?, 0)", begun)
             db.newest = max(self._fresh[-1], db.newest) if db.run else self._fresh[-1]
             db.oldest = min(self._fresh[0], db.oldest) if db.run else self._fresh[0]
         if self._settings.absent == "zero":
@@ -137,9 +142,8 @@ class Ledger:
             if entity.last is not None and period <= entity.last:
                 old = self._db.execute(one, (period, entity.id, tick, tag)).fetchone()
             if old and old[PLACE] >= 0:
-                kind = (
-                    "repeated" if old[CELLS:] == row[CELLS:] else "stale" if repeat else "corrected"
-                )
+                kind = "stale" if repeat else "corrected"
+                kind = "repeated" if old[CELLS:] == row[CELLS:] else kind
                 row = (*old[: PLACE + 1], *row[PLACE + 1 :])
             if period < earliest and kind not in ("repeated", "stale"):
                 self.refused[latest[period, tick, tag][PLACE]] = (
@@ -148,6 +152,8 @@ class Ledger:
                 )
                 continue
             self.counts[kind] += 1
+            if kind == "late":
+                self.late_periods.add(period)
             if kind not in ("repeated", "stale"):
                 changed.append(row)
         return changed
@@ -164,7 +170,7 @@ class Ledger:
             start = db.execute("SELECT * FROM periods WHERE period = ?", (period,)).fetchone()
             row = merged(self._settings, start, together)
             cells = dict(zip(self._settings.cells, row[CELLS:], strict=True))
-            if cause := self._replay.scorer.refusal(cells):
+            if cause := self._replay.scorer.refusal(cells) or cause_of(self._settings, cells):
                 self.refused |= {one[PLACE]: f"Once its step is merged: {cause}" for one in new}
                 continue
             marks = ", ?" * len(row)

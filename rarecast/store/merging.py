@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable
 
-from rarecast.store.database import CELLS, PLACE, Row
+from rarecast.store.database import CELLS, PLACE, Cell, Row
 from rarecast.store.settings import Settings
 
 
 def merged(settings: Settings, period: Row, events: list[Row]) -> Row:
     """One row for the events of a period. Numbers are summed or averaged; labels keep the last."""
-    cells: list[float | str | None] = []
+    cells: list[Cell] = []
     for place, (name, kind) in enumerate(settings.cells.items(), CELLS):
         given = [event[place] for event in events if event[place] is not None]
         averaged = settings.aggregate == "mean" and name not in (settings.trials, settings.exposure)
@@ -18,9 +18,8 @@ def merged(settings: Settings, period: Row, events: list[Row]) -> Row:
         elif kind == "label" or not given:
             cells.append(given[-1] if given else None)
         else:
-            cells.append(
-                math.fsum(given) / (len(given) if averaged or name in settings.covariates else 1)
-            )
+            divisor = len(given) if averaged or name in settings.covariates else 1
+            cells.append(math.fsum(given) / divisor)
     return _row(period, max(event[PLACE] for event in events), cells)
 
 
@@ -33,6 +32,6 @@ def zeros(settings: Settings, periods: Iterable[Row]) -> list[Row]:
     return [_row(period, -1, cells) for period in periods]
 
 
-def _row(period: Row, place: int, cells: Iterable[float | str | None]) -> Row:
+def _row(period: Row, place: int, cells: Iterable[Cell]) -> Row:
     step, time, shift, _ = period
     return step, step, "", place, time, shift, None, *cells

@@ -10,7 +10,7 @@ periods, so every day costs the same.
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import starmap
 from operator import itemgetter
 
 from rarecast.decisions.actions.choice import least_cost
@@ -82,11 +82,9 @@ class Replay:
     def entities(self) -> Iterator[Entity]:
         """Every entity, a few in memory at a time."""
         last = self._db.execute("SELECT max(id) FROM entities").fetchone()[0] or 0
-        for numbers in batched(range(1, last + 1), 1000):
-            between = self._db.execute(
-                f"{_ENTITY} WHERE id BETWEEN ? AND ?", (numbers[0], numbers[-1])
-            )
-            yield from (Entity(*found) for found in between.fetchall())
+        for first in range(1, last + 1, 1000):
+            found = self._db.execute(f"{_ENTITY} WHERE id BETWEEN ? AND ?", (first, first + 999))
+            yield from starmap(Entity, found.fetchall())
 
     def _stored(self, entity: Entity, start: int) -> list[Row]:
         return self._db.execute(
@@ -107,14 +105,11 @@ class Replay:
         """The entity, ready to be filtered from `since`, with these rows and zeros for the rest."""
         together = {}
         if entity.tick is not None and since <= (entity.last, entity.tick):
-            start = self._span(entity, since[0])
+            start, horizon = self._span(entity, since[0]), self._settings.horizon
             before = self._db.execute(
                 "SELECT state FROM snapshots WHERE entity = ? AND period IN (?, ?, ?) "
                 "ORDER BY period",
-                (
-                    entity.id,
-                    *range(start, start + 3 * self._settings.horizon, self._settings.horizon),
-                ),
+                (entity.id, start, start + horizon, start + 2 * horizon),
             ).fetchone()
             together = {KEY(row): row for row in self._stored(entity, start)}
             entity.state, entity.last = before[0], None
@@ -190,23 +185,12 @@ class Replay:
                 continue
             action, gain = None, 0.0
             if chosen != default and (saved := risk[default] - risk[chosen]) >= 0:
+                wanted, at = scorer.prices.actions[chosen], len(self.scored) + len(records)
                 if row[CASE]:
-                    action, gain = scorer.prices.actions[chosen], saved
+                    action, gain = wanted, saved
                 else:  # it is flagged later, if its period has the capacity
-                    at, wanted = len(self.scored) + len(records), scorer.prices.actions[chosen]
-                    self.flags.append(
-                        Flag(
-                            row[PERIOD],
-                            row[TICK],
-                            row[TAG],
-                            owner.id,
-                            owner.name,
-                            wanted,
-                            saved,
-                            verdict,
-                            at,
-                        )
-                    )
+                    flag = Flag(KEY(row), owner.id, owner.name, wanted, saved, verdict, at)
+                    self.flags.append(flag)
             records.append((owner.id, *row, verdict, action, gain, *output))
             names.append(owner.name)
         if records:

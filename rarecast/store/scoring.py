@@ -1,41 +1,46 @@
 """From rows and saved states to beliefs and expected costs, on plain arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rarecast.decisions.actions.choice import default_action
 from rarecast.decisions.actions.costs import as_costs
 from rarecast.decisions.actions.expressions import Expression
 from rarecast.inference.hmm.monitor import MonitorFit
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Array, Floats, Ints, Json
 from rarecast.models.hmm.data.time_grid import DAY, SECOND
 from rarecast.models.hmm.terms.covariates import Covariate
-from rarecast.store.database import CELLS, PERIOD, SHIFT, TIME, Row
+from rarecast.models.hmm.tracking.rows import Rows
+from rarecast.store.database import CELLS, PERIOD, SHIFT, TIME, Cell, Row
 from rarecast.store.settings import Settings
 
 if TYPE_CHECKING:
     from rarecast.inference.hmm.filtering.rows import RowFilter
     from rarecast.inference.hmm.fit import HMMFit
+    from rarecast.inference.hmm.tracking.fit import TrackingFit
 
-type Cells = Mapping[str, Any]  # one row by column: a float, a label, or None where it is missing
+type Cells = Mapping[str, Cell]  # one row, by column
+type Arrays = Mapping[str, Array]  # several rows, by column
 
 
 class Prices:
     """A store's costs, ready to be worked out on columns."""
 
-    def __init__(self, costs: Mapping[str, Any] | None, states: Sequence[str]) -> None:
+    def __init__(self, costs: Json | None, states: Sequence[str]) -> None:
         given = as_costs(costs, states)
         self.actions, self.columns, self._states = given.actions, given.columns, states
         self.default = self.actions.index(default_action(self.actions, states))
-        self._costs: list[tuple[int, int, Any]] = [
+        written: Json = given.to_dict()
+        self._costs = [
             (action, list(states).index(state), Expression(cost) if isinstance(cost, str) else cost)
-            for action, row in enumerate(given.to_dict().values())
+            for action, row in enumerate(written.values())
             for state, cost in row.items()
         ]
 
-    def __call__(self, columns: Mapping[str, Any], rows: int) -> Floats:
+    def __call__(self, columns: Mapping[str, ArrayLike | list[Cell]], rows: int) -> Floats:
         """The cost (action, state, row). It is NaN or infinite where it is undefined."""
         numbers = {name: np.asarray(columns[name], float) for name in self.columns}
         costs = np.zeros((len(self.actions), len(self._states), rows))
@@ -47,45 +52,44 @@ class Prices:
 class _TrackedRows:
     """A tracking fit's filter, with the methods of `RowFilter`."""
 
-    def __init__(self, fit: Any) -> None:
-        self._tracker, self._spec, columns = fit.tracker, fit.spec, fit.columns
-        self._value, self._size = columns.value[0], columns.trials or columns.exposure
-        self.start = self._tracker.start()
+    def __init__(self, fit: "TrackingFit") -> None:
+        self._tracker, self._columns, self._terms = fit.tracker, fit.columns, fit.spec.covariates
+        (self.start,) = fit.tracker.starts(1)
         band = "expected", "expected_low", "expected_high"
         self.outputs = (*(f"p_{state}" for state in fit.states), "log_odds", *band)
 
-    def refusal(self, row: Cells) -> str | None:
-        size = row[self._size] if self._size else 1.0
-        return cast("str | None", self._tracker.refusal(row[self._value], size))
+    def refusal(self, row: Cells) -> None:
+        """It can score any row that suits some model."""
 
     def advance(
-        self, states: Floats, bounds: Ints, step: Ints, time: Floats, columns: Cells, known: Ints
+        self, states: Floats, bounds: Ints, step: Array, time: Floats, columns: Arrays, known: Ints
     ) -> Floats:
-        design = None
-        if self._spec.covariates:
+        value, per = columns[self._columns.value[0]], self._columns.trials or self._columns.exposure
+        size, design = columns[per] if per else np.ones(len(step)), np.empty((len(step), 0))
+        if self._terms:
             columns = {"weekend": (time // DAY + 3) % 7 >= 5, **columns}
-            design = np.nan_to_num([_term(term, columns) for term in self._spec.covariates]).T
-        size = columns[self._size] if self._size else None
-        out = self._tracker.advance_all(
-            states, bounds, step, columns[self._value], size, known, design
-        )
+            design = np.nan_to_num([_term(term, columns) for term in self._terms]).T
+        position, step = np.arange(len(step)), step.astype(float)
+        entity = bounds[1:].searchsorted(position, "right")
+        rows = Rows(entity, step, value, size, known, step, design, position)
+        out = self._tracker.advance(states, rows)
         return np.column_stack([1 - out[:, 0], out])
 
 
-def _term(term: Covariate, columns: Cells) -> Floats:
+def _term(term: Covariate, columns: Arrays) -> Floats:
     """One design column, which is NaN where a label is missing or is new to the fit."""
     ((factor, position),) = term.parts
     values = columns[factor.column]
     if factor.levels:
         met, level = (*factor.levels, factor.reference), factor.levels[position]
-        values = [label == level if label in met else np.nan for label in values]
-    return np.asarray(np.array(values, float) - term.centre)
+        values = np.array([label == level if label in met else np.nan for label in values])
+    return np.asarray(values - term.centre, float)
 
 
 def row_filter(fit: MonitorFit) -> "RowFilter | _TrackedRows":
     """The fit's filter for entities whose states are flat arrays."""
     if fit.kind == "tracking":
-        return _TrackedRows(fit)
+        return _TrackedRows(cast("TrackingFit", fit))
     from rarecast.inference.hmm.filtering.rows import RowFilter
 
     return RowFilter(cast("HMMFit", fit))
@@ -124,16 +128,12 @@ class Scorer:
         """
         held = np.frombuffer(bytearray().join(states)).reshape(len(states), -1)
         by_field = list(zip(*rows, strict=True))
-        columns: Cells = {
-            name: list(cells) if kind == "label" else np.array(cells, float)
-            for (name, kind), cells in zip(
-                self._settings.cells.items(), by_field[CELLS:], strict=True
-            )
+        columns = {
+            name: np.array(by_field[place], object if kind == "label" else float)
+            for place, (name, kind) in enumerate(self._settings.cells.items(), CELLS)
         }
-        time, step = (
-            np.add(by_field[TIME], by_field[SHIFT], dtype=float),
-            np.array(by_field[PERIOD]),
-        )
+        step = np.array(by_field[PERIOD])
+        time = np.add(by_field[TIME], by_field[SHIFT], dtype=float)
         if self._settings.every_row:  # then a tracking baseline goes by `Sequences.instants`
             step = np.divide(by_field[TIME], SECOND if self._settings.dated else 1)
         outputs = self._filter.advance(held, np.array(bounds), step, time, columns, np.array(known))

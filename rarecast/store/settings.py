@@ -1,12 +1,13 @@
 """What a store was told on its first run. The fields' names are keys of the saved format."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal
 from unicodedata import normalize
 
 from rarecast.inference.formats.sequences_v2 import read_clock
+from rarecast.models.arrays import Json
 from rarecast.models.hmm.data.clock import Clock
 
 _TYPED = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014", "'''\"\"\"---")
@@ -50,27 +51,23 @@ class Settings:
     aggregate: str | None
     absent: str
     every_row: bool
-    identity: Literal["step", "time", "id", "content"]
-    id_column: str | None
-    period: dict[str, Any]
     zone: str | int | None
-    types: dict[str, str]
-    horizon: int
-    max_gap: int
-    case_gap: int
-    retention: int
     states: list[str]
-    outputs: list[str]
-    events: list[int]
-    costs: dict[str, dict[str, Any]] | None
+    costs: Json | None
     capacity: int | None
-    reading: dict[str, Any]
-    options: dict[str, Any]
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        """The inverse of `to_json`."""
-        return cls(**json.loads(text))
+    reading: Json
+    options: Json
+    # The first run fills these in once it has screened the history and fitted it.
+    identity: Literal["step", "time", "id", "content"] = "step"
+    id_column: str | None = None
+    period: Json = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
+    horizon: int = 0
+    max_gap: int = 0
+    case_gap: int = 0
+    retention: int = 0
+    outputs: list[str] = field(default_factory=list)
+    events: list[int] = field(default_factory=list)
 
     def to_json(self) -> str:
         """The settings as the store holds them."""

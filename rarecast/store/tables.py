@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from rarecast.models.arrays import Floats
 from rarecast.store.database import FIELDS, Database, Row
 from rarecast.store.incoming import NAME_SEPARATOR, PLACES_A_RUN
 from rarecast.store.scoring import Prices
@@ -49,8 +50,9 @@ class Scored:
         """The column `action` of `to_frame`. For one event it needs no pandas."""
         if self._count != 1 or self._parts:
             return list(self.to_frame()["action"])
+        default = self._prices.actions[self._prices.default]
         stored = self._records[0][-len(self._settings.outputs) - 2]
-        return [self._flags[0][0] if self._flags else stored or self._default]
+        return [self._flags[0][0] if self._flags else stored or default]
 
     def to_frame(self) -> pd.DataFrame:
         """The decisions: the rows that arrived, in their order, and then those scored again."""
@@ -69,10 +71,6 @@ class Scored:
         arrival = raw["place"].where(raw["place"] // PLACES_A_RUN == self.run, 2**62)
         latest = arrival[~raw.duplicated(_KEY, keep="last")]
         return raw.take(latest.sort_values(kind="stable").index)
-
-    @property
-    def _default(self) -> str:
-        return self._prices.actions[self._prices.default]
 
 
 def stored(
@@ -121,7 +119,7 @@ def output_name(settings: Settings, name: str) -> str:
     return f"o{settings.outputs.index(name)}"
 
 
-def costs_of(settings: Settings, prices: Prices, raw: pd.DataFrame) -> np.ndarray:
+def costs_of(settings: Settings, prices: Prices, raw: pd.DataFrame) -> Floats:
     """The cost (action, state, row) of records."""
     return prices({name: raw[cell_name(settings, name)] for name in prices.columns}, len(raw))
 
@@ -141,9 +139,7 @@ def decisions(settings: Settings, prices: Prices, raw: pd.DataFrame) -> pd.DataF
         **outputs,
         "case": raw["case_id"].astype("Int64"),
     }
-    kept = [name for name in settings.keep if name in settings.cells]
-    labels = as_given(settings, raw, dict.fromkeys([*settings.values, *kept]))
-    return beside(labels, results)
+    return beside(as_given(settings, raw, [*settings.values, *settings.keep]), results)
 
 
 def beside(labels: pd.DataFrame, results: dict[str, object]) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from rarecast.models.arrays import Ints
+from rarecast.models.arrays import Ints, Numbers
 from rarecast.models.dates import wall_clock
 from rarecast.models.hmm.data.time_grid import HOUR
 from rarecast.store.settings import Settings
@@ -26,7 +26,7 @@ def zone_of(times: pd.Series) -> str | int | None:
     return int(shift[time.argmax()]) // 60_000_000 if shift.any() else "UTC"
 
 
-def instants(times: pd.Series) -> tuple[NDArray[np.float64 | np.int64], Ints]:
+def instants(times: pd.Series) -> tuple[Numbers, Ints]:
     """Each time, and its shift."""
     if times.dtype.kind != "M":
         return times.to_numpy(float), np.zeros(len(times), np.int64)
@@ -50,8 +50,9 @@ def in_zone(settings: Settings, times: pd.Series) -> pd.Series:
 def one_time(settings: Settings, given: object) -> tuple[int, float, int] | None:
     """The period, time and shift of a plain number, datetime or ISO 8601 text. Otherwise None."""
     if not settings.dated:
-        plain = isinstance(given, int | float) and abs(given) < 2**50
-        return (settings.clock.step_of(given), float(given), 0) if plain else None  # type: ignore[arg-type]
+        if not (isinstance(given, int | float) and abs(given) < 2**50):
+            return None
+        return settings.clock.step_of(given), float(given), 0
     if isinstance(given, str) and given[4:8:3] != "--":  # 2024W05 may be another kind of week
         return None
     try:
@@ -92,16 +93,8 @@ def shown(settings: Settings, time: ArrayLike, shift: ArrayLike) -> pd.Series:
 
 def starts(settings: Settings, periods: Sequence[int]) -> pd.Series:
     """When each period begins."""
-    like = shown(
-        settings, [0], [60_000_000 * settings.zone if isinstance(settings.zone, int) else 0]
-    )
-    return settings.clock.starts(np.array(periods, np.int64), like)
-
-
-def period_start(settings: Settings, periods: Sequence[int]) -> list[tuple[int, float, int]]:
-    """Each period, with the time and shift at which it begins."""
-    time, shift = instants(starts(settings, periods))
-    return list(zip(periods, time.tolist(), shift.tolist(), strict=True))
+    shift = 60_000_000 * settings.zone if isinstance(settings.zone, int) else 0
+    return settings.clock.starts(np.array(periods, np.int64), shown(settings, [0], [shift]))
 
 
 def _zone(settings: Settings) -> tzinfo:

@@ -1,8 +1,7 @@
 """`detect`: fit a model to a file, and decide on each of its rows."""
 
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import cast
 
 import rarecast as rc
 from rarecast.inference.hmm.monitor import MonitorFit
@@ -19,19 +18,19 @@ from rarecast.workflows.monitoring import conclude, outputs
 from rarecast.workflows.options import DetectOptions, Files, ReadingOptions
 from rarecast.workflows.outcome import Outcome, diagnose
 from rarecast.workflows.policy import Policy
-from rarecast.workflows.sequences import blank_unknown, open_rows, reader_for
+from rarecast.workflows.sequences import open_rows, reader_for
 from rarecast.workflows.timeline import check_times
 
 _RARE_CHECKS = "rare_state", "distinct_states", "dead_state"
 
+type _Input = Sequences | PartitionedSequences
+
 
 def detect(files: Files, options: DetectOptions) -> Outcome:
     """Write the decisions, the fit, its report, a summary and a checkpoint to `files.out`."""
-    policy, columns = Policy.of(options, {}), columns_of(options)
-    verdicts = [columns.known_state, policy.truth]
-    tidy = partial(blank_unknown, verdicts=verdicts, states=state_names(options.states))
+    policy, columns = Policy.of(options), columns_of(options)
     with outputs(files, policy, ["fit.nc", "report.html"]) as out:
-        rows = open_rows(files, reader_of(options, files), columns, tidy, out.scratch)
+        rows = open_rows(files, reader_of(options, files), columns, out.scratch)
         check_times(rows)
         parts = rows.sequences
         fit = fit_model(parts if out.scratch else parts.reader(None).read(*parts.events), options)
@@ -52,11 +51,12 @@ def columns_of(options: DetectOptions) -> Columns:
 def reader_of(options: DetectOptions, given: ReadingOptions) -> Reader:
     """How a file is read for a fit with these options."""
     roles: dict[str, Role] = {"auto": "either", "categorical": "labels"}
-    policy, role = Policy.of(options, {}), roles.get(options.emission, "numbers")
-    return reader_for(columns_of(options), names(options.covariates), policy, given, None, role)
+    named = columns_of(options), names(options.covariates), state_names(options.states)
+    value_role = roles.get(options.emission, "numbers")
+    return reader_for(*named, Policy.of(options), given, value_role=value_role)
 
 
-def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOptions) -> MonitorFit:
+def fit_model(sequences: _Input, options: DetectOptions) -> MonitorFit:
     """The fit that the options ask for, with their policy in its settings. No file is written."""
     log.info("Fitting")
     baseline, reason = _required_baseline(options)
@@ -72,27 +72,17 @@ def fit_model(sequences: Sequences | PartitionedSequences, options: DetectOption
 
 
 def _fitted(
-    sequences: Sequences | PartitionedSequences,
-    options: DetectOptions,
-    baseline: str,
-    reason: str | None,
+    sequences: _Input, options: DetectOptions, baseline: str, why: str | None
 ) -> MonitorFit:
-    policy = Policy.of(options, {})
-    model = (_tracking if baseline == "tracking" else _fixed)(sequences, options)
+    policy, model = Policy.of(options), _model(cast("Sequences", sequences), options, baseline)
     with naming_sampled_rows(sequences):
         policy.rehearse(model.sequences, model.states)
     settings = policy.settings()
-    if reason:
-        log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, reason)
-        settings["baseline_reason"] = reason
-    fit: MonitorFit = rc.fit(
-        model,
-        method=options.method,
-        draws=options.draws,
-        chains=options.chains,
-        random_seed=options.random_seed,
-        progressbar=False,
-    )
+    if why:
+        log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, why)
+        settings["baseline_reason"] = why
+    sampling = {n: getattr(options, n) for n in ("method", "draws", "chains", "random_seed")}
+    fit: MonitorFit = rc.fit(model, progressbar=False, **sampling)
     fit.settings.update(settings)
     return fit
 
@@ -122,7 +112,7 @@ def _required_baseline(options: DetectOptions) -> tuple[str, str | None]:
     return baseline, reason
 
 
-def _chosen_baseline(sequences: Sequences | PartitionedSequences) -> tuple[str, str]:
+def _chosen_baseline(sequences: _Input) -> tuple[str, str]:
     from rarecast.inference.hmm.tracking.choice import choose_baseline
 
     with naming_sampled_rows(sequences):
@@ -131,23 +121,13 @@ def _chosen_baseline(sequences: Sequences | PartitionedSequences) -> tuple[str, 
         return choose_baseline(sequences)
 
 
-def _fixed(sequences: Any, options: DetectOptions) -> Any:
-    return rc.HMM(
-        sequences,
-        emission=options.emission,
-        order="decreasing" if options.direction == "down" else options.order,
-        entity_level=False if options.pooled else None,
-        **_shared(options),
-    )
-
-
-def _tracking(sequences: Any, options: DetectOptions) -> Any:
+def _model(
+    sequences: Sequences, options: DetectOptions, baseline: str
+) -> "rc.HMM | rc.TrackingHMM":
+    given = {n: getattr(options, n) for n in ("states", "covariates", "prevalence", "duration")}
     order = choose("order", options.order, ["increasing", "decreasing"])
     direction = options.direction or ("down" if order == "decreasing" else "up")
-    return rc.TrackingHMM(sequences, direction=direction, season=options.season, **_shared(options))
-
-
-def _shared(options: DetectOptions) -> dict[str, Any]:
-    return {
-        name: getattr(options, name) for name in ("states", "covariates", "prevalence", "duration")
-    }
+    if baseline == "tracking":
+        return rc.TrackingHMM(sequences, direction=direction, season=options.season, **given)
+    order, level = "decreasing" if direction == "down" else order, False if options.pooled else None
+    return rc.HMM(sequences, emission=options.emission, order=order, entity_level=level, **given)

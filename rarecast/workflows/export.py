@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import pandas as pd
 import pyarrow as pa
@@ -94,7 +94,7 @@ def _neutralised(texts: pa.Array) -> pa.Array:
     return pc.if_else(formulas, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 
 
-def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
+def write_summary(path: Path, summary: Mapping[str, object]) -> None:
     """Write strict JSON, in which a figure that is undefined is null."""
     whole = {"schema_version": SCHEMA_VERSION, "rarecast_version": rarecast.__version__, **summary}
     loose = json.dumps(whole, default=lambda number: number.tolist())

@@ -1,15 +1,21 @@
 """A command's input as partitions: one for a file that is read whole, or many pieces of Parquet."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import pyarrow as pa
 
 from rarecast.inference.progress import NOTICE, log
 from rarecast.io.columns import Reading, convert
+from rarecast.io.distinct import spelt_missing
 from rarecast.io.files import read_file
+from rarecast.io.labels import spell
 from rarecast.io.options import Options, Others, Role
 from rarecast.io.sources import PARQUET_SUFFIXES, opening
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.models.partitions import OnDask, Origins, Partitions
 from rarecast.workflows.options import Files, ReadingOptions
@@ -29,17 +35,22 @@ def in_role(role: Role, *names: str | None) -> dict[str, Role]:
 
 @dataclass(frozen=True)
 class Reader:
-    """Gives the columns of a partition their types. The `optional` ones may be absent."""
+    """Gives the columns of a partition their types. The `optional` ones may be absent.
+
+    In the columns of `verdicts`, NA and its like mean no verdict, unless they are among `states`.
+    """
 
     roles: Mapping[str, Role]
     options: Options
     optional: Collection[str] = ()
     others: Others = "keep"
+    verdicts: Sequence[str | None] = ()
+    states: Sequence[str] = ()
     origins: Origins = Origins()  # noqa: RUF009
 
     @classmethod
     def of(
-        cls, roles: Mapping[str, Role], given: ReadingOptions, saved: Mapping[str, Any], **how: Any
+        cls, roles: Mapping[str, Role], given: ReadingOptions, saved: Mapping[str, Json]
     ) -> "Reader":
         """What the `given` options leave open is done as a fit's `saved` settings did it."""
         earlier = saved.get("reading", {})
@@ -52,24 +63,33 @@ class Reader:
             name: settled.get(name, role) if role in ("either", "ranked") else role
             for name, role in roles.items()
         }
-        return cls(completed, Options(**options), **how)
+        return cls(completed, Options(**options))
 
     def read(self, part: "Path | Stored", known: Known = None) -> Reading:
         """A whole file, or stored rows. Labels are held to the spelling of the `known` ones."""
-        how: dict[str, Any] = {"known": known, "others": self.others}
+        how = self.roles, self.options
         if isinstance(part, Path):
             log.info("Reading %s", part.name)
-            return read_file(part, self.roles, self.options, optional=self.optional, **how)
+            reading = read_file(part, *how, optional=self.optional, known=known, others=self.others)
+            return replace(reading, frame=self.blanked(reading.frame))
         table, origins = part
         with self.origins.naming(origins):
-            reading = convert(table, self.roles, self.options, **how)
-        return replace(reading, frame=reading.frame.set_axis(origins))
+            reading = convert(table, *how, known=known, others=self.others)
+        return replace(reading, frame=self.blanked(reading.frame).set_axis(origins))
+
+    def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Typed rows, with each verdict that says there is none made missing."""
+        for name in frame.columns.intersection(list(self.verdicts)):
+            texts = spell(pa.array(frame[name].astype("string"), pa.string())).fill_null("")
+            unknown = spelt_missing(texts) & ~frame[name].isin(self.states)
+            frame = frame.assign(**{name: frame[name].mask(unknown)})
+        return frame
 
     def settled(self, reading: Reading) -> "Reader":
         """The reader that does what one reading found the need for, on any other rows."""
         return replace(self, roles={**self.roles, **reading.roles}, options=reading.options)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """What a fit saves, so that `score` reads its file in the same way."""
         return {"reading": {"roles": self.roles, "options": asdict(self.options)}}
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from rarecast.decisions.actions.partitioned import PartitionedDecisions, added
 from rarecast.inference.hmm.filtering.resuming import part_names
 from rarecast.inference.hmm.monitor import MonitorFit, filter_partitions
 from rarecast.inference.progress import log
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import table_name, write_frames, write_summary
@@ -25,7 +26,7 @@ from rarecast.workflows.inputs import is_in_pieces
 from rarecast.workflows.options import Files, PolicyOptions
 from rarecast.workflows.outcome import ROWS_SHOWN, Outcome, counted, figure
 from rarecast.workflows.policy import Policy
-from rarecast.workflows.sequences import Rows, blank_unknown, open_rows, reader_for
+from rarecast.workflows.sequences import Rows, open_rows, reader_for
 from rarecast.workflows.timeline import check_times
 
 _OF_ONE_RUN = "report.html", "decisions.csv", "decisions.parquet"
@@ -58,10 +59,9 @@ def score_sequences(
 ) -> Outcome:
     """Decide on new rows with the fit saved at `path`, from where a checkpoint left off."""
     policy, columns = Policy.of(options, fit.settings), fit.columns
-    tidy = partial(blank_unknown, verdicts=[columns.known_state, policy.truth], states=fit.states)
-    reader = reader_for(columns, fit.covariates, policy, files, fit)
+    reader = reader_for(columns, fit.covariates, fit.states, policy, files, fit)
     with outputs(files, policy, [], [path], resume) as out:
-        rows = open_rows(files, reader, columns, tidy, out.scratch, fit, resume)
+        rows = open_rows(files, reader, columns, out.scratch, fit, resume)
         missed = check_times(rows, fit.spec.clock)
         return conclude(fit, rows, policy, out, None, {"missed_steps": missed})
 
@@ -93,12 +93,7 @@ def outputs(
 
 
 def conclude(
-    fit: MonitorFit,
-    rows: Rows,
-    policy: Policy,
-    out: Outputs,
-    diagnostics: dict[str, Any] | None,
-    more: dict[str, Any],
+    fit: MonitorFit, rows: Rows, policy: Policy, out: Outputs, diagnostics: Json | None, more: Json
 ) -> Outcome:
     """Decide, and write the outputs, with `more` in the summary.
 
@@ -116,7 +111,7 @@ def conclude(
     decisions, evaluation = parts[0].decisions, None
     if decisions is not None and policy.truth is not None:
         evaluation = rc.evaluate(decisions, truth=policy.truth)
-    summary: dict[str, Any] = {
+    summary: Json = {
         "command": "score" if diagnostics is None else "detect",
         "outputs": folder.names,
         "rows": sum(part.rows for part in parts),
@@ -149,11 +144,10 @@ def conclude(
         f"{counted(summary['entities'], 'entity', 'entities')}"
     )
     label, amount, note = headline_gain(summary["expected_gain"], evaluation)
+    reason = more.get("baseline_reason")
     facts = {
         "Time step": summary["time_step"],
-        "Baseline": ", since ".join(
-            filter(None, [summary["baseline"], more.get("baseline_reason")])
-        ),
+        "Baseline": summary["baseline"] + (f", since {reason}" if reason else ""),
         "Actions": ", ".join(f"{name} {count:,}" for name, count in summary["actions"].items()),
         label: f"{figure(amount)}, {note}",
     }

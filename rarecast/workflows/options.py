@@ -4,11 +4,14 @@ A dataclass lists the fields of its last base first, so bases go from least to m
 """
 
 import csv
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
+
+if TYPE_CHECKING:
+    from rarecast.decisions.actions.costs import CostsLike
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Flag:
     name: str | None = None
     positional: bool = False
     repeated: bool = False
-    parse: Callable[[Any], object] | None = None
+    parse: Callable[..., object] | None = None
     min: int | None = None
     max: int | None = None
 
@@ -133,7 +136,7 @@ class PolicyOptions:
     """How beliefs become actions. `costs` is a `Costs`, its mapping, or the flags' texts."""
 
     costs: Annotated[
-        Mapping[str, Any] | Sequence[str] | object,
+        "CostsLike | Sequence[str] | None",
         Flag(
             "ACTION:STATE=EXPR",
             "What an action costs in a state, as a number or arithmetic on columns: "

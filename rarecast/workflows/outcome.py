@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import pandas as pd
 
 from rarecast.inference.fit import Fit
 from rarecast.inference.progress import log
+from rarecast.models.arrays import Json
 from rarecast.workflows.folder import Folder
 
 ROWS_SHOWN = 5
@@ -26,7 +26,7 @@ class Outcome:
     caption: str
     leading: pd.DataFrame
     folder: Folder
-    diagnostics: Mapping[str, Any] | None = None
+    diagnostics: Json | None = None
     cautions: Sequence[str] = ()
     harms: Sequence[str] = ()
 
@@ -45,7 +45,7 @@ class Outcome:
         return {"Checks": ", ".join(f"{n} {status}" for status, n in counts.items() if n)}
 
 
-def diagnose(fit: Fit) -> dict[str, Any]:
+def diagnose(fit: Fit) -> Json:
     """The fit's diagnosis as JSON. Its problems are saved too, for `score` to recall."""
     log.info("Checking the fit")
     diagnosis = fit.diagnose()

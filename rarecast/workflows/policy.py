@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import rarecast as rc
 from rarecast.decisions.actions.costs import Costs
+from rarecast.decisions.actions.decide import decide
+from rarecast.decisions.actions.decision import Decisions
+from rarecast.decisions.actions.evaluation import evaluate
+from rarecast.models.arrays import Json
 from rarecast.models.frames import names
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.workflows.options import PolicyOptions
@@ -24,9 +26,10 @@ class Policy:
     keep: tuple[str, ...] = ()  # columns that are copied to the decisions
 
     @classmethod
-    def of(cls, options: PolicyOptions, saved: Mapping[str, Any]) -> "Policy":
+    def of(cls, options: PolicyOptions, saved: Json | None = None) -> "Policy":
         """The policy that the options give, completed from a fit's `saved` settings."""
-        costs: Any = options.costs or saved.get("costs")
+        saved = saved or {}
+        costs = options.costs or saved.get("costs")
         if costs and not isinstance(costs, Costs):
             costs = Costs(costs) if isinstance(costs, Mapping) else Costs.parse(costs)
         capacity = saved.get("capacity") if options.capacity is None else options.capacity
@@ -37,7 +40,7 @@ class Policy:
         """The columns that the costs read."""
         return self.costs.columns if self.costs else ()
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """What a fit saves of it."""
         kept = {"keep": list(self.keep)} if self.keep else {}
         return {"costs": self.costs and self.costs.to_dict(), "capacity": self.capacity, **kept}
@@ -58,13 +61,13 @@ class Policy:
         kept = kept.rename(columns={name: f"{name}_input" for name in kept if name in table})
         return pd.concat([table.iloc[:, : len(own)], kept, table.iloc[:, len(own) :]], axis=1)
 
-    def rehearse(self, sequences: Sequences, states: Sequence[str]) -> None:
+    def rehearse(self, sequences: Sequences, states: Sequence[str]) -> Decisions:
         """Decide on even odds, to find a bad cost or truth before a fit and not after it."""
         frame = sequences.frame
-        decisions = rc.decide(
-            pd.DataFrame(1 / len(states), frame.index, list(states)), self.costs, data=frame
-        )
+        even = pd.DataFrame(1 / len(states), frame.index, list(states))
+        decisions = decide(even, self.costs, data=frame)
         if self.truth is not None:
             merged = sequences.columns.aggregate and frame[self.truth].dtype.kind in "if"
             flags = merged and len(states) == 2  # merging has summed or averaged ones and zeros
-            rc.evaluate(decisions, truth=np.sign(frame[self.truth]) if flags else self.truth)
+            evaluate(decisions, truth=np.sign(frame[self.truth]) if flags else self.truth)
+        return decisions

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint, Saved, joined
 from rarecast.inference.progress import log
 from rarecast.io.columns import Reading
-from rarecast.io.distinct import spelt_missing
-from rarecast.io.labels import spell
 from rarecast.io.options import Role
 from rarecast.models.hmm.data.clock import Clock, parse_every
 from rarecast.models.hmm.data.columns import Columns
@@ -50,6 +47,7 @@ class Rows(NamedTuple):
 def reader_for(
     columns: Columns,
     covariates: Sequence[str],
+    states: Sequence[str],
     policy: Policy,
     given: ReadingOptions,
     fit: "MonitorFit | None" = None,
@@ -69,34 +67,24 @@ def reader_for(
     )
     if fit and columns.counts_rows:  # the costs mean the count that is made, as they did in the fit
         roles.pop(columns.value[0], None)
-    verdicts = in_role("labels", columns.known_state, columns.known_at) if fit else ()
+    judged = in_role("labels", columns.known_state, columns.known_at) if fit else ()
     # These may be made later on, or the costs explain their absence better.
-    optional = {*_DERIVED_COVARIATES, *policy.cost_columns, *verdicts}
+    optional = {*_DERIVED_COVARIATES, *policy.cost_columns, *judged}
     optional -= {*columns.entity, columns.time, *columns.observed, policy.truth, *policy.keep}
-    return Reader.of(roles, given, fit.settings if fit else {}, optional=optional, others="drop")
-
-
-def blank_unknown(
-    frame: pd.DataFrame, verdicts: Sequence[str | None], states: Sequence[str]
-) -> pd.DataFrame:
-    """With NA and its like made missing in columns of verdicts, unless a state has that name."""
-    for name in frame.columns.intersection(list(verdicts)):
-        texts = spell(pa.array(frame[name].astype("string"), pa.string())).fill_null("")
-        unknown = spelt_missing(texts) & ~frame[name].isin(states)
-        frame = frame.assign(**{name: frame[name].mask(unknown)})
-    return frame
+    reader = Reader.of(roles, given, fit.settings if fit else {})
+    verdicts = columns.known_state, policy.truth
+    return replace(reader, optional=optional, others="drop", verdicts=verdicts, states=states)
 
 
 def open_rows(
     files: Files,
     reader: Reader,
     columns: Columns,
-    tidy: "partial[pd.DataFrame]",
     scratch: Path | None,
     fit: "MonitorFit | None" = None,
     resume: Path | None = None,
 ) -> Rows:
-    """Open the input, to make a fit or for a `fit` to score. Each typed frame goes through `tidy`.
+    """Open the input, to make a fit or for a `fit` to score.
 
     With a `scratch` folder it is read in pieces, and its columns are typed once each entity's rows
     have been brought together there.
@@ -105,7 +93,7 @@ def open_rows(
     if scratch is None:
         reading = reader.read(files.file, _names_in(saved := joined(earlier)))
         reader, found, earlier = reader.settled(reading), reading.frame.columns, Saved.of(saved)
-        events, slots = Partitions.of([tidy(reading.frame)]), slot_ranges(1)
+        events, slots = Partitions.of([reading.frame]), slot_ranges(1)
         divided = Partitions.of([saved])
     else:
         from rarecast.scale.regrouping import regrouped
@@ -117,7 +105,7 @@ def open_rows(
         raw, slots = regrouped(pieces.map(source.table), columns.entity, scratch, most, fewest)
         reader, found = reader if fit else _settled(reader, raw), source.no_rows().column_names
         divided = earlier.divided(raw, slots)
-        events = raw.map(partial(_typed, reader, tidy), divided)
+        events = raw.map(partial(_typed, reader), divided)
     columns = columns.among(found, fitted=fit is not None)
     sequences = PartitionedSequences(columns, events, slots, reader.origins, read_sequences)
     return Rows(sequences, reader, earlier, divided)
@@ -128,10 +116,8 @@ def _names_in(checkpoint: BaseCheckpoint | None) -> Known:
     return {name: one.unique() for name, one in checkpoint.entities.items()} if checkpoint else None
 
 
-def _typed(
-    reader: Reader, tidy: "partial[pd.DataFrame]", raw: "Stored", saved: BaseCheckpoint | None
-) -> pd.DataFrame:
-    return tidy(reader.read(raw, _names_in(saved)).frame)
+def _typed(reader: Reader, raw: "Stored", saved: BaseCheckpoint | None) -> pd.DataFrame:
+    return reader.read(raw, _names_in(saved)).frame
 
 
 def _settled(reader: Reader, raw: "Partitions[Stored]") -> Reader:

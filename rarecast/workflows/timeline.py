@@ -36,20 +36,16 @@ def check_times(rows: Rows, clock: Clock | None = None) -> int:
         return 0
     census = partial(_census, sequences.origins, columns.time, clock)
     days, end = sequences.events.map(census, rows.divided).fold(_merged)
+    check_stray = partial(_check_stray, days, columns.time, sequences.origins)
     if days.empty or clock is None or np.isinf(end):
-        _check_stray(days, columns.time, sequences.origins, [])
+        check_stray([])
         return 0
     if columns.by_row:
         if days["time"].dtype.kind == "M":
-            _check_stray(
-                days,
-                columns.time,
-                sequences.origins,
-                [end / _SECONDS_A_DAY - 1, end / _SECONDS_A_DAY],
-            )
+            check_stray([end / _SECONDS_A_DAY - 1, end / _SECONDS_A_DAY])
         return 0
     around = clock.starts(int(end) + np.arange(-1, 2), days["time"])
-    _check_stray(days, columns.time, sequences.origins, list(_days(around)[:2]))
+    check_stray(list(_days(around)[:2]))
     missed = max(int(clock.steps(days["time"][:1])[0] - end) - 1, 0)
     if missed:
         log.warning(

@@ -56,18 +56,24 @@ def test_a_week_of_mornings(watch, unsampled, tmp_path):
 
     typed = latest("cases.csv").assign(start="2/2/24", verdict=[" Fraud", None])
     typed.to_csv("store/latest/cases.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
-    assert "give it with --verdicts" in watch(cards(31, 32), **dmy)  # 01/02/2024 comes late
+    printed = watch(cards(31, 32), **dmy)  # 01/02/2024 comes late
+    assert "give it with --verdicts" in printed
+    assert "Late rows for 2024-02-01: 0 more cases, and 2 in the queue" in printed
+    assert "new cases" not in printed + latest("report.html")
     assert latest("summary.json")["received"] == {
         "new": 0,
         "late": 6,
         "corrected": 0,
         "repeated": 0,
     }
-    watch(options="--verdicts store/runs/00002/cases.csv")
+    printed = watch(options="--verdicts store/runs/00002/cases.csv")
+    assert "2024-02-02 again: 0 more cases, and 1 in the queue" in printed
     summary = latest("summary.json")
     assert (summary["verdicts"], summary["past_alerts"]["confirmed"]) == (1, 1)
     assert latest("cases.csv")["status"].tolist() == ["new", "confirmed"]
     assert len(pd.read_csv("store/runs/00002/decisions.csv")) == 5
+    late = spiked(cards(29, 31), "c4")
+    assert "for 2024-01-30 to 2024-01-31: 1 more case, and 2 in the queue" in watch(late, **dmy)
 
 
 def test_verdicts_typed_into_the_output_folder_are_never_lost(watch, store, tmp_path):

@@ -63,6 +63,13 @@ def test_a_row_that_cannot_be_used_is_rejected_and_the_rest_go_on(create, cells,
     assert watch.update(good | {"card": "c2"}).actions == ["pass"]
 
 
+def test_an_infinite_value_never_enters_a_baseline(store):
+    rows = cards(FIRST, FIRST + 1).assign(amount=[np.inf, 20, 30, 40, 50, 60])
+    assert rc.Watch.open(store).update(rows).rejects["cause"].str.contains("finite").tolist() == [
+        True
+    ]
+
+
 def test_a_real_pause_is_accepted_when_asked(create):
     watch, rows = create(), cards(FIRST + 20, FIRST + 21)
     assert "--max-gap 21" in watch.update(rows).rejects["cause"][0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, override
+from typing import override
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from rarecast.decisions.actions.evaluation.profit import Profit
 from rarecast.decisions.actions.evaluation.truth import Truth, frame_with
 from rarecast.decisions.actions.evaluation.what_if import under_prior, with_verdicts
 from rarecast.inference.progress import log
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Floats, Ints, Json
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers
@@ -135,7 +135,7 @@ class Evaluation(Displayed):
         """The same, along the dimension `rule`."""
         return xr.Dataset.from_dataframe(self.baselines.set_index("rule"))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """The headline figures and the baselines as plain JSON, with None for NaN."""
         truth, rules = self.true_states, self.baselines.set_index("rule").iloc[1:]
         figures = {"rows": int(truth.known.sum()), "events": int(truth.event.sum()), **self._own}

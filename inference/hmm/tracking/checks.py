@@ -1,5 +1,7 @@
 """Whether the tracker's baseline suits the data, and what became of the verdicts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rarecast.inference.diagnostics.diagnosis import Check
@@ -14,12 +16,9 @@ _ENOUGH_ROWS = 50
 
 def tracking_checks(fit: TrackingFit, model: TrackingHMM) -> tuple[Check, ...]:
     """Score a sample of the rows without their verdicts, and look at what comes out."""
-    rows, tracker = model.sample, fit.tracker
-    bounds = rows.bounds()
-    columns = rows.time, rows.value, rows.size, None, rows.design
-    probability, _, _, low, high = tracker.advance_all(
-        tracker.starts(len(bounds) - 1), bounds, *columns
-    ).T
+    rows = replace(model.sample, known=np.full(len(model.sample), -1))
+    states = fit.tracker.starts(len(rows.bounds()) - 1)
+    probability, _, _, low, high = fit.tracker.advance(states, rows).T
     usual = ~np.isnan(rows.value) & (probability < 0.5)
     covered = (low[usual] <= rows.value[usual]) & (rows.value[usual] <= high[usual])
     return _rare(fit, model, probability), _covering(covered.astype(float)), *_taught(model)

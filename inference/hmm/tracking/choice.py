@@ -7,8 +7,9 @@ import pandas as pd
 
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.defaults import ENOUGH_ENTITIES
-from rarecast.models.hmm.tracking.defaults import forecasts_of, informative
+from rarecast.models.hmm.tracking.defaults import informative
 from rarecast.models.hmm.tracking.model import TrackingHMM
+from rarecast.models.hmm.tracking.tracker import forecasts_of
 
 _STEADY_CORRELATION = 0.1
 _STEADY_GAIN = 0.04
@@ -26,10 +27,8 @@ def choose_baseline(rows: Sequences) -> tuple[str, str]:
     if pd.to_numeric(values, errors="coerce").isna().mean() > 0.5:
         return "fixed", "the values are categories, which have no level to track"
     if rows.columns.by_row:
-        return (
-            "tracking",
-            "each row is a step, so each is judged against its entity's earlier rows",
-        )
+        why = "each row is a step, so each is judged against its entity's earlier rows"
+        return "tracking", why
     if len(rows.entities) < ENOUGH_ENTITIES:
         return "tracking", "there are too few entities to learn from them what a rare state is"
     if values.groupby(rows.entity_index[values.index]).size().max() < 3:

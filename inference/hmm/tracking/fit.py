@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import cast, override
+from typing import TYPE_CHECKING, cast, override
 
 import numpy as np
-import pandas as pd
 
 from rarecast.inference.hmm.filtering.belief import Belief, labelled
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
@@ -16,13 +15,15 @@ from rarecast.inference.hmm.tracking.checkpoint import TrackingCheckpoint
 from rarecast.inference.sampling import at_least
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card
-from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.events import spans
 from rarecast.models.hmm.data.sequences import Sequences
-from rarecast.models.hmm.tracking.density import default_priors, with_pinned
+from rarecast.models.hmm.tracking.density import default_priors
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.specification import TrackingSpecification
 from rarecast.models.hmm.tracking.tracker import OUTPUTS, Tracker
+
+if TYPE_CHECKING:
+    from rarecast.models.hmm.tracking.model import TrackingHMM
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,6 +37,7 @@ class TrackingFit(MonitorFit):
     kind = "tracking"
 
     spec: TrackingSpecification
+    model: "TrackingHMM | None" = None
 
     @property
     @override
@@ -80,37 +82,28 @@ class TrackingFit(MonitorFit):
         waiting = awaited[1:] > awaited[bounds[rows.entity_index]]
         states = np.empty((len(trackers), entities, trackers[0].size))
 
-        def advanced(draw: int, rows: Rows, arrivals: Ints | None) -> tuple[Floats, Floats]:
-            tracker, begun = trackers[draw], trackers[draw].starts(entities)
+        def begun(draw: int) -> Floats:
+            starts = trackers[draw].starts(entities)
             if saved is not None:
-                begun[places >= 0] = saved.states[draw, places[places >= 0]]
-            columns = rows.time, rows.value, rows.size, rows.known, rows.design, arrivals
-            return tracker.advance_all(begun, rows.bounds(entities), *columns), begun
+                starts[places >= 0] = saved.states[draw, places[places >= 0]]
+            return starts
 
         def one_pass(draw: int) -> Floats:
-            outputs, states[draw] = advanced(draw, rows, arrivals)
+            outputs = trackers[draw].advance(ended := begun(draw), rows, arrivals)
             if waiting.any():
-                states[draw] = advanced(draw, rows.take(~waiting), None)[1]
+                trackers[draw].advance(ended := begun(draw), rows.take(~waiting))
+            states[draw] = ended
             return _in_frame_order(outputs, rows, len(sequences))
 
         probabilities, extras = _averaged(map(one_pass, range(len(trackers))))
         last_step = spans(sequences.entity_index, sequences.step, entities)[1]
         if saved is not None:
             last_step = np.where(np.diff(bounds) > 0, last_step, saved.last_step[places])
-        return Filtered(
-            probabilities,
-            TrackingCheckpoint(
-                sequences.names,
-                self.fingerprint,
-                sequences.clock,
-                last_step,
-                states,
-                rows.take(waiting),
-            ),
-            partial(_each_draw, one_pass, len(trackers)),
-            _per_unit(extras["expected"], sequences),
-            extras,
-        )
+        about = sequences.names, self.fingerprint, sequences.clock
+        checkpoint = TrackingCheckpoint(*about, last_step, states, rows.take(waiting))
+        each_draw = partial(_each_draw, one_pass, len(trackers))
+        usual_level = _per_unit(extras["expected"], sequences)
+        return Filtered(probabilities, checkpoint, each_draw, usual_level, extras)
 
     def smooth(self, sequences: Sequences, *, draws: int | None = None) -> Belief:
         """The probability of an event on each row, given all its entity's rows and verdicts.
@@ -121,8 +114,7 @@ class TrackingFit(MonitorFit):
         rows = Rows.of(sequences, self.spec)
 
         def one_pass(draw: int) -> Floats:
-            columns = rows.time, rows.value, rows.size, rows.known, rows.design
-            return _in_frame_order(trackers[draw].smooth(rows.bounds(), *columns), rows, len(rows))
+            return _in_frame_order(trackers[draw].smooth(rows), rows, len(rows))
 
         probabilities, extras = _averaged(map(one_pass, range(len(trackers))))
         return Belief(
@@ -140,7 +132,7 @@ class TrackingFit(MonitorFit):
         drawn = f"{posterior.sizes['chain']} chains of {posterior.sizes['draw']:,} by {self.method}"
         shown = [n for n in ("spread_weight", "duration", "event_share") if n in posterior]
         table = posterior[shown].to_dataframe()[shown].quantile([0.5, 0.025, 0.975]).T
-        table.columns = pd.Index(["median", "2.5%", "97.5%"])
+        table.columns = ["median", "2.5%", "97.5%"]
         return Card("Tracking fit", {**self.spec.facts(), "draws": drawn}, table)
 
 
@@ -153,15 +145,14 @@ def _draws(fit: TrackingFit) -> dict[str, Floats]:
 
 def _trackers(fit: TrackingFit, count: int | None, prevalence: float | None) -> list[Tracker]:
     """One at the posterior medians, or one for each of several evenly spaced draws."""
-    if prevalence is not None and not 0 < prevalence <= 0.5:
-        raise InputError(f"prevalence is a share above 0 and at most 0.5, not {prevalence}.")
-    spec, draws = replace(fit.spec, prevalence=prevalence or fit.spec.prevalence), _draws(fit)
+    spec = fit.spec if prevalence is None else replace(fit.spec, prevalence=prevalence)
+    draws = _draws(fit)
     if count is None or at_least(1, "draws", count) == 1:
         points = [{name: np.median(values, axis=0) for name, values in draws.items()}]
     else:
         chosen = np.linspace(0, len(draws["pooling"]) - 1, count).astype(int)
         points = [{name: values[i] for name, values in draws.items()} for i in chosen]
-    return [Tracker(spec, with_pinned(spec, point)) for point in points]
+    return [Tracker(spec, point) for point in points]
 
 
 def _pending(saved: TrackingCheckpoint, places: Ints) -> Rows:
@@ -170,7 +161,7 @@ def _pending(saved: TrackingCheckpoint, places: Ints) -> Rows:
     renumbered[places[places >= 0]] = np.flatnonzero(places >= 0)
     entity_index = renumbered[saved.pending.entity_index]
     rows = replace(
-        saved.pending, entity_index=entity_index, position=np.full(len(entity_index), -1)
+        saved.pending, entity_index=entity_index, position=np.full_like(entity_index, -1)
     )
     return rows.take(entity_index >= 0)
 

@@ -1,6 +1,7 @@
 """The samplers of a tracking model."""
 
 from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -12,7 +13,7 @@ from rarecast.inference.hmm.tracking.checks import tracking_checks
 from rarecast.inference.hmm.tracking.fit import TrackingFit
 from rarecast.inference.progress import log
 from rarecast.inference.samplers import nuts
-from rarecast.inference.samplers.chains import Sampler, as_tree, in_threads
+from rarecast.inference.samplers.chains import RunOptions, Sampler, as_tree, in_threads
 from rarecast.models.arrays import Floats
 from rarecast.models.hmm.tracking.density import ChainDensity, constrained, derived
 from rarecast.models.hmm.tracking.model import TrackingHMM
@@ -103,21 +104,13 @@ def samplers(model: TrackingHMM) -> dict[str, Sampler]:
     return {**({} if model.given_priors else {"metropolis": metropolis}), "nuts": nuts.sample}
 
 
-def fit(
-    model: TrackingHMM,
-    method: str,
-    *,
-    draws: int | None,
-    tune: int | None,
-    chains: int,
-    random_seed: int,
-) -> TrackingFit:
+def fit(model: TrackingHMM, method: str, **options: Unpack[RunOptions]) -> TrackingFit:
     """Fit by `method`. "auto" takes the first sampler that supports the model."""
     method = next(iter(samplers(model))) if method == "auto" else method
-    sampler = samplers(model)[method]
-    idata = sampler(model, draws=draws or _DRAWS, tune=tune, chains=chains, random_seed=random_seed)
-    fitted = from_draws(model, idata, method)
-    return replace(fitted, random_seed=random_seed, data_checks=tracking_checks(fitted, model))
+    options["draws"] = options["draws"] or _DRAWS
+    fitted = from_draws(model, samplers(model)[method](model, **options), method)
+    checks = tracking_checks(fitted, model)
+    return replace(fitted, random_seed=options["random_seed"], data_checks=checks)
 
 
 def from_draws(model: TrackingHMM, idata: xr.DataTree, method: str) -> TrackingFit:

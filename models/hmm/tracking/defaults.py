@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError, choose
-from rarecast.models.hmm.tracking.density import ChainDensity, prior_centre
+from rarecast.models.hmm.tracking.density import ChainDensity
 from rarecast.models.hmm.tracking.kernel.records import Records, layout_of
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.seasons import (
@@ -17,25 +17,18 @@ from rarecast.models.hmm.tracking.seasons import (
     possible_seasons,
 )
 from rarecast.models.hmm.tracking.specification import Pooled, Season, TrackingSpecification
-from rarecast.models.hmm.tracking.tracker import Tracker
+from rarecast.models.hmm.tracking.tracker import forecasts_of
 
 _SAMPLE_ROWS, _SAMPLE_STATE = 200_000, 10_000_000
 _ZEROS_APART = 0.02  # the share of zeros from which they are tracked apart
 
 
-def sample_of(rows: Rows, most: int = _SAMPLE_ROWS) -> Rows:
-    """About `most` rows: evenly spaced entities, each from its first row."""
+def sample_of(rows: Rows) -> Rows:
+    """About `_SAMPLE_ROWS` rows: evenly spaced entities, each from its first row."""
     lengths = np.diff(rows.bounds())
-    every = max(1, min(len(rows) // most, len(lengths) // 10))
+    every = max(1, min(len(rows) // _SAMPLE_ROWS, len(lengths) // 10))
     part = rows.of_entities(np.arange(len(lengths)) % every == 0)
-    return part.take(np.arange(len(part)) - part.bounds()[part.entity_index] < most // 4)
-
-
-def forecasts_of(spec: TrackingSpecification, rows: Rows) -> tuple[Records, Floats]:
-    """Each row's forecast, and each entity's last state."""
-    tracker, bounds = Tracker(spec, prior_centre(spec)), rows.bounds()
-    states = tracker.starts(len(bounds) - 1)
-    return tracker.forecast(states, bounds, rows.time, rows.value, rows.size), states
+    return part.take(np.arange(len(part)) - part.bounds()[part.entity_index] < _SAMPLE_ROWS // 4)
 
 
 def settle(
@@ -92,9 +85,7 @@ def _score(spec: TrackingSpecification, rows: Rows) -> float:
     forecasts = forecasts_of(spec, rows)[0]
     used = informative(forecasts)
     rate = np.abs(rows.value[used] / rows.size[used]) + spec.log_offset
-    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate), "linear": np.ones(len(rate))}[
-        spec.scale
-    ]
+    stretch = {"log": 1 / rate, "root": 0.5 / np.sqrt(rate)}.get(spec.scale, 1.0)
     density = ChainDensity(spec, forecasts[used])
     return float(density.log_likelihood(density.centre[None])[0] + np.log(stretch).sum())
 

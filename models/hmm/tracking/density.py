@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,25 +20,18 @@ _LEAST_SHARE = 0.1
 _STEP = 0.01  # of the differences that give a slope and a curvature
 
 
-class Prior(NamedTuple):
-    """A normal prior on the logit of a share."""
-
-    centre: float
-    sd: float
-
-
-def default_priors(spec: TrackingSpecification) -> dict[str, Prior]:
-    """The prior of each learned parameter. All are shares, which `derived` puts to use."""
-    priors = {"pooling": Prior(-1.0, 1.0)}
+def default_priors(spec: TrackingSpecification) -> dict[str, tuple[float, float]]:
+    """The mean and sd of the normal prior on each parameter's logit. See `derived` for its use."""
+    priors = {"pooling": (-1.0, 1.0)}
     if spec.duration is None:
-        priors["persistence"] = Prior(0.5, 1.0)
+        priors["persistence"] = 0.5, 1.0
     if spec.by_row:
-        priors["intensity"] = Prior(-0.2, 0.75)
+        priors["intensity"] = -0.2, 0.75
     return priors
 
 
 def derived(spec: TrackingSpecification, learned: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """What the shares stand for, as arrays or as PyTensor variables."""
+    """What the parameters, which are all shares, stand for. They may be PyTensor variables."""
     found = {"spread_weight": _MOST_WEIGHT * learned["pooling"]}
     if spec.duration is None:
         found["duration"] = 1 + (_LONGEST - 1) * learned["persistence"]
@@ -58,11 +50,6 @@ def constrained(spec: TrackingSpecification, points: Floats) -> dict[str, Floats
     """The learned parameters by name, from (..., parameter) logits."""
     shares = (1 + np.tanh(np.moveaxis(points, -1, 0) / 2)) / 2
     return dict(zip(default_priors(spec), shares, strict=True))
-
-
-def prior_centre(spec: TrackingSpecification) -> dict[str, Floats]:
-    """The parameters at their priors' medians."""
-    return with_pinned(spec, constrained(spec, np.array(list(default_priors(spec).values()))[:, 0]))
 
 
 class ChainDensity:
@@ -105,6 +92,11 @@ class ChainDensity:
                 break
             point = tried[heights.argmax()]
         return point, covariance
+
+    @property
+    def mode(self) -> dict[str, Floats]:
+        """The learned parameters at the mode."""
+        return constrained(self.spec, self.laplace[0])
 
     def _differences(self, point: Floats) -> tuple[Floats, Floats]:
         n = len(point)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, override
+from typing import TYPE_CHECKING, Self, override
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from rarecast.models.frames import names
 from rarecast.models.hmm.data.partitioned import PartitionedSequences, settled_on_a_sample
 from rarecast.models.hmm.data.sequences import Sequences
 from rarecast.models.hmm.data.time_grid import HOUR
+from rarecast.models.hmm.maths import Tensor
 from rarecast.models.hmm.specification import state_names
 from rarecast.models.hmm.terms.covariates import Factor, interaction
 from rarecast.models.hmm.tracking import defaults
-from rarecast.models.hmm.tracking.density import ChainDensity, constrained, with_pinned
+from rarecast.models.hmm.tracking.density import ChainDensity
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.seasons import SeasonOption, steps_in
 from rarecast.models.hmm.tracking.specification import DIRECTIONS, Pinned, TrackingSpecification
+from rarecast.models.hmm.tracking.tracker import forecasts_of
 from rarecast.models.hmm.tracking.verdicts import Verdicts, learn_layer
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ class TrackingHMM(Declared):
         prevalence: float | None = None,
         duration: float | None = None,
         covariates: str | Iterable[str] | None = None,
-        priors: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Tensor] | None = None,
     ) -> None:
         if not isinstance(sequences, Sequences):
             raise InputError("TrackingHMM takes Sequences. Build them with Sequences.from_frame.")
@@ -103,7 +105,6 @@ class TrackingHMM(Declared):
             duration=None if duration is None else float(duration),
             covariates=tuple(one for f in factors for one in interaction(sequences, [f])),
         )
-        _check(spec)
         if memory is not None:
             spec = replace(spec, pinned=Pinned(memory=_rows_remembered(spec, memory)))
         if spec.by_row:  # `event_share` already lets ordinary rows into a spell
@@ -118,8 +119,7 @@ class TrackingHMM(Declared):
         self.spec = replace(spec, covariates=())
         self.unused_covariates = () if self.verdict_counts.all() else names(covariates)
         if self.verdict_counts.all():
-            mode = with_pinned(spec, constrained(spec, self.density.laplace[0]))
-            layer, self.verdicts = learn_layer(spec, mode, rows, self.sample)
+            layer, self.verdicts = learn_layer(spec, self.density.mode, rows, self.sample)
             self.spec = replace(spec, layer=layer)
         self.given_priors = dict(priors or {})
         if priors:
@@ -138,10 +138,10 @@ class TrackingHMM(Declared):
     @property
     def seasons(self) -> tuple[str, ...]:
         """The names of the seasons that are tracked."""
-        return tuple(season.name for season in self.spec.seasons if season.shape != "trend")
+        return self.spec.season_names
 
     @cached_property
-    def priors(self) -> dict[str, Any]:
+    def priors(self) -> dict[str, Tensor]:
         """The prior of each parameter, as a PyMC distribution."""
         from rarecast.models.hmm.tracking.declaration import resolve_priors
 
@@ -153,7 +153,7 @@ class TrackingHMM(Declared):
 
         return declare(self.spec, self.density.forecasts, self.verdicts, self.priors)
 
-    def with_priors(self, priors: Mapping[str, Any]) -> Self:
+    def with_priors(self, priors: Mapping[str, Tensor]) -> Self:
         """The same model with these priors in place of its own."""
         changed = without_graph(self)
         vars(changed).pop("priors", None)
@@ -161,7 +161,7 @@ class TrackingHMM(Declared):
         _ = changed.priors
         return changed
 
-    def alternative_priors(self) -> dict[str, dict[str, Any]]:
+    def alternative_priors(self) -> dict[str, dict[str, Tensor]]:
         """The priors that a check of sensitivity tries by default."""
         from rarecast.models.hmm.tracking.declaration import resolve_priors
 
@@ -184,20 +184,6 @@ def _zone(sequences: Sequences) -> str | None:
     return getattr(zone, "key", None)
 
 
-def _check(spec: TrackingSpecification) -> None:
-    if len(spec.states) != 2:
-        raise InputError(
-            f"A tracking baseline has two states, usual and event, not {len(spec.states)}. Name "
-            "two, or use the fixed baseline."
-        )
-    if not 0 < spec.prevalence <= 0.5:
-        raise InputError(
-            f"prevalence is a share above 0 and at most 0.5, such as 0.01, not {spec.prevalence}."
-        )
-    if spec.duration is not None and not 1 <= spec.duration < np.inf:
-        raise InputError(f"duration is a number of steps, at least 1, not {spec.duration}.")
-
-
 def _rows_remembered(spec: TrackingSpecification, memory: float | str) -> float:
     if spec.by_row and not str(memory).replace(".", "", 1).isdigit():
         raise InputError(f"Each row is a step, so memory is a number of rows, not {memory!r}.")
@@ -213,7 +199,7 @@ def chain_density(spec: TrackingSpecification, sample: Rows) -> ChainDensity:
     So few parameters are settled long before the rows run out. The chain starts afresh after a
     run, and goes on through a row that has no value.
     """
-    forecasts = defaults.forecasts_of(spec, sample)[0]
+    forecasts = forecasts_of(spec, sample)[0]
     steps = np.where(np.isinf(forecasts["elapsed"]), 0, forecasts["elapsed"]).cumsum()
     entity = np.isinf(forecasts["elapsed"]).cumsum()
     kept = np.flatnonzero(~np.isnan(forecasts["value"]))

@@ -50,29 +50,22 @@ class Rows:
             refuse(name, outside, lambda _: "it must lie between 0 and its trials. Correct it.")
         known, known_step = verdict_codes(sequences, spec.states)
         time, known_time = sequences.step.astype(float), known_step.astype(float)
+        order = np.lexsort((sequences.step, sequences.entity_index))
         if spec.by_row:
-            time, known_time = sequences.instants, sequences.verdict_instants
+            time, known_time = sequences.instants, _verdict_instants(sequences, known_step, order)
         design = np.empty((len(sequences), 0))
         if spec.covariates:
             design = Slopes(covariates=spec.covariates).columns(sequences)
-        rows = cls(
-            sequences.entity_index,
-            time,
-            value,
-            size,
-            known,
-            np.where(known >= 0, np.maximum(known_time, time), time),
-            design,
-            np.arange(len(sequences)),
-        )
-        return rows.take(np.lexsort((sequences.step, sequences.entity_index)))
+        known_time = np.where(known >= 0, np.maximum(known_time, time), time)
+        entity, position = sequences.entity_index, np.arange(len(sequences))
+        return cls(entity, time, value, size, known, known_time, design, position).take(order)
 
     def __len__(self) -> int:
         return len(self.time)
 
     def bounds(self, entities: int = 0) -> Ints:
         """Where each of at least so many entities' rows begin, and where the last ones end."""
-        return np.append(0, np.bincount(self.entity_index, minlength=entities).cumsum())
+        return np.bincount(self.entity_index + 1, minlength=entities + 1).cumsum()
 
     def take(self, rows: Ints | Bools) -> Self:
         """Some of the rows, their entities keeping their numbers."""
@@ -103,3 +96,13 @@ class Rows:
             in_time = found < self.bounds()[self.entity_index[late] + 1]
             arrival[late] = np.where(in_time, found, len(self))
         return arrival
+
+
+def _verdict_instants(sequences: Sequences, known_step: Ints, order: Ints) -> Floats:
+    """When each verdict came. One dated by a later step came just after the row before that."""
+    delay = known_step - sequences.step
+    if sequences.verdict_times is not None or not delay.any():
+        return sequences.verdict_instants
+    last = np.bincount(sequences.entity_index).cumsum()[sequences.entity_index] - 1
+    before = order[np.minimum(np.argsort(order) + delay - 1, last)]
+    return np.where(delay > 0, np.nextafter(sequences.instants[before], np.inf), sequences.instants)

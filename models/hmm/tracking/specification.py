@@ -1,8 +1,10 @@
 """All that a tracking model settles before sampling. It holds no rows and no entity names."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.terms.covariates import Covariate
@@ -111,6 +113,24 @@ class TrackingSpecification:
     covariates: tuple[Covariate, ...] = ()
     layer: Layer | None = None
 
+    def __post_init__(self) -> None:
+        if len(self.states) != 2:
+            raise InputError(
+                f"A tracking baseline has two states, usual and event, not {len(self.states)}. "
+                "Name two, or use the fixed baseline."
+            )
+        if not 0 < (share := self.prevalence) <= 0.5:
+            raise InputError(
+                f"prevalence is a share above 0 and at most 0.5, such as 0.01, not {share}."
+            )
+        if self.duration is not None and not 1 <= self.duration < math.inf:
+            raise InputError(f"duration is a number of steps, at least 1, not {self.duration}.")
+
+    @property
+    def season_names(self) -> tuple[str, ...]:
+        """The names of the seasons, but for the trend."""
+        return tuple(season.name for season in self.seasons if season.shape != "trend")
+
     @property
     def by_row(self) -> bool:
         """Whether each row is a step, at any time, as transactions are."""
@@ -123,7 +143,6 @@ class TrackingSpecification:
 
     def facts(self) -> dict[str, object]:
         """The form in plain words, for a repr or a report."""
-        seasons = [season.name for season in self.seasons if season.shape != "trend"]
         zeros = ", with zeros tracked apart" if self.pooled.zero_share else ""
         facts = {
             "states": ", ".join(self.states),
@@ -131,7 +150,7 @@ class TrackingSpecification:
             "direction": self.direction,
             "time step": self.clock,
             "scale": f"{self.scale}{zeros}",
-            "seasons": ", ".join(seasons) or "none",
+            "seasons": ", ".join(self.season_names) or "none",
             "prevalence": f"pinned at {self.prevalence:g}",
             "duration": "learned" if self.duration is None else f"pinned at {self.duration:g}",
         }

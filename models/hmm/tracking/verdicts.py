@@ -68,13 +68,8 @@ class Verdicts:
 def weight_names(spec: TrackingSpecification) -> list[str]:
     """The labels of the layer's weights."""
     covariates = [f"covariate {covariate.label}" for covariate in spec.covariates]
-    return [
-        "intercept",
-        *OF_LOG_ODDS,
-        *FEATURES,
-        *(f"suspicion:{x}" for x in FEATURES),
-        *covariates,
-    ]
+    suspicious = [f"suspicion:{feature}" for feature in FEATURES]
+    return ["intercept", *OF_LOG_ODDS, *FEATURES, *suspicious, *covariates]
 
 
 def _prior_sd(spec: TrackingSpecification) -> Floats:
@@ -88,25 +83,21 @@ def learn_layer(
 ) -> tuple[Layer, Verdicts]:
     """The layer, from rows with verdicts of both states. `sample` sets its features' scale."""
     layer = Layer((0.0,) * len(FEATURES), (1.0,) * len(FEATURES))
-    raw = _features(Tracker(replace(spec, layer=layer), parameters), sample)[1]
+    raw = Tracker(replace(spec, layer=layer), parameters).without_verdicts(sample)[1]
     raw = raw[:, FIRST_FEATURE:][:, : len(FEATURES)]
     layer = Layer(tuple(raw.mean(axis=0).tolist()), tuple(raw.std(axis=0).clip(0.25).tolist()))
     tracker = Tracker(replace(spec, layer=layer), parameters)
 
     judged = np.bincount(rows.entity_index, rows.known >= 0) > 0
     rows = rows.of_entities(judged)
-    log_odds, features = _features(tracker, rows)
+    log_odds, features = tracker.without_verdicts(rows)
     # Thinning one state's verdicts changes only the odds, by a factor that the offset makes good.
     by_state = [np.flatnonzero(rows.known == state) for state in (0, 1)]
     every = [-(-len(found) // _MOST_VERDICTS) for found in by_state]
     kept = np.concatenate([found[::n] for found, n in zip(by_state, every, strict=True)])
     kept = kept[np.argsort(rows.known_time[kept], kind="stable")]
-    verdicts = Verdicts(
-        features[kept],
-        tempered(log_odds[kept]) + np.log(every[0] / every[1]),
-        rows.known[kept],
-        _prior_sd(spec),
-    )
+    offset = tempered(log_odds[kept]) + np.log(every[0] / every[1])
+    verdicts = Verdicts(features[kept], offset, rows.known[kept], _prior_sd(spec))
     if spec.columns.known_at is None and not (rows.known_time > rows.time).any():
         return layer, verdicts
 
@@ -117,12 +108,3 @@ def learn_layer(
     counted = np.searchsorted(came, starts[:-1], "right")
     earlier = tuple(tuple(verdicts.first(n).laplace[0].tolist()) for n in counted)
     return replace(layer, starts=tuple(starts.tolist()), earlier=earlier), verdicts
-
-
-def _features(tracker: Tracker, rows: Rows) -> tuple[Floats, Floats]:
-    """Each row's log-odds and features, with no verdict seen."""
-    bounds = rows.bounds()
-    states = tracker.starts(len(bounds) - 1)
-    forecasts = tracker.forecast(states, bounds, rows.time, rows.value, rows.size)
-    log_odds = tracker.log_odds(states, bounds, forecasts)
-    return log_odds[:, 0], tracker.features(forecasts, log_odds, rows.design)

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, override
+from typing import Self, override
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -13,12 +12,11 @@ from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.hmm.monitor import MonitorFit
 from rarecast.inference.progress import log
 from rarecast.models.display import Card, Displayed
-from rarecast.models.errors import InputError
 from rarecast.store import cases, database, tables
 from rarecast.workflows.options import ReadingOptions
 from rarecast.workflows.watch.first_run import first_run
 from rarecast.workflows.watch.notices import notices, when
-from rarecast.workflows.watch.reading import later_rows, read_verdicts, stacked, without
+from rarecast.workflows.watch.reading import later_rows, read_verdicts, stacked
 from rarecast.workflows.watch.run import Run, Store
 
 
@@ -75,7 +73,7 @@ class Watch(Displayed):
         self._store, self._db = store, store.db
 
     @classmethod
-    def create(cls, path: PathLike, history: object, **options: Any) -> Self:
+    def create(cls, path: PathLike, history: object, **options: object) -> Self:
         """Fit a model to a history, and make a store that holds its rows.
 
         Parameters
@@ -89,9 +87,7 @@ class Watch(Displayed):
             periods apart two flags of one case may be.
         """
         if database.exists(Path(path).expanduser()):
-            raise InputError(
-                f"{str(path)!r} holds a store already. Open it, or name another folder."
-            )
+            raise database.taken(path)
         first = first_run(history, options)
         watch = cls(Store(path, new=True))
         with watch._store.run(first) as run:
@@ -141,7 +137,7 @@ class Watch(Displayed):
         """
         with self._store.run() as run:
             reading, verdicts = read_verdicts(frame, self._db.settings, ReadingOptions())
-            run.rejects.append(without(reading, np.array(run.take(verdicts), object)).rejects)
+            run.rejects.append(reading.without(run.take(verdicts)).rejects)
             return self._told(run)
 
     def refit(self) -> Update:

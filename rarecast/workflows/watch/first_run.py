@@ -1,24 +1,24 @@
 """From a history and the options of `detect` to a fit and a store's settings."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from numbers import Integral
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from inspect import signature
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.actions.decision import decide_rows
 from rarecast.decisions.actions.evaluation.truth import find_event_states
 from rarecast.inference.formats.sequences_v2 import write_clock
 from rarecast.inference.hmm.monitor import MonitorFit
+from rarecast.inference.sampling import at_least
+from rarecast.models.arrays import Json, Objects
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas, names
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.sequences import sequences_of
 from rarecast.models.hmm.data.time_grid import DAY, SECOND
-from rarecast.models.hmm.specification import state_names
 from rarecast.store import incoming
 from rarecast.store.scoring import row_filter
 from rarecast.store.settings import Settings
@@ -29,18 +29,25 @@ from rarecast.workflows.options import DetectOptions, ReadingOptions
 from rarecast.workflows.outcome import diagnose
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.watch.options import WatchOptions
-from rarecast.workflows.watch.reading import Screened, read_rows, without
+from rarecast.workflows.watch.reading import Screened, read_rows
 
 _HORIZON = 30
 _UNIX_TIME = 1e8  # numbers from here up are taken to count seconds
 
 
-@dataclass(frozen=True)
-class Fitted:
+class Fitted(NamedTuple):
     """A fit, and its diagnosis as JSON."""
 
     fit: MonitorFit
-    diagnostics: dict[str, Any]
+    diagnostics: Json
+
+
+class FirstRun(NamedTuple):
+    """What a store is made from."""
+
+    settings: Settings
+    fitted: Fitted
+    history: Screened
 
 
 def fitted(frame: pd.DataFrame, options: DetectOptions, clock: Clock | None = None) -> Fitted:
@@ -50,60 +57,56 @@ def fitted(frame: pd.DataFrame, options: DetectOptions, clock: Clock | None = No
     return Fitted(fit, diagnose(fit))
 
 
-def first_run(history: object, given: Mapping[str, Any]) -> tuple[Settings, Fitted, Screened]:
+def first_run(history: object, given: Mapping[str, object]) -> FirstRun:
     """Read a file or a frame, set aside its unusable rows, and fit a model to the rest."""
-    groups = DetectOptions, ReadingOptions, WatchOptions
-    allowed = [[one.name for one in fields(group)] for group in groups]
     for name in given:
-        choose("option", name, [name for group in allowed for name in group])
+        choose("option", name, [one.name for one in fields(WatchOptions) + fields(ReadingOptions)])
     if not given.get("time"):
         raise InputError("The first run needs the column of times. Name it with --time.")
-    typed = [{name: given[name] for name in group if name in given} for group in allowed]
-    options, lengths = DetectOptions(**{"baseline": "auto", **typed[0]}), WatchOptions(**typed[2])
-    for name, length in {**vars(lengths), "capacity": options.capacity}.items():
-        least = int(name == "horizon")
-        if length is not None and not (isinstance(length, Integral) and int(length) >= least):
-            raise InputError(f"{name} must be a whole number of at least {least}, not {length!r}.")
+    options = _picked(WatchOptions, {"baseline": "auto", **given})
+    for name, least in {"horizon": 1, "case_gap": 0, "capacity": 0}.items():
+        if getattr(options, name) is not None:
+            at_least(least, name, getattr(options, name))
 
-    reader = reader_of(options, ReadingOptions(**typed[1]))
+    reader = reader_of(options, _picked(ReadingOptions, given))
     if not options.value:  # "count" then means the count that is made
         reader = replace(reader, roles={n: r for n, r in reader.roles.items() if n != "count"})
-    states = list(state_names(options.states))
-    reading = read_rows(history, reader, [options.known_state, options.truth], states)
-    settings = _settings(options, reader.settled(reading), reading.frame, states)
-    reading = without(reading, incoming.causes(settings, reading.frame, None))
-    reading = without(reading, _strays(reading.frame[settings.time]))
+    reading = read_rows(history, reader)
+    settings = _settings(options, reader := reader.settled(reading), reading.frame)
+    reading = reading.without(incoming.causes(settings, reading.frame, None))
+    reading = reading.without(_strays(reading.frame[settings.time]))
     if reading.frame.empty:
-        first = (
-            f" The first is refused because: {reading.rejects['cause'].iloc[0]}"
-            if len(reading.rejects)
-            else ""
-        )
-        raise InputError(f"The history has no row that can be used.{first}")
+        first = (f" The first is refused because: {why}" for why in reading.rejects["cause"])
+        raise InputError(f"The history has no row that can be used.{next(first, '')}")
 
     settings, frame = _identified(settings, reading.frame)
     made = fitted(frame, options)
+    fit, policy = made.fit, replace(Policy.of(options), truth=None)
+    fit.settings.update(reader.settings())
+    rehearsed = policy.rehearse(fit.sequences(frame.iloc[:100_000]), fit.states)
     given_types = {} if isinstance(history, str | Path) else as_pandas(history).dtypes
     settings = replace(
-        _with_periods(settings, made.fit, frame[settings.time], lengths),
+        _with_periods(settings, fit, frame[settings.time], options),
         types={
             name: str(kind)
-            for name, kind in dict(given_types).items()
+            for name, kind in given_types.items()
             if kind.kind in "iufM" and reader.roles.get(name) in ("labels", "verbatim")
         },
-        outputs=list(row_filter(made.fit).outputs),
-        events=_events(made.fit, settings, frame),
-        options=settings.options | {"baseline": "fixed" if made.fit.kind == "hmm" else "tracking"},
+        outputs=list(row_filter(fit).outputs),
+        events=np.flatnonzero(find_event_states(rehearsed)).tolist(),
+        options=settings.options | {"baseline": "fixed" if fit.kind == "hmm" else "tracking"},
     )
-    made.fit.settings.update(reader.settled(reading).settings())
-    return settings, made, reading
+    return FirstRun(settings, made, reading)
 
 
-def _settings(
-    options: DetectOptions, reader: Reader, frame: pd.DataFrame, states: list[str]
-) -> Settings:
+def _picked[T](group: Callable[..., T], given: Mapping[str, object]) -> T:
+    """A dataclass of options, from those of the `given` ones that it has."""
+    return group(**{name: given[name] for name in signature(group).parameters if name in given})
+
+
+def _settings(options: WatchOptions, reader: Reader, frame: pd.DataFrame) -> Settings:
     """What is known before the fit. The rest is filled in after it."""
-    columns, policy = columns_of(options), Policy.of(options, {})
+    columns, policy, states = columns_of(options), Policy.of(options), list(reader.states)
     if policy.costs is not None:  # names an unknown state or column
         made = {name: 1.0 for name in columns.value if name not in frame}
         policy.costs.check(states, frame.iloc[:0].assign(**made))
@@ -118,9 +121,7 @@ def _settings(
         raise InputError(
             f"A cost cannot read the time {columns.time!r}. Copy it to another column."
         )
-    plain = {
-        n: list(x) if isinstance(x, tuple) else x for n, x in vars(options).items() if n != "costs"
-    }
+    kept = {one.name: getattr(options, one.name) for one in fields(DetectOptions)}
     return Settings(
         entity=list(columns.entity),
         time=options.time,
@@ -135,38 +136,25 @@ def _settings(
         aggregate=columns.aggregate,
         absent=columns.absent,
         every_row=options.every == "row",
-        identity="step",
-        id_column=None,
-        period={},
         zone=zone_of(frame[options.time].dropna()),
-        types={},
-        horizon=0,
-        max_gap=0,
-        case_gap=0,
-        retention=0,
         states=states,
-        outputs=[],
-        events=[],
         costs=policy.settings()["costs"],
         capacity=policy.capacity,
-        reading={"roles": dict(reader.roles), "options": asdict(reader.options)},
-        options=plain,
+        reading=reader.settings()["reading"],
+        options={name: value for name, value in kept.items() if name != "costs"},
     )
 
 
-def _strays(times: pd.Series) -> np.ndarray:
+def _strays(times: pd.Series) -> Objects:
     """The cause for each of a few rows whose times lie far beyond all the others."""
     time, causes = instants(times)[0], np.full(len(times), None)
     distinct = np.unique(time)
     if len(distinct) < 10:
         return causes
     gaps, few = np.diff(distinct), max(2, len(time) // 200)
-    usual = np.median(gaps)
-    longest = (
-        max(10 * usual, 30 * DAY)
-        if times.dtype.kind == "M"
-        else max(30 * usual, np.ptp(distinct) / 4)
-    )
+    longest = max(30 * np.median(gaps), np.ptp(distinct) / 4)
+    if times.dtype.kind == "M":
+        longest = max(10 * np.median(gaps), 30 * DAY)
     for cut in np.flatnonzero(gaps > longest):
         later = time > distinct[cut]
         if later.sum() <= few:
@@ -184,11 +172,8 @@ def _identified(settings: Settings, frame: pd.DataFrame) -> tuple[Settings, pd.D
         once = frame.drop_duplicates(moment, keep="last")
         return settings, once if len(once) >= 0.9 * len(frame.drop_duplicates()) else frame
     for name in settings.keep:
-        if (
-            settings.cells[name] == "label"
-            and frame[name].notna().all()
-            and frame[name].nunique() >= 0.99 * len(frame)
-        ):
+        ids = frame[name]
+        if settings.cells[name] == "label" and not ids.hasnans and ids.nunique() >= 0.99 * len(ids):
             once = frame.drop_duplicates([*moment, name], keep="last")
             return replace(settings, identity="id", id_column=name), once
     # Dates alone, or whole numbers, are too coarse to tell events apart, whatever the history.
@@ -215,20 +200,12 @@ def _with_periods(
         days = clock.length / DAY
     horizon = int(given.horizon or max(usual, 7 / days))
     case_gap = max(7, round(1 / days)) if days <= 1 else 3
+    half_a_year = max(2, int(183 / days))  # which is less than a mistyped year
     return replace(
         settings,
         period=write_clock(clock),
         horizon=horizon,
-        max_gap=min(horizon, max(2, int(183 / days)))
-        if clock.kind != "number"
-        else horizon,  # less than a mistyped year
+        max_gap=horizon if clock.kind == "number" else min(horizon, half_a_year),
         case_gap=int(case_gap if given.case_gap is None else given.case_gap),
         retention=int(np.ptp(clock.steps(times))) + 2 * horizon,
     )
-
-
-def _events(fit: MonitorFit, settings: Settings, frame: pd.DataFrame) -> list[int]:
-    """The states in which acting pays, on the history's rows."""
-    rows = fit.sequences(frame.iloc[:100_000]).frame
-    even = pd.DataFrame(1 / len(fit.states), rows.index, list(fit.states))
-    return np.flatnonzero(find_event_states(decide_rows(even, settings.costs, data=rows))).tolist()

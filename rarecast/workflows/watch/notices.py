@@ -10,20 +10,18 @@ from rarecast.workflows.watch.run import Run
 _GAPS_NAMED = 5
 
 
-def when(settings: Settings, period: int) -> str:
-    """A period, by its start."""
-    start = starts(settings, [period]).iloc[0]
+def when(settings: Settings, *periods: int) -> str:
+    """A period by its start, or a stretch of them by the starts of its first and its last."""
     whole_days = settings.dated and settings.clock.length >= DAY
-    return cell_text(start.date() if whole_days else start)
+    texts = (cell_text(one.date() if whole_days else one) for one in starts(settings, periods))
+    return " to ".join(dict.fromkeys(texts))
 
 
 def _gap_notice(settings: Settings, gaps: list[tuple[int, int]]) -> list[str]:
     """A sentence that names the latest of these stretches with no rows, if there are any."""
     if not gaps:
         return []
-    named = [
-        " to ".join(dict.fromkeys(when(settings, p) for p in gap)) for gap in gaps[-_GAPS_NAMED:]
-    ]
+    named = [when(settings, *gap) for gap in gaps[-_GAPS_NAMED:]]
     periods = counted(sum(last - first + 1 for first, last in gaps), "period")
     return [
         f"There is a gap in the data: no rows at all for {periods} "

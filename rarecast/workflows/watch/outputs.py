@@ -4,16 +4,17 @@ import hashlib
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from rarecast.decisions.actions.decision import decide_rows
+from rarecast.decisions.actions.decide import decide
 from rarecast.decisions.actions.evaluation import evaluate
 from rarecast.inference.progress import log
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.reports.watch import day_report
 from rarecast.store import cases, drift
+from rarecast.store.database import Database
 from rarecast.store.scoring import Prices
 from rarecast.store.settings import Settings
 from rarecast.workflows.export import write_summary, write_table
@@ -32,16 +33,20 @@ _IDENTITIES = {
 }
 
 
-def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> Outcome:
-    """Write the files of a run, which was given this file of `verdicts`."""
+def write_day(
+    store: Store, run: Run, folder: Folder, verdicts: Path | None, before: tuple[int, int] | None
+) -> Outcome:
+    """Write the files of a run, which was given this file of `verdicts`.
+
+    `before` is the latest period and the latest case that the store had before it, if any.
+    """
     db, settings, scorer = store.db, store.db.settings, store.scorer
     log.info("Writing to %s", folder.path)
     decisions, rejects = run.ledger.scored.to_frame(), stacked(run.rejects)
     found = cases.summaries(db, scorer.prices, recent=True)
     table, queue = cases.cases_table(settings, found), found[found["queued"]]
-    recent = db.execute(
-        "SELECT period FROM periods WHERE period >= ?", (db.newest - settings.horizon,)
-    )
+    earliest = db.newest - settings.horizon
+    recent = db.execute("SELECT period FROM periods WHERE period >= ?", (earliest,))
     gaps = sorted({*run.gaps, *gaps_in([period for (period,) in recent])})
     drifted, unread = drift.drift(db), _unread_verdicts(store, folder, verdicts)
     warnings = [*drifted, *notices(settings, run), *unread]
@@ -55,6 +60,7 @@ def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> 
         "command": "watch",
         "outputs": folder.names,
         "period": when(settings, db.newest),
+        "follow_up": _follow_up(db, run, queue, *before) if before else None,
         "horizon": settings.horizon,
         "baseline": settings.options["baseline"],
         "baseline_reason": scorer.fit.settings.get("baseline_reason"),
@@ -91,19 +97,23 @@ def write_day(store: Store, run: Run, folder: Folder, verdicts: Path | None) -> 
         write_summary(staging / "summary.json", summary)
         page = day_report(db, found, rejects, summary, facts)
         (staging / "report.html").write_text(page, "utf-8", "replace")
-        drift.save_notes(
-            db,
-            cases_file=[
-                str((folder.path / "cases.csv").absolute()),
-                _digest(staging / "cases.csv"),
-            ],
-        )
+        path = (folder.path / "cases.csv").absolute()
+        db.note(cases_file=[str(path), _digest(staging / "cases.csv")])
     return _outcome(summary, facts if run.fitted else {}, table[found["queued"]], folder)
 
 
-def _outcome(
-    summary: dict[str, Any], setup: dict[str, str], queue: pd.DataFrame, folder: Folder
-) -> Outcome:
+def _follow_up(db: Database, run: Run, queue: pd.DataFrame, period: int, case: int) -> str | None:
+    """The headline of a run that brought no new period, whose cases were announced before."""
+    if db.newest > period:
+        return None
+    subject = f"{when(db.settings, period)} again"
+    if late := run.ledger.late_periods:
+        subject = f"Late rows for {when(db.settings, min(late), max(late))}"
+    more = counted((queue["case"] > case).sum(), "more case")
+    return f"{subject}: {more}, and {len(queue):,} in the queue"
+
+
+def _outcome(summary: Json, setup: dict[str, str], queue: pd.DataFrame, folder: Folder) -> Outcome:
     received = ", ".join(f"{n:,} {kind}" for kind, n in summary["received"].items() if n)
     scored = f"{summary['rows']:,} scored, {summary['interventions']:,} flagged"
     facts = {"Rows": f"{received or 'none given'}; {scored}"}
@@ -113,9 +123,8 @@ def _outcome(
         facts["Rejected"] = f"{counted(summary['rejects'], 'row')}; rejects.csv has the causes"
     if summary["verdicts"]:
         facts["Verdicts"] = f"{summary['verdicts']:,} taken"
-    facts["Expected gain"] = (
-        f"{figure(summary['expected_gain'])} in the queue, if the model is right"
-    )
+    gain = figure(summary["expected_gain"])
+    facts["Expected gain"] = f"{gain} in the queue, if the model is right"
     past = summary["past_alerts"]
     if past["confirmed"] + past["dismissed"]:
         facts["Past alerts"] = f"{past['confirmed']:,} confirmed, {past['dismissed']:,} dismissed"
@@ -123,42 +132,25 @@ def _outcome(
     new, still = summary["cases"]["new"], summary["cases"]["open"]
     headline = f"{summary['period']}: {counted(new, 'new case')}, and {still:,} still open"
     leading = queue.drop(columns=["peak", "verdict", "action", "rows", "probability", "at_stake"])
-    return Outcome(
-        headline,
-        facts,
-        "First in the queue" + f", of {len(queue):,} in cases.csv" * (len(queue) > ROWS_SHOWN),
-        leading[:ROWS_SHOWN],
-        folder,
-        summary["diagnostics"],
-        summary["warnings"],
-    )
+    caption = "First in the queue" + f", of {len(queue):,} in cases.csv" * (len(queue) > ROWS_SHOWN)
+    shown = summary["follow_up"] or headline, facts, caption, leading[:ROWS_SHOWN]
+    return Outcome(*shown, folder, summary["diagnostics"], summary["warnings"])
 
 
 def _evaluation(settings: Settings, prices: Prices, run: Run, decisions: pd.DataFrame) -> object:
     """The figures of `evaluate` for the rows that this run scored, if they have a true state."""
     if settings.truth is None:
         return None
-    data = run.ledger.scored.cells(
-        dict.fromkeys([settings.truth, *settings.values, *prices.columns])
-    )
+    data = run.ledger.scored.cells([settings.truth, *settings.values, *prices.columns])
     if data[settings.truth].isna().all():
         return None
     belief = decisions[settings.outputs[: len(settings.states)]].set_axis(settings.states, axis=1)
-    made = decide_rows(
-        belief,
-        settings.costs,
-        settings.capacity,
-        data=data,
-        entity=settings.entity,
-        time=settings.time,
-    )
+    made = decide(belief, settings.costs, data=data, entity=settings.entity, time=settings.time)
+    made.capacity = settings.capacity  # which binds the baselines too
     made.chosen = pd.Index(prices.actions).get_indexer(decisions["action"])
     truth = data[settings.truth]
-    if (
-        truth.dtype.kind in "if"
-        and len(settings.states) == 2
-        and (settings.aggregate or truth.max() <= 1)
-    ):
+    is_flags = truth.dtype.kind in "if" and (settings.aggregate or truth.max() <= 1)
+    if is_flags and len(settings.states) == 2:
         truth = (truth > 0).astype("boolean").mask(truth.isna())
     try:
         return evaluate(made, truth).to_dict()
@@ -169,7 +161,7 @@ def _evaluation(settings: Settings, prices: Prices, run: Run, decisions: pd.Data
 
 def _unread_verdicts(store: Store, folder: Folder, verdicts: Path | None) -> list[str]:
     """Keep a cases.csv that someone has typed into, and say so if it was not given as verdicts."""
-    path, written = drift.notes_of(store.db).get("cases_file", ("", ""))
+    path, written = store.db.notes.get("cases_file", ("", ""))
     target = folder.path / "cases.csv"
     edited = Path(path) if path and _digest(Path(path)) not in (written, None) else None
     if (digest := _digest(target)) and digest != written:

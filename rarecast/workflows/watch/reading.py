@@ -1,19 +1,20 @@
 """Screened rows and verdicts from a file or a frame, with the unusable ones set aside."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from rarecast.inference.progress import log
 from rarecast.io.columns import Reading
 from rarecast.io.files import read_file, read_frame
 from rarecast.io.options import Options, Role
+from rarecast.models.arrays import Bools, Objects
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas
 from rarecast.store import incoming
@@ -22,7 +23,6 @@ from rarecast.store.times import in_zone, instants
 from rarecast.store.verdicts import Verdict
 from rarecast.workflows.inputs import Reader
 from rarecast.workflows.options import ReadingOptions
-from rarecast.workflows.sequences import blank_unknown
 
 
 class Screened(Reading):
@@ -31,19 +31,33 @@ class Screened(Reading):
     written: pd.DataFrame
     rejects: pd.DataFrame
 
+    def without(self, causes: Objects) -> Self:
+        """With the rows that have a cause moved to the rejects."""
+        bad = pd.notna(causes)
+        if not bad.any():
+            return self
+        written = self.written[bad].rename(columns={"cause": "cause_input"})
+        rejects = stacked([self.rejects, written.assign(cause=causes[bad])])
+        return replace(self.only(~bad), rejects=rejects)
 
-def read_rows(
-    source: object, reader: Reader, verdicts: Sequence[str | None] = (), states: Sequence[str] = ()
-) -> Screened:
-    """A file, a frame or one dict. In the columns of `verdicts`, NA means that there is none."""
-    how: dict[str, Any] = {"optional": reader.optional, "others": "drop", "rejecting": True}
+    def only(self, kept: Bools) -> Self:
+        """With the other rows left out, and not rejected."""
+        frame, written = (rows[kept].reset_index(drop=True) for rows in (self.frame, self.written))
+        return replace(self, frame=frame, written=written)
+
+
+def read_rows(source: object, reader: Reader) -> Screened:
+    """A file, a frame or one dict."""
     if isinstance(source, str | PathLike):
         log.info("Reading %s", Path(source).name)
-        reading = read_file(Path(source), reader.roles, reader.options, **how)
+        read = partial(read_file, Path(source))
     else:
-        frame = as_pandas(pd.DataFrame([source]) if isinstance(source, Mapping) else source)
-        reading = read_frame(frame, reader.roles, reader.options, **how)
-    return Screened(**vars(reading) | {"frame": blank_unknown(reading.frame, verdicts, states)})
+        rows = pd.DataFrame([source]) if isinstance(source, Mapping) else as_pandas(source)
+        read = partial(read_frame, rows)
+    got = read(
+        reader.roles, reader.options, optional=reader.optional, others="drop", rejecting=True
+    )
+    return Screened(**vars(got) | {"frame": reader.blanked(got.frame)})
 
 
 def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Screened:
@@ -55,30 +69,14 @@ def later_rows(source: object, settings: Settings, given: ReadingOptions) -> Scr
     optional |= incoming.optional_columns(settings) & set(roles)
     if not settings.reading["options"]["letter_case"]:  # as the store does between files
         given = replace(given, letter_case=given.letter_case or "merge")
-    reader = Reader.of(roles, given, {"reading": settings.reading}, optional=optional)
-    reading = read_rows(source, reader, [settings.known_state, settings.truth], settings.states)
-    if settings.dated and len(reading.frame) and reading.frame[settings.time].dtype.kind != "M":
-        causes = np.full(
-            len(reading.frame),
-            f"Column {settings.time!r} holds a number, and not a date. Format it as a date.",
-            object,
-        )
-        return without(reading, causes)
+    reader = Reader.of(roles, given, {"reading": settings.reading})
+    verdicts = settings.known_state, settings.truth
+    reader = replace(reader, optional=optional, verdicts=verdicts, states=settings.states)
+    reading = read_rows(source, reader)
+    if settings.dated and reading.frame[settings.time].dtype.kind != "M":
+        cause = f"Column {settings.time!r} holds a number, and not a date. Format it as a date."
+        return reading.without(np.full(len(reading.frame), cause, object))
     return reading
-
-
-def without(reading: Screened, causes: NDArray[np.object_]) -> Screened:
-    """With the rows that have a cause moved to the rejects."""
-    bad = pd.notna(causes)
-    if not bad.any():
-        return reading
-    written = reading.written[bad].rename(columns={"cause": "cause_input"})
-    return replace(
-        reading,
-        frame=reading.frame[~bad].reset_index(drop=True),
-        written=reading.written[~bad].reset_index(drop=True),
-        rejects=stacked([reading.rejects, written.assign(cause=causes[bad])]),
-    )
 
 
 def stacked(rejects: list[pd.DataFrame]) -> pd.DataFrame:
@@ -96,20 +94,15 @@ def read_verdicts(
     """The lines that have a verdict, and what each one says."""
     keys = [*settings.entity, settings.time, "start", *filter(None, [settings.id_column])]
     roles: dict[str, Role] = dict.fromkeys(["verdict", "case", *keys], "labels")
-    typed = {one.name: getattr(given, one.name, None) for one in fields(Options)}
-    options = Options(**typed | {"letter_case": "keep", "totals": "keep", "sheet": None})
-    reading = read_rows(
-        source, Reader(roles, options, ["case", *keys]), ["verdict"], settings.states
-    )
-    frame = reading.frame
-    if "case" not in frame and not {*settings.entity, settings.time} <= set(frame):
-        wanted = ", ".join(map(repr, [*settings.entity, settings.time]))
-        raise InputError(
-            f"Verdicts need the column 'case', or else {wanted}. Add one or the other."
-        )
-    filled = frame["verdict"].notna().to_numpy()
-    frame = frame[filled].reset_index(drop=True).reindex(columns=list(roles)).astype("str")
-    reading = replace(reading, frame=frame, written=reading.written[filled].reset_index(drop=True))
+    options = Options(**vars(given) | {"letter_case": "keep", "totals": "keep", "sheet": None})
+    reader = Reader(roles, options, ["case", *keys], verdicts=["verdict"], states=settings.states)
+    reading = read_rows(source, reader)
+    needed = [*settings.entity, settings.time]
+    if "case" not in reading.frame and not set(needed) <= set(reading.frame):
+        names = ", ".join(map(repr, needed))
+        raise InputError(f"Verdicts need the column 'case', or else {names}. Add one or the other.")
+    reading = reading.only(reading.frame["verdict"].notna().to_numpy())
+    frame = reading.frame.reindex(columns=list(roles)).astype("str")
 
     # Times are read only where there is no case, since a spreadsheet may have rewritten the rest.
     # A line that was added to cases.csv has its time under "start".
@@ -117,25 +110,19 @@ def read_verdicts(
     moments, causes = {}, np.full(len(frame), None)
     if len(texts):
         order = given.date_order or settings.reading["options"]["date_order"]
-        role: Role = "times" if settings.dated else "numbers"
+        roles = {settings.time: "times" if settings.dated else "numbers", "line": "numbers"}
         lines = pd.DataFrame({settings.time: texts, "line": texts.index})
-        timed = read_rows(
-            lines, Reader({settings.time: role, "line": "numbers"}, Options(date_order=order))
-        )
+        timed = read_rows(lines, Reader(roles, Options(date_order=order)))
         causes[timed.rejects["line"].astype(int)] = timed.rejects["cause"]
         times = timed.frame.dropna()
         if len(times) and (times[settings.time].dtype.kind == "M") == settings.dated:
             time, shift = instants(in_zone(settings, times[settings.time]))
             found = incoming.periods_of(settings, times).tolist(), time.tolist(), shift.tolist()
             moments = dict(zip(times["line"].tolist(), zip(*found, strict=True), strict=True))
-    lines = pd.DataFrame(
-        {
-            "state": frame["verdict"],
-            "case": frame["case"],
-            "name": incoming.names_of(settings, frame),
-            "moment": [moments.get(line) for line in frame.index],
-            "row_id": frame[settings.id_column] if settings.id_column else None,
-        }
+    lines = frame[["verdict", "case"]].assign(
+        name=incoming.names_of(settings, frame),
+        moment=[moments.get(line) for line in frame.index],
+        row_id=frame.get(settings.id_column),
     )[pd.isna(causes)]
     plain = lines.astype(object).where(lines.notna(), None)
-    return without(reading, causes), [Verdict(*line) for line in plain.itertuples(index=False)]
+    return reading.without(causes), [Verdict(*line) for line in plain.itertuples(index=False)]

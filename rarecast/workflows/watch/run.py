@@ -1,20 +1,21 @@
 """An open store, and one run on it: a transaction that takes verdicts, rows and a new fit."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from rarecast.inference.formats.atomic import PathLike
 from rarecast.inference.hmm.monitor import MonitorFit
 from rarecast.inference.loading import load
 from rarecast.inference.progress import log
+from rarecast.models.arrays import Objects
 from rarecast.models.errors import InputError
 from rarecast.store import database, drift, incoming
 from rarecast.store.database import Database
@@ -26,8 +27,8 @@ from rarecast.store.tables import as_given, stored
 from rarecast.store.verdicts import Judge, Verdict
 from rarecast.workflows.options import DetectOptions
 from rarecast.workflows.watch import first_run
-from rarecast.workflows.watch.first_run import Fitted
-from rarecast.workflows.watch.reading import Screened, without
+from rarecast.workflows.watch.first_run import FirstRun, Fitted
+from rarecast.workflows.watch.reading import Screened
 
 _MOST_ROWS_FITTED = 2_000_000
 
@@ -35,17 +36,14 @@ _MOST_ROWS_FITTED = 2_000_000
 class Store:
     """A store's database, and the fit that it names. With `new`, the folder may be empty."""
 
-    def __init__(
-        self, folder: str | os.PathLike[str], timeout: float = 60, new: bool = False
-    ) -> None:
+    def __init__(self, folder: PathLike, timeout: float = 60, new: bool = False) -> None:
         path = Path(folder).expanduser()
         if new:
             try:
                 path.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise InputError(
-                    f"Cannot make the store {str(path)!r}: {error.strerror}."
-                ) from error
+                message = f"Cannot make the store {str(path)!r}: {error.strerror}."
+                raise InputError(message) from error
         elif not database.exists(path):
             raise InputError(
                 f"{str(path)!r} holds no store. Make one from a history, with Watch.create."
@@ -64,16 +62,16 @@ class Store:
         return last[2]
 
     @contextmanager
-    def run(self, first: tuple[Settings, Fitted, Screened] | None = None) -> Iterator["Run"]:
+    def run(self, first: FirstRun | None = None) -> Iterator["Run"]:
         """One transaction. The `first` makes the store, and takes its history."""
         try:
-            with self.db.transaction(new=first and first[0]):
+            with self.db.transaction(new=first.settings if first else None):
                 if first:
-                    first[1].fit.save(self.db.fit_path(1))
+                    first.fitted.fit.save(self.db.fit_path(1))
                 run = Run(self)
                 if first:
-                    run.add(first[2])
-                    run.fitted = first[1]
+                    run.add(first.history)
+                    run.fitted = first.fitted
                     drift.remember(self.db)
                 yield run
         except BaseException:
@@ -99,14 +97,10 @@ class Store:
         if (known >= 0).any():
             verdicts = settings.known_state or "verdict" + "_" * ("verdict" in frame)
             frame[verdicts] = pd.Series([*settings.states, None]).take(known.astype(int)).array
-        own: dict[str, Any] = {
-            "costs": settings.costs,
-            "capacity": settings.capacity,
-            "known_state": verdicts,
-            "known_at": None,
-        }
+        options = DetectOptions(**settings.options, costs=settings.costs)
+        options = replace(options, capacity=settings.capacity, known_state=verdicts, known_at=None)
         log.info("Fitting again, to %s rows", f"{len(frame):,}")
-        made = first_run.fitted(frame, DetectOptions(**settings.options | own), clock)
+        made = first_run.fitted(frame, options, clock)
         made.fit.settings["reading"] = settings.reading
         return made
 
@@ -153,43 +147,33 @@ class Run:
 
     def add(self, reading: Screened, max_gap: int | None = None) -> None:
         """Take the rows of a file or a frame."""
-        db, settings, newest = (
-            self._db,
-            self._db.settings,
-            self._db.newest if self._db.run else None,
-        )
+        db, settings = self._db, self._db.settings
         if len(reading.frame):
             refusal = self._store.scorer.refusal
-            reading = without(reading, incoming.causes(settings, reading.frame, refusal))
+            reading = reading.without(incoming.causes(settings, reading.frame, refusal))
         if len(reading.frame):
-            digest, periods = (
-                incoming.digest(reading.frame),
-                incoming.periods_of(settings, reading.frame),
-            )
-            if newest is not None:
-                ahead = incoming.too_far_ahead(settings, periods, newest, max_gap)
-                reading, periods = without(reading, ahead), periods[pd.isna(ahead)]
+            digest = incoming.digest(reading.frame)
+            periods = incoming.periods_of(settings, reading.frame)
+            if db.run:
+                ahead = incoming.too_far_ahead(settings, periods, db.newest, max_gap)
+                reading, periods = reading.without(ahead), periods[pd.isna(ahead)]
         if len(reading.frame):
+            log.info("Scoring")
             repeat = not db.execute("INSERT OR IGNORE INTO inputs VALUES (?)", (digest,)).rowcount
             places = self.ledger.scored.run * PLACES_A_RUN + np.arange(len(periods))
             distinct = np.unique(periods).tolist()
-            log.info("Scoring")
-            self.ledger.add(
-                incoming.by_entity(settings, reading.frame, periods, places), distinct, repeat
-            )
-            causes = np.full(len(places), None)
-            causes[[place % PLACES_A_RUN for place in self.ledger.refused]] = list(
-                self.ledger.refused.values()
-            )
-            reading = without(reading, causes)
-            passed = distinct if newest is None else [newest, *(p for p in distinct if p > newest)]
-            self.gaps += gaps_in(passed)
+            newest = db.newest if db.run else distinct[0]
+            arrivals = incoming.by_entity(settings, reading.frame, periods, places)
+            self.ledger.add(arrivals, distinct, repeat)
+            causes = np.array([self.ledger.refused.get(place) for place in places.tolist()])
+            reading = reading.without(causes)
+            self.gaps += gaps_in([newest, *(period for period in distinct if period > newest)])
         self.rejects.append(reading.rejects)
 
-    def take(self, verdicts: list[Verdict]) -> list[str | None]:
+    def take(self, verdicts: list[Verdict]) -> Objects:
         """Record verdicts, and update their entities' beliefs. Gives why each was refused."""
         self.judge = judge = self.judge or Judge(self._db)
-        causes = [judge.take(verdict) for verdict in verdicts]
+        causes = np.array([judge.take(verdict) for verdict in verdicts], object)
         self.ledger.replay(judge.changed)
         judge.changed.clear()
         return causes
@@ -206,8 +190,3 @@ class Run:
 def gaps_in(periods: list[int]) -> list[tuple[int, int]]:
     """The first and last period of each stretch that these sorted periods leave out."""
     return [(one + 1, other - 1) for one, other in pairwise(periods) if other > one + 1]
-
-
-def revised(store: Store, **changes: Any) -> None:
-    """Change some of a store's settings, inside a transaction."""
-    store.db.revise(replace(store.db.settings, **changes), store.db.fit)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rarecast as rc
-from rarecast.decisions.actions.capacity import within_capacity
+from rarecast.decisions.actions.choice import within_capacity
 
 COSTS = {"pass": {"fraud": "amount"}, "flag": {"normal": 5}}
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)

@@ -99,11 +99,10 @@ def forecast_rows(
                 forecast.zero_share = _zero_share(settings, state, share)
                 is_zero, had_zeros = values[row] == 0, state[zeros + LEVEL] != 0
                 if present:
-                    update(settings, cycles, state, zeros, time, is_zero - share, work)
+                    error = is_zero - share
+                    update(settings, cycles, state, zeros, time, error, work)
                     gain = 1 / min(state[zeros + COUNT], settings.spread_memory)
-                    state[zeros + VARIANCE] += gain * (
-                        (is_zero - share) ** 2 - state[zeros + VARIANCE]
-                    )
+                    state[zeros + VARIANCE] += gain * (error**2 - state[zeros + VARIANCE])
 
             centre, unknown = predict(settings, seasons, state, at, time, work)
             _describe(settings, state, centre, unknown, size, forecast)

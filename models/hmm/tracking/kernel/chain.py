@@ -11,6 +11,11 @@ state, and the chain is the same backwards in time.
 
 Where zeros are tracked apart, they are the lowest share of the z's, and the other values are
 mapped to the rest. Then a row can be unusual for not being zero, as well as for its size.
+
+`_update` is the one forward step, for the likelihood, the filter and the smoother. It cannot be the
+lanes of `hmm.kernel`, which give probabilities of states. Here the question is whether a row is an
+event, and a verdict says so, but that is a part of each state's density and no state of its own.
+Lanes also pay only over many entities or rows, and a store advances one entity by one row.
 """
 
 import math
@@ -30,6 +35,8 @@ SLOPE = math.pi / math.sqrt(3)  # of the logistic distribution with variance 1
 CERTAIN = 1000.0  # the log-odds of a row whose own verdict is known
 _SIZES = len(EVENT_SIZES)
 FAR = 300.0  # beyond this z, a usual row's density would underflow
+
+type _Shares = tuple[float, float]  # the chance of an event row in a spell, and outside one
 
 
 @kernel()
@@ -69,53 +76,13 @@ def _shares(settings: Record, parameters: Floats) -> tuple[float, float]:
 
 
 @kernel()
-def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, out: Floats) -> None:
-    """The log-likelihood of rows that all have values, under each vector of parameters."""
-    settings, events, belief = all_settings[0], np.empty(EVENTS), np.zeros(EVENTS)
-    for draw in range(len(draws)):
-        parameters = draws[draw]
-        long_run, lone = _shares(settings, parameters)
-        keep = 1 - 1 / parameters[_DURATION]
-        striking = parameters[_EVENT_SHARE] * (1 - settings.quiet)
-        total, product = 0.0, 1.0
-        for row in range(len(forecasts)):
-            forecast = forecasts[row]
-            sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
-            usual, _, derivative = _emit(forecast, (forecast.value - forecast.centre) / sd, events)
-            kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
-            density, calm, outside = 0.0, 1.0, usual
-            for k in range(EVENTS):
-                predicted = kept * belief[k] + (1 - kept) * long_run
-                belief[k] = predicted * (striking * events[k] + (1 - striking) * usual)
-                density, calm = density + belief[k], calm - predicted
-                outside += lone * (1 - settings.quiet) * (events[k] - usual)
-            density += calm * outside
-            for k in range(EVENTS):
-                belief[k] *= 1 / density
-            product *= density * derivative / sd if derivative else density
-            if not 1e-30 < product < 1e30:  # one log serves a run of rows
-                total, product = total + math.log(product), 1.0
-        out[draw] = total + math.log(product)
+def _update(
+    settings: Record, shares: _Shares, usual: float, events: Floats, verdict: int, belief: Floats
+) -> tuple[float, float]:
+    """Turn the predicted `belief` into the filtered one, given a row's densities and its verdict.
 
-
-@kernel()
-def _observe(
-    settings: Record,
-    shares: tuple[float, float],
-    forecast: Record,
-    z: float,
-    verdict: int,
-    belief: Floats,
-    events: Floats,
-) -> float:
-    """Turn the predicted `belief` into the filtered one. Return the row's log-odds."""
-    usual, beyond = 1.0, 0.0
-    if math.isnan(z):
-        for k in range(EVENTS):
-            events[k] = 1.0
-    else:
-        usual, z, _ = _emit(forecast, z, events)
-        beyond = SLOPE * max(abs(z) - FAR, 0.0) * (1 if z * settings.side >= 0 else -1)
+    Returns the joint density of the row and its being an event, and of the row and its being usual.
+    """
     (event_share, lone), calm = shares, 1.0
     for k in range(EVENTS):
         calm -= belief[k]
@@ -133,8 +100,31 @@ def _observe(
         belief[k] = (event if verdict != 0 else 0.0) + (other if verdict != 1 else 0.0)
     total = (rare if verdict != 0 else 0.0) + (ordinary if verdict != 1 else 0.0)
     for k in range(EVENTS):
-        belief[k] /= total
-    return math.log(rare / ordinary) + beyond if verdict < 0 else CERTAIN * (2 * verdict - 1)
+        belief[k] *= 1 / total
+    return rare, ordinary
+
+
+@kernel()
+def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, out: Floats) -> None:
+    """The log-likelihood of rows that all have values, under each vector of parameters."""
+    settings, events, belief = all_settings[0], np.empty(EVENTS), np.zeros(EVENTS)
+    for draw in range(len(draws)):
+        parameters = draws[draw]
+        long_run, lone = _shares(settings, parameters)
+        shares, keep = (parameters[_EVENT_SHARE], lone), 1 - 1 / parameters[_DURATION]
+        total, product = 0.0, 1.0
+        for row in range(len(forecasts)):
+            forecast = forecasts[row]
+            sd = math.sqrt(variance_of(forecast, parameters[_SPREAD_WEIGHT]))
+            usual, _, derivative = _emit(forecast, (forecast.value - forecast.centre) / sd, events)
+            kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
+            for k in range(EVENTS):
+                belief[k] = kept * belief[k] + (1 - kept) * long_run
+            rare, ordinary = _update(settings, shares, usual, events, -1, belief)
+            product *= (rare + ordinary) * (derivative / sd if derivative else 1.0)
+            if not 1e-30 < product < 1e30:  # one log serves a run of rows
+                total, product = total + math.log(product), 1.0
+        out[draw] = total + math.log(product)
 
 
 @kernel()
@@ -166,9 +156,7 @@ def filter_rows(
     shares, longest = (event_share, lone), 0
     for row in range(len(forecasts)):
         longest = max(longest, row - verdicts[2, row])
-    before = np.empty(
-        (longest + 1, EVENTS)
-    )  # a ring of the beliefs that the latest rows began with
+    before = np.empty((longest + 1, EVENTS))  # a ring of the latest rows' starting beliefs
     for entity in range(len(states)):
         for memory in range(log_odds.shape[1]):
             chain = states[entity, CHAINS + memory * EVENTS :]
@@ -187,11 +175,19 @@ def filter_rows(
                     shift = (0.0, forecast.recent, forecast.drift)[memory]
                     variance = variance_of(forecast, parameters[_SPREAD_WEIGHT])
                     z = (forecast.value - forecast.centre - shift) / math.sqrt(variance)
+                    usual, beyond = 1.0, 0.0
+                    if math.isnan(z):
+                        for k in range(EVENTS):
+                            events[k] = 1.0
+                    else:
+                        usual, z, _ = _emit(forecast, z, events)
+                        beyond = max(abs(z) - FAR, 0.0) * (1 if z * settings.side >= 0 else -1)
                     verdict = verdicts[0, row] if verdicts[1, row] <= now else -1
-                    odds = _observe(settings, shares, forecast, z, verdict, chain, events)
+                    rare, ordinary = _update(settings, shares, usual, events, verdict, chain)
                     if len(later):
-                        odds = _observe(settings, shares, forecast, z, verdict, belief, events)
-                    log_odds[now, memory] = odds
+                        rare, ordinary = _update(settings, shares, usual, events, verdict, belief)
+                    odds = math.log(rare / ordinary) + SLOPE * beyond
+                    log_odds[now, memory] = odds if verdict < 0 else CERTAIN * (2 * verdict - 1)
 
 
 @kernel()

@@ -36,7 +36,7 @@ FORECAST = np.dtype(
     [
         (name, np.float64)
         for name in (
-            "value",  # on the model's scale, and NaN where the row is not evidence
+            "value",  # on the model's scale, and NaN where the row is not judged
             "centre",
             "zero_share",  # the chance of a zero, where zeros are tracked apart
             "own_variance",
@@ -73,10 +73,8 @@ def layout_of(spec: TrackingSpecification) -> Layout:
     seasons, end, cyclic_end = [], SMOOTHER, SMOOTHER
     for season in spec.seasons:
         seasons.append((_SHAPES[season.shape], season.period, season.slots, season.strength, end))
-        end += (
-            SEASON
-            + {"slots": 2 * season.slots, "waves": 1 + BASIS + BASIS**2, "trend": 5}[season.shape]
-        )
+        sizes = {"slots": 2 * season.slots, "waves": 1 + BASIS + BASIS**2, "trend": 5}
+        end += SEASON + sizes[season.shape]
         cyclic_end = cyclic_end if season.shape == "trend" else end
     memories = 1 if spec.layer is None else MEMORIES
     values_at = CHAINS + EVENTS * memories
@@ -87,7 +85,7 @@ def layout_of(spec: TrackingSpecification) -> Layout:
         "counts": spec.counts,
         "signed": spec.signed,
         "memories": memories,
-        "cycles": sum(season.shape != "trend" for season in spec.seasons),
+        "cycles": len(spec.season_names),
         "values_at": values_at,
         "zeros_at": values_at + end,
     }

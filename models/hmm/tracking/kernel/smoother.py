@@ -8,7 +8,7 @@ Each function takes an entity's `state`, and the place `at` which the smoother b
 """
 
 import math
-from typing import Any
+from typing import Any  # noqa: TID251 (Numba's records have no static type)
 
 from rarecast.models.arrays import Floats, kernel
 from rarecast.models.hmm.tracking.kernel.records import (
@@ -32,7 +32,7 @@ type Record = Any  # one entry of a structured array, whose fields Numba reads a
 _FORETOLD, _TRUST, _BASIS, _GAIN, WORK_ROWS = range(5)
 _LEVEL_AGE, _AGE, _MEAN, _AGE_VARIANCE, _COVARIANCE = range(5)  # a trend's state
 _DOUBT = 10.0  # a season starts with this many rows of evidence against it
-_TREND_MEMORY = 3.0  # times the level's
+_TREND_MEMORY = 3.0  # times the level's. It is short, since a trend can end at any time
 
 
 @kernel()
@@ -85,6 +85,7 @@ def update(
     count, level = state[at + COUNT] + 1, state[at + LEVEL]
     elapsed = min(max(time - state[at + TIME], 0.0), settings.memory) if count > 1 else 0.0
     gain, slow_gain = 1 / min(count, settings.memory), 1 / min(count, settings.spread_memory)
+    trend_gain = 1 / min(count, _TREND_MEMORY * settings.memory)
     left, lag = error, 0.0
     for j in range(len(seasons)):
         left += work[_TRUST, j] * work[_FORETOLD, j]
@@ -95,10 +96,7 @@ def update(
         season, foretold = seasons[j], work[_FORETOLD, j]
         head = at + season.at
         own = head + SEASON
-        # A trend can end at any time, so it is judged on a shorter past.
-        share = (
-            1 / min(count, _TREND_MEMORY * settings.memory) if season.shape == TREND else slow_gain
-        )
+        share = trend_gain if season.shape == TREND else slow_gain
         state[head + AGREEMENT] += share * (left * foretold - state[head + AGREEMENT])
         state[head + POWER] += share * (foretold * foretold - state[head + POWER])
         if season.shape == SLOTS:
@@ -115,12 +113,9 @@ def update(
         else:
             # A straight line by least squares, with old rows discounted.
             age, rise = state[own + _AGE] + elapsed, adjusted - state[own + _MEAN]
-            state[own + _AGE_VARIANCE] += share * (
-                (1 - share) * age**2 - state[own + _AGE_VARIANCE]
-            )
-            state[own + _COVARIANCE] += share * (
-                (1 - share) * age * rise - state[own + _COVARIANCE]
-            )
+            square, product = (1 - share) * age**2, (1 - share) * age * rise
+            state[own + _AGE_VARIANCE] += share * (square - state[own + _AGE_VARIANCE])
+            state[own + _COVARIANCE] += share * (product - state[own + _COVARIANCE])
             state[own + _MEAN] += share * rise
             state[own + _AGE] = (1 - share) * age
             state[own + _LEVEL_AGE] = (1 - gain) * (state[own + _LEVEL_AGE] + elapsed)
@@ -135,9 +130,8 @@ def shift(seasons: Records, state: Floats, at: int, amount: float) -> None:
     state[at + LEVEL] += amount
     for j in range(len(seasons)):
         if seasons[j].shape != SLOTS:
-            state[at + seasons[j].at + SEASON + (_MEAN if seasons[j].shape == TREND else 1)] += (
-                amount
-            )
+            mean = _MEAN if seasons[j].shape == TREND else 1  # of waves, the first coefficient
+            state[at + seasons[j].at + SEASON + mean] += amount
 
 
 @kernel()

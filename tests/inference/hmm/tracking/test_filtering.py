@@ -54,11 +54,8 @@ def test_an_entity_is_scored_alike_without_the_others(job):
 def test_one_row_at_a_time_on_plain_numbers(taught, shops):
     frame = shops[shops["shop"] == "b"].sort_values("day").assign(came=lambda f: f["day"])
     rows, tracker = Rows.of(taught.sequences(frame), taught.spec), taught.tracker
-    kept, found = tracker.start().tobytes(), []
-    for row in zip(rows.time, rows.value, rows.size, rows.known, rows.design, strict=True):
-        state = np.frombuffer(kept).copy()
-        found.append(tracker.advance(state, *([number] for number in row))[0])
-        kept = state.tobytes()
+    state = tracker.starts(1)
+    found = [tracker.advance(state, rows.take([row]))[0] for row in range(len(rows))]
     assert list(OUTPUTS[1:]) == COLUMNS[1:]
     np.testing.assert_allclose(found, scores(taught, frame)[0], rtol=1e-9, atol=1e-12)
     assert 8 * (tracker.size - tracker.season_size) <= 320
@@ -95,6 +92,28 @@ def test_an_ordinary_purchase_does_not_clear_a_compromised_card(by_row):
         for verdict in ("normal", "rare")
     )
     assert compromised["p_rare"].iloc[-1] > 3 * clean["p_rare"].iloc[-1]
+
+
+def test_a_verdict_that_is_dated_by_a_later_row_waits_for_it(by_row):
+    hours = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 1, 2, 2, 3, 4], "h")
+    sequences = by_row.sequences(pd.DataFrame({"card": 0, "at": hours, "amount": 20.0}))
+    told = sequences.with_known([None, None, "rare", None, None, None], np.full(6, 4))
+    before, after = (by_row.filter(rows).to_frame()["p_rare"] for rows in (sequences, told))
+    np.testing.assert_array_equal(after[:4], before[:4])
+    assert after[4] > before[4]
+
+
+def test_a_replay_of_transactions_learns_from_each_day_only_once_it_is_over(by_row, cards):
+    """A day's rows share its capacity, so none of them is sure to be flagged before its end."""
+    rows = cards[:900]
+    costs = {"pass": {"rare": "amount"}, "flag": {"normal": 1}}
+    decisions = rc.decide(by_row.filter(by_row.sequences(rows)), costs, capacity=3)
+    replayed = rc.evaluate(decisions, "truth").replay().decisions
+    revealed = rows["truth"].where(replayed.intervened)
+    midnight = rows["at"].dt.normalize() + pd.Timedelta(days=1)
+    told = by_row.filter(by_row.sequences(rows).with_known(revealed, midnight))
+    assert replayed.to_frame()["p_rare"].ne(decisions.to_frame()["p_rare"]).any()
+    np.testing.assert_allclose(replayed.to_frame()["p_rare"], told.to_frame()["p_rare"])
 
 
 def test_a_higher_prevalence_raises_every_belief(by_row, cards):

@@ -6,7 +6,6 @@ import pytest
 
 import rarecast as rc
 from rarecast.models.errors import InputError
-from rarecast.models.hmm.tracking.density import constrained, with_pinned
 from rarecast.models.hmm.tracking.model import TrackingHMM
 from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.tracker import OUTPUTS, Tracker
@@ -26,15 +25,8 @@ def panel(values, step="D", **columns):
 def track(sequences, **options):
     """The model, and each output as (entities, steps) at the posterior mode."""
     model = TrackingHMM(sequences, **options)
-    mode = with_pinned(model.spec, constrained(model.spec, model.density.laplace[0]))
-    tracker, rows, entities = (
-        Tracker(model.spec, mode),
-        Rows.of(sequences, model.spec),
-        len(sequences.entities),
-    )
-    out = tracker.advance_all(
-        tracker.starts(entities), rows.bounds(), rows.time, rows.value, rows.size
-    )
+    tracker, entities = Tracker(model.spec, model.density.mode), len(sequences.entities)
+    out = tracker.advance(tracker.starts(entities), Rows.of(sequences, model.spec))
     return model, {name: x.reshape(entities, -1) for name, x in zip(OUTPUTS, out.T, strict=True)}
 
 

@@ -10,8 +10,9 @@ from scipy import stats
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.tracking.density import ChainDensity, constrained, with_pinned
+from rarecast.models.hmm.tracking.rows import Rows
 from rarecast.models.hmm.tracking.specification import Pooled, TrackingSpecification
-from rarecast.models.hmm.tracking.tracker import Tracker
+from rarecast.models.hmm.tracking.tracker import Tracker, forecasts_of
 
 USUAL = stats.logistic(scale=np.sqrt(3) / np.pi)
 SIGNS, SIZES = np.repeat([0, 1, -1], [1, 3, 3]), [None, 3, 8, 20, 3, 8, 20]
@@ -24,6 +25,11 @@ CASES = [
     ("up", "row", 0.3),
     ("both", "row", 0.0),
 ]
+
+
+def one_entity(known=(-1,) * 5, value=VALUE):
+    entity, design = np.zeros(5, int), np.empty((5, 0))
+    return Rows(entity, TIME, np.array(value), np.ones(5), np.array(known), TIME, design, entity)
 
 
 class Case:
@@ -39,10 +45,7 @@ class Case:
         self.point = np.array([[0.3, -0.2, 0.4][: 3 if every else 2]])
         self.parameters = with_pinned(self.spec, constrained(self.spec, self.point[0]))
         self.tracker = Tracker(self.spec, self.parameters)
-        self.bounds, self.ones = np.array([0, 5]), np.ones(5)
-        self.forecasts = self.tracker.forecast(
-            self.tracker.starts(1), self.bounds, TIME, VALUE, self.ones
-        )
+        self.forecasts = forecasts_of(self.spec, one_entity())[0]
         self.event_share = self.parameters["event_share"]
         self.clustered = self.spec.pinned.clustered if every else 1
         self.reported = {"up": SIGNS > 0, "down": SIGNS < 0, "both": SIGNS != 0}[direction]
@@ -113,8 +116,7 @@ def case(request):
 )
 def test_filtered_beliefs_use_the_verdicts_that_have_come(case, known, arrivals):
     known, arrivals = np.array(known), np.array(arrivals)
-    states = case.tracker.starts(1)
-    found = case.tracker.advance_all(states, case.bounds, TIME, VALUE, None, known, None, arrivals)
+    found = case.tracker.advance(case.tracker.starts(1), one_entity(known), arrivals)
     come = [np.where(arrivals <= row, known, -1) for row in range(5)]
     expected = [case.probability(row, row + 1, come[row]) for row in range(5)]
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-8, atol=1e-300)
@@ -123,7 +125,7 @@ def test_filtered_beliefs_use_the_verdicts_that_have_come(case, known, arrivals)
 @pytest.mark.parametrize("known", [[-1, -1, -1, -1, -1], [-1, -1, 1, -1, 0]])
 def test_smoothed_beliefs(case, known):
     known = np.array(known)
-    found = case.tracker.smooth(case.bounds, TIME, VALUE, case.ones, known, np.empty((5, 0)))
+    found = case.tracker.smooth(one_entity(known))
     expected = [case.probability(row, 5, known) for row in range(5)]
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-8, atol=1e-300)
 
@@ -138,9 +140,8 @@ def test_log_likelihood(case):
 def test_log_odds_still_rank_where_probabilities_round_to_one():
     tracker = Case("up", None, 0.0).tracker
     spikes = [1e3, 1e4, 1e6, 1e12, 1e100]
-    last = np.array(
-        [tracker.advance(tracker.start(), range(4), [20, 30, 25, x])[-1] for x in spikes]
-    )
+    rows = [one_entity(value=[20, 30, 25, 22, spike]) for spike in spikes]
+    last = np.array([tracker.advance(tracker.starts(1), one)[-1] for one in rows])
     assert (last[1:, 0] == 1).all()
     assert np.isfinite(last).all()
     assert (np.diff(last[:, 1]) > 0).all()
