@@ -102,7 +102,9 @@ def coded_dates(texts: pa.Array, order: str | None = None) -> Dates | None:
 
 
 def wall_clock(times: pd.Series) -> pd.Series:
-    """Timestamps without their zone, as the clocks of their own place read."""
+    """Timestamps without their zone, as the clocks of their own place read. Numbers stay."""
+    if times.dtype.kind != "M":
+        return times
     changes = times.attrs.get(f"{_OFFSETS} {times.name}")
     if changes is None or changes["zone"] != str(times.dt.tz):
         return times.dt.tz_localize(None)

@@ -26,6 +26,16 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in written)
 
 
+def figure(number: float) -> str:
+    """A number to three significant digits, or to the unit."""
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """Such as "1 row" and "1,200 rows"."""
+    return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
+
+
 class Displayed(ABC):
     """Gives a class both reprs from its `card`. A dataclass needs `repr=False` to keep them."""
 

@@ -1,7 +1,6 @@
 """Columns out of a user's data frame, with errors that name the column and the row."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,21 +16,22 @@ _EXACT = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 _BOOLEANS = {"true": 1, "false": 0}
 
 
-def as_pandas(frame: Any) -> pd.DataFrame:
+def as_pandas(frame: object) -> pd.DataFrame:
     """A pandas, Polars or Arrow frame as a pandas one, its rows numbered from 0."""
+    rows: pd.DataFrame = frame
     if hasattr(frame, "to_pandas"):
-        table = frame.to_arrow() if hasattr(frame, "to_arrow") else frame
-        frame = frame.to_pandas()
+        table: pa.Table = frame.to_arrow() if hasattr(frame, "to_arrow") else frame
+        rows = frame.to_pandas()
         for place, field in enumerate(table.schema if isinstance(table, _ARROW) else ()):
             values = table.column(place)
             if pa.types.is_decimal(field.type) and field.type.scale:
-                frame[field.name] = np.asarray(values.cast(pa.string()).cast(pa.float64()))
+                rows[field.name] = np.asarray(values.cast(pa.string()).cast(pa.float64()))
             elif field.type in _EXACT and values.null_count and _are_large(values):
                 # A missing value has made floats of them, in which large ids run together.
-                frame[field.name] = values.to_pandas(types_mapper=_EXACT.get).array
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}.")
-    return frame.reset_index(drop=True)
+                rows[field.name] = values.to_pandas(types_mapper=_EXACT.get).array
+    if not isinstance(rows, pd.DataFrame):
+        raise InputError(f"Expected a pandas, Polars or Arrow frame, not {type(rows).__name__}.")
+    return rows.reset_index(drop=True)
 
 
 def _are_large(values: pa.Array | pa.ChunkedArray) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import batched
-from typing import Any, override
+from typing import cast, override
 from uuid import uuid4
 
 import pandas as pd
@@ -42,7 +42,7 @@ class Partitions[T]:
 
     is_local = True  # whether the work is done in this process
 
-    def __init__(self, tasks: Iterable[Any]) -> None:
+    def __init__(self, tasks: Iterable[object]) -> None:
         self.tasks = list(tasks)
 
     @classmethod
@@ -57,7 +57,7 @@ class Partitions[T]:
         return type(self)(self.tasks[some])
 
     def __iter__(self) -> Iterator[T]:
-        return (_result(task, {}) for task in self.tasks)
+        return (cast("T", _result(task, {})) for task in self.tasks)
 
     def map[R](self, work: Callable[..., R], *others: Iterable[object]) -> "Partitions[R]":
         """`work` of each partition, and of the matching item of each of the `others`."""
@@ -75,7 +75,9 @@ class Partitions[T]:
         """The same values, computed now and kept where they were made."""
         return Partitions(self)
 
-    def _calls[R](self, work: Callable[..., R], rows: Iterable[Sequence[Any]]) -> "Partitions[R]":
+    def _calls[R](
+        self, work: Callable[..., R], rows: Iterable[Sequence[object]]
+    ) -> "Partitions[R]":
         return Partitions(_Call(work, row) for row in rows)
 
 
@@ -88,11 +90,11 @@ def present[T](parts: Iterable[T | None]) -> list[T]:
 
 @dataclass(frozen=True, eq=False)
 class _Call:
-    work: Callable[..., Any]
-    arguments: Sequence[Any]
+    work: Callable[..., object]
+    arguments: Sequence[object]
 
 
-def _result(task: Any, done: dict[_Call, Any]) -> Any:
+def _result(task: object, done: dict[_Call, object]) -> object:
     if not isinstance(task, _Call):
         return task
     if task not in done:
@@ -128,7 +130,7 @@ class OnDask[T](Partitions[T]):
 
         return OnDask(dask.persist(*self.tasks))
 
-    def _calls[R](self, work: Callable[..., R], rows: Iterable[Sequence[Any]]) -> Partitions[R]:
+    def _calls[R](self, work: Callable[..., R], rows: Iterable[Sequence[object]]) -> Partitions[R]:
         from dask import delayed
 
         # A node of its own reaches each worker once, and not once a task.
@@ -144,7 +146,7 @@ def _pickled(value: object) -> bytes:
     return bytes(cloudpickle.dumps(value))
 
 
-def _run_pickled(work: bytes, *arguments: Any) -> Any:
+def _run_pickled(work: bytes, *arguments: object) -> object:
     return pickle.loads(work)(*arguments)
 
 
@@ -183,12 +185,12 @@ class Origins:
             raise InputError(message) from None
 
 
-def dask_origins(frame: Any) -> Origins:
+def dask_origins(frame: pd.DataFrame) -> Origins:
     """The sources of a Dask DataFrame's rows, which are its partitions."""
     return Origins(tuple(f"partition {number}" for number in range(frame.npartitions)))
 
 
-def dask_partitions(frame: Any) -> Partitions[pd.DataFrame]:
+def dask_partitions(frame: pd.DataFrame) -> Partitions[pd.DataFrame]:
     """A Dask DataFrame's partitions, indexed by origin."""
     return OnDask(frame.to_delayed()).map(_with_origins, range(frame.npartitions))
 

@@ -20,7 +20,7 @@ from rarecast.io.distinct import (
 )
 from rarecast.io.labels import are_bare_ids, free_text, in_stated_order, labels, spell
 from rarecast.io.numbers import Numerals, PlainNumbers, narrowed
-from rarecast.io.options import Options, Others, Role
+from rarecast.io.options import Known, Options, Others, Role
 from rarecast.io.times import Stamps, iso_times
 from rarecast.models.arrays import Numbers
 from rarecast.models.errors import InputError
@@ -64,7 +64,7 @@ def convert(
     options: Options,
     *,
     usual_decimal: str | None = None,
-    known: Mapping[str, Iterable[str]] | None = None,
+    known: Known = None,
     others: Others = "keep",
     causes: Causes | None = None,
 ) -> Reading:

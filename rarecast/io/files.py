@@ -1,6 +1,6 @@
 """From a path to a table of records, whatever the format."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,8 @@ from rarecast.io.columns import Places, Reading, as_stored, convert
 from rarecast.io.distinct import trimmed
 from rarecast.io.formats import clean, delimited, labelled, parquet
 from rarecast.io.layout import Records
-from rarecast.io.options import Options, Others, Role, settle
+from rarecast.io.options import Known, Options, Others, Role, settle
 from rarecast.models.errors import InputError
-
-type Known = Mapping[str, Iterable[str]] | None
 
 
 def read_file(
@@ -62,9 +60,8 @@ def read_file(
     if not (len(records.table) or rejecting):
         raise InputError(f"{path.name!r} has a header but no rows. Export it again.")
     reading = _typed(records, roles, options, decimal, known, others)
-    if rejecting:
-        return reading
-    return replace(reading, places=Places(records.rows, records.columns, sheet))
+    places = None if rejecting else Places(records.rows, records.columns, sheet)
+    return replace(reading, places=places)
 
 
 def read_frame(
@@ -73,7 +70,6 @@ def read_frame(
     options: Options,
     *,
     optional: Collection[str] = (),
-    known: Known = None,
     others: Others = "keep",
     rejecting: bool = False,
 ) -> Reading:
@@ -84,11 +80,9 @@ def read_frame(
             columns.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # values of several types
             columns.append(pa.array(values.astype("string")))
-    table = plain_table(pa.table(columns, names=list(map(str, frame.columns))), roles, optional)
-    return _typed(Records.of(table, rejecting=rejecting), roles, options, ".", known, others)
-
-
-plain_table = parquet.plain_table
+    table = pa.table(columns, names=list(map(str, frame.columns)))
+    records = Records.of(parquet.plain_table(table, roles, optional), rejecting=rejecting)
+    return _typed(records, roles, options, ".", None, others)
 
 
 def _typed(

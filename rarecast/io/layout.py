@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -64,11 +65,11 @@ class Records:
     causes: Causes | None
 
     @classmethod
-    def of(cls, table: pa.Table, *, rejecting: bool, start: int = 0) -> "Records":
-        """From a table that has nothing but records."""
+    def of(cls, table: pa.Table, rows: pd.Index | None = None, *, rejecting: bool = False) -> Self:
+        """From a table that has nothing but records, which lie at `rows` or else from 0 on."""
         columns = {name: place for place, name in enumerate(table.column_names)}
         causes = np.full(len(table), "", object) if rejecting else None
-        return cls(table, pd.RangeIndex(start, start + len(table)), columns, causes)
+        return cls(table, pd.RangeIndex(len(table)) if rows is None else rows, columns, causes)
 
     def only(self, kept: Bools) -> "Records":
         """Some of the rows."""
@@ -168,7 +169,7 @@ def records(
     """The rows below the header, less blank rows, repeats of the header and unused columns."""
     start = header_at + 1
     table = grid.cells[start:].rename_columns(names)
-    found = Records.of(table, rejecting=rejecting, start=start)
+    found = Records.of(table, pd.RangeIndex(start, len(grid.cells)), rejecting=rejecting)
     widths, width = grid.widths[start:], max(n for n, name in enumerate(header, 1) if name)
     kept = ~_blank_or_header(table, header)
     skipped = np.flatnonzero(~kept)
@@ -240,8 +241,3 @@ def _notes(grid: Grid, places: pd.Index, width: int) -> Bools:
     marked = matches(firsts, _NOTE)
     notes[tail[np.logical_and.accumulate((lone | (marked & ~marked[0]))[::-1])[::-1]]] = True
     return notes
-
-
-def without_totals(table: pa.Table, roles: Mapping[str, Role], totals: str | None) -> pa.Table:
-    """`Records.without_totals`, for a piece of a typed table."""
-    return Records.of(table, rejecting=False).without_totals(roles, totals).table

@@ -1,6 +1,7 @@
 """What the reader is told: the role of each named column, and how to settle what is ambiguous."""
 
 import codecs
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,8 @@ from rarecast.models.periods import PERIODS
 type Role = Literal["labels", "numbers", "times", "either", "ranked", "verbatim"]
 # What becomes of the columns that have no role.
 type Others = Literal["keep", "drop", "infer"]
+# By column, the labels of an earlier file, whose spelling a later one must follow.
+type Known = Mapping[str, Iterable[str]] | None
 
 _CHOICES = {
     "date_order": (*ORDERS, *PERIODS, "number"),
@@ -25,7 +28,7 @@ _CHOICES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The options of `rarecast.read`. None leaves the matter to the file's own evidence."""
+    """The options of `rarecast.read`. None leaves the matter to what the file shows."""
 
     date_order: str | None = None
     decimal: str | None = None

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 
@@ -38,15 +38,15 @@ def opening(path: Path, *faults: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def _only_member(path: Path) -> io.IOBase:
+def _only_member(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
         if len(names) != 1:
             raise InputError(f"{path.name!r} holds {len(names)} files. Unpack it and name one.")
-        return archive.open(names[0])  # type: ignore[return-value]
+        return archive.open(names[0])
 
 
-_OPENERS: dict[str, Callable[..., Any]] = {
+_OPENERS: dict[str, Callable[..., IO[bytes] | io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,

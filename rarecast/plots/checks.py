@@ -1,15 +1,12 @@
 """Figures of predictive checks: the data beside what the model expects of it."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
 from rarecast.models.arrays import Floats
-from rarecast.models.errors import InputError
-from rarecast.plots.chart import BLUE, PALE, WIDE, Axis, Chart, Mark, Panel, plain
+from rarecast.plots.chart import BLUE, PALE, WIDE, Axis, Chart, Mark, Panel, expect, plain
 from rarecast.plots.deferred import plot
 
 _MOST_COLUMNS = 4
@@ -18,7 +15,7 @@ _QUANTILES = 101
 
 
 @plot
-def predictive(check: Any, *, width: float = WIDE) -> Chart:
+def predictive(check: object, *, width: float = WIDE) -> Chart:
     """The data beside what the model expects of it.
 
     For an HMM these are the quantiles and the autocorrelation of one-step-ahead residuals, of up
@@ -30,15 +27,15 @@ def predictive(check: Any, *, width: float = WIDE) -> Chart:
         A fit, or the result of its `predictive_check`.
     """
     check = check.predictive_check() if hasattr(check, "predictive_check") else check
-    if hasattr(check, "autocorrelation"):
+    if hasattr(check, "residuals") and hasattr(check, "autocorrelation"):
         panels = []
         for name in check.residuals["column"].to_numpy()[:_MOST_COLUMNS]:
             panels.append(_quantiles(name, check.residuals.sel(column=name).to_numpy()))
             panels.append(_autocorrelation(check.autocorrelation.sel(column=name)))
         return Chart(panels, width)
-    rows = check.to_frame() if type(check).__name__ == "PredictiveCheck" else None
-    if rows is None:
-        raise InputError(f"Expected the result of predictive_check, not {type(check).__name__}.")
+    from rarecast.inference.tables.predictive import PredictiveCheck
+
+    rows = expect(check, PredictiveCheck, "predictive_check").to_frame()
     frequencies, margins = (rows[rows["statistic"] == kind] for kind in ("frequency", "margin"))
     return Chart([_frequencies(frequencies), _margins(margins)], width)
 

@@ -1,7 +1,7 @@
 """Figures of posterior draws: the chains of one fit, and several samplers overlaid."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -108,8 +108,8 @@ def leading(
     labels: list[str] = []
     blocks = []
     for name in names:
-        corner: dict[Any, slice] = dict.fromkeys(source[name].dims, slice(count))
-        part = source[[name]].isel(corner | {"chain": slice(None), "draw": slice(None)})
+        own_dims = set(source[name].dims) - {"chain", "draw"}
+        part = source[[name]].isel(dict.fromkeys(own_dims, slice(count)))
         own, draws = scalars(part)
         kept = varies(draws) if len(own) else np.zeros(0, bool)
         if var_names is None and part[name].dims[2:] == ("state", "next_state"):

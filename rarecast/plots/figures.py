@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from io import BytesIO
-from typing import Any
+from typing import Any  # noqa: TID251 (settings and keywords passed on to Matplotlib)
 
 import matplotlib as mpl
 import numpy as np
@@ -104,9 +104,8 @@ def _mark(axes: Axes, mark: Mark, order: float) -> Artist | None:
             return axes.plot(x, y, mark.style or "-", lw=mark.size or 1.4, **look)[0]
         case "points":
             look |= {"mfc": "none", "mew": 0.6} if mark.style == "O" else {"mew": 0}
-            return axes.plot(
-                x, y, mark.style.replace("O", "o") or "o", ms=mark.size or 3.5, **look
-            )[0]
+            marker = mark.style.replace("O", "o") or "o"
+            return axes.plot(x, y, marker, ms=mark.size or 3.5, **look)[0]
         case "band":
             return axes.fill_between(x, y, z, lw=0.3, **look)
         case "rules":

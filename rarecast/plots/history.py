@@ -1,7 +1,6 @@
 """Decisions arranged by entity and by time, as the figures and the report both need them."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from scipy.special import bdtrc
 from rarecast.decisions.actions.decision import Decisions
 from rarecast.decisions.actions.evaluation import Evaluation, threshold_value
 from rarecast.decisions.actions.evaluation.truth import find_event_states
-from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.arrays import Bools, Floats, Ints, Numbers
 from rarecast.models.dates import wall_clock
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_text, numbers
@@ -93,7 +92,7 @@ class History:
         """Whether the rows belong to several named entities."""
         return len(self.entities) > 1
 
-    def names(self, rows: Any) -> list[str]:
+    def names(self, rows: Ints) -> list[str]:
         """Whose rows these are."""
         labels = self.rows.labels.iloc[rows]
         parts = [as_text(labels[column]) for column in self.entity_columns]
@@ -107,8 +106,7 @@ class History:
         """
         step, first, rows = np.unique(self.step, return_index=True, return_counts=True)
         flags = np.bincount(np.searchsorted(step, self.step[self.flagged]), None, len(step))
-        when = self._starts(step, first)
-        when = wall_clock(when) if when.dtype.kind == "M" else when
+        when = wall_clock(self._starts(step, first))
         x = _places(when) if when.dtype.kind in "Miuf" else step.astype(float)
         rate = self.flagged.mean()
         shared = bdtrc(flags - 1, rows, rate) * len(step) < _FALSE_ALARMS
@@ -121,7 +119,7 @@ class History:
         """Whether times are dates, as against numbers."""
         return bool(self.steps["when"].dtype.kind == "M")
 
-    def x(self, steps: Any) -> Floats:
+    def x(self, steps: Numbers) -> Floats:
         """The places of any steps on an axis, those with no row and fractions included."""
         known, places = self.steps.index.to_numpy(), self.steps["x"].to_numpy()
         stride = np.ptp(places) / np.ptp(known) if len(known) > 1 else 1.0
@@ -139,7 +137,7 @@ class History:
         times = self._row_times.iloc[rows]
         return list(times.dt.strftime("%Y-%m-%d %H:%M") if self.is_dated else as_text(times))
 
-    def when(self, steps: Any) -> list[str]:
+    def when(self, steps: Ints) -> list[str]:
         """When some steps begin, written to the day if every step begins at midnight."""
         every = self.steps["when"]
         if not self.is_dated:
@@ -151,8 +149,7 @@ class History:
     @cached_property
     def _row_times(self) -> pd.Series:
         assert self.rows.belief is not None
-        times = self.rows.belief.sequences.times
-        return wall_clock(times) if times.dtype.kind == "M" else times
+        return wall_clock(self.rows.belief.sequences.times)
 
     def _starts(self, step: Ints, first: Ints) -> pd.Series:
         belief, name = self.rows.belief, self.time_column

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from itertools import cycle
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarecast.decisions.actions.decision import Decisions
 from rarecast.decisions.actions.evaluation import Evaluation, threshold_value
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError, choose
 from rarecast.plots.chart import (
     BLUE,
@@ -74,7 +72,7 @@ def flags(decisions: Decisions | Evaluation, *, width: float = WIDE) -> Chart:
 
 @plot
 def timelines(
-    decisions: Decisions | Evaluation, entities: int | Iterable[Any] = 5, *, width: float = WIDE
+    decisions: Decisions | Evaluation, entities: int | Iterable[object] = 5, *, width: float = WIDE
 ) -> Chart:
     """Some entities' values over time, with the event's probability and the interventions.
 
@@ -134,18 +132,8 @@ def boundary(
         rows = rows[np.argsort(values[rows], kind="stable")]
         rows = np.union1d(rows[:: len(rows) // (_MOST_POINTS - _LARGEST) + 1], rows[-_LARGEST:])
         size = 2.2 if shape == "o" else 3.5
-        marks.append(
-            Mark(
-                "points",
-                values[rows],
-                height[rows],
-                colour,
-                plain(action, 2),
-                shape,
-                size,
-                opacity=0.6,
-            )
-        )
+        look = colour, plain(action, 2), shape, size
+        marks.append(Mark("points", values[rows], height[rows], *look, opacity=0.6))
     x = _value_axis(plain(name, 0.7 * width), values[known])
     line = pd.DataFrame({"x": values, "p": _break_even(history).clip(*limits)}).dropna()
     if len(line):
@@ -191,12 +179,12 @@ def _spikes(history: History, heights: Floats, edges: Floats, width: float) -> l
     return marks
 
 
-def _chosen(history: History, entities: int | Iterable[Any]) -> pd.DataFrame:
+def _chosen(history: History, entities: int | Iterable[object]) -> pd.DataFrame:
     every = history.entities
-    if isinstance(entities, Integral):
+    if isinstance(entities, int | np.integer):
         chosen = every.head(max(int(entities), 0))
     else:
-        listed: Any = [entities] if isinstance(entities, str) else entities
+        listed = [entities] if isinstance(entities, str) else entities
         asked = (" ".join(map(str, e)) if isinstance(e, tuple) else str(e) for e in listed)
         names = history.names(every["row"])
         chosen = every.iloc[[names.index(choose("entity", name, names)) for name in asked]]
@@ -215,13 +203,8 @@ def _timeline(history: History, rows: Ints, width: float) -> tuple[Axis, list[Ma
         if "expected" in history.extras
     ]
     # The band is wide before an entity has a history, and must not flatten the rest.
-    seen = np.concatenate(
-        [
-            values[drawn],
-            *(np.nanquantile(end, [0.1, 0.9]) for end in band if np.isfinite(end).any()),
-        ]
-    )
-    axis = _value_axis(plain(name, 2.5), seen, 0.12)
+    usual = (np.nanquantile(end, [0.1, 0.9]) for end in band if np.isfinite(end).any())
+    axis = _value_axis(plain(name, 2.5), np.concatenate([values[drawn], *usual]), 0.12)
     low, high = axis.limits or (0, 1)
     if band:
         middle, lower, upper = (end.clip(low, high) for end in band)
@@ -245,13 +228,13 @@ def _timeline(history: History, rows: Ints, width: float) -> tuple[Axis, list[Ma
     # A flagged row whose value is missing is marked at the foot of the panel.
     level = np.nan_to_num(values, nan=np.nan_to_num(np.fmin.reduce(values[rows])))
     kinds = [
-        (history.flagged, RED, "flagged", "^", 4.5),
-        (history.true_event, INK, "true event", "O", 7),
+        (history.flagged, (RED, "flagged", "^", 4.5)),
+        (history.true_event, (INK, "true event", "O", 7)),
     ]
-    for among, *look in kinds:
+    for among, look in kinds:
         if among is not None:
             drawn = _extremes(rows[among[rows]], level)
-            marks.append(Mark("points", place(drawn), level[drawn], *look))  # type: ignore[arg-type]
+            marks.append(Mark("points", place(drawn), level[drawn], *look))
     return axis, marks
 
 
@@ -271,7 +254,7 @@ def _break_even(history: History) -> Floats:
     """
     made = history.decisions
 
-    def gains(states: Any) -> Floats:
+    def gains(states: Bools) -> Floats:
         given = (history.rows.probabilities + 1e-300) * states
         risk = made.matrix.expected(given / given.sum(axis=1, keepdims=True))
         return np.asarray(risk[made.default_index] - risk)

@@ -1,7 +1,7 @@
 """Self-contained HTML reports. Each page is a template, beside the module that fills it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from rarecast.inference.formats.atomic import PathLike
 from rarecast.models.errors import InputError
@@ -16,7 +16,7 @@ __all__ = ["report"]
 
 
 def report(
-    subject: Any,
+    subject: object,
     path: PathLike,
     *,
     result: "Decisions | RareCells | None" = None,
@@ -49,26 +49,27 @@ def report(
         raise InputError(
             f"Cannot write a report to {str(path)!r}. Name a file in a folder that exists."
         )
+    from rarecast.inference.fit import Fit
     from rarecast.reports.page import write
 
     # Each job's modules take a while to load, so the subject is known by its classes' names.
-    kinds, given = {kind.__name__ for kind in type(subject).__mro__}, cast("Any", result)
+    kinds = {kind.__name__ for kind in type(subject).__mro__}
     if kinds & {"MonitorFit", "Belief", "Decisions", "Evaluation"}:
         from rarecast.reports.monitoring import write_report
 
         _unused("sequences", risk=risk)
-        write_report(subject, target, given, evaluation)
+        write_report(subject, target, result, evaluation)
     elif kinds & {"TableFit", "RareCells", "DisclosureRisk", "WhatIf", "Protection"}:
         from rarecast.reports.tables import tables_page
 
         _unused("a table", evaluation=evaluation)
-        write(target, tables_page(subject, given, risk))
+        write(target, tables_page(subject, result, risk))
     elif "SamplerComparison" in kinds:
         from rarecast.reports.samplers import samplers_page
 
         _unused("a comparison of samplers", result=result, evaluation=evaluation, risk=risk)
         write(target, samplers_page(subject))
-    elif "Fit" in kinds:
+    elif isinstance(subject, Fit):
         from rarecast.reports.grounds import fit_page
 
         _unused("a plain PyMC fit", result=result, evaluation=evaluation, risk=risk)

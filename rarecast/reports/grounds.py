@@ -1,7 +1,6 @@
 """What every report on a fit ends with: the posterior, the checks, and how to repeat the run."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ def sampling_facts(fit: Fit) -> dict[str, object]:
     return facts | stated(fit.settings.get("reading", {}).get("options", {}))
 
 
-def stated(options: Mapping[str, Any]) -> dict[str, object]:
+def stated(options: Mapping[str, object]) -> dict[str, object]:
     """The options that were set, with lists written out."""
     return {
         name: ", ".join(map(str, option)) if isinstance(option, list | tuple) else option

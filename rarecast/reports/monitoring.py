@@ -1,7 +1,7 @@
 """The report on sequences: whom to act on, and how the decisions did."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from rarecast.decisions.actions.decision import Decisions
 from rarecast.decisions.actions.evaluation import Evaluation, headline_gain
 from rarecast.inference.fit import Fit
 from rarecast.inference.hmm.filtering.belief import Belief
+from rarecast.inference.hmm.fit import HMMFit
 from rarecast.models.arrays import Bools, Floats
 from rarecast.models.errors import InputError
 from rarecast.plots.chart import expect
@@ -21,28 +22,30 @@ from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render, write
 from rarecast.reports.verdict import Verdict
 
+if TYPE_CHECKING:
+    from rarecast.inference.hmm.tracking.fit import TrackingFit
+
+type _Fit = HMMFit | TrackingFit
+
 _LISTED = 10
 _DRAWS = 1000
 _HARM = "Against the truth, these decisions cost more than never acting."
 
 
 def write_report(
-    subject: Fit | Belief | Decisions | Evaluation,
-    path: Path,
-    decisions: Decisions | None = None,
-    evaluation: Evaluation | None = None,
+    subject: object, path: Path, result: object = None, evaluation: Evaluation | None = None
 ) -> Verdict:
     """Write the page for a fit, some decisions, or both, and return the verdict that it gives."""
-    fit, decisions, evaluation = _completed(subject, decisions, evaluation)
+    fit, decisions, evaluation = _completed(subject, result, evaluation)
     history = None if decisions is None else History(evaluation or decisions)
     source = (history and history.rows.belief) or (fit and fit.model)
-    residuals = None
-    if hasattr(fit, "predictive_check") and len(getattr(source, "sequences", ())) > 1:
-        residuals = fit.predictive_check(source.sequences, random_seed=fit.random_seed or 0)
+    sequences, residuals = getattr(source, "sequences", None), None
+    if isinstance(fit, HMMFit) and sequences is not None and len(sequences) > 1:
+        residuals = fit.predictive_check(sequences, random_seed=fit.random_seed or 0)
         residuals = residuals if residuals.residuals.count("row").all() else None
     misfits = cautions.of_residuals(residuals) if residuals else []
     judged = (
-        fit and fit.diagnose(),
+        fit.diagnose() if fit else None,
         [*(cautions.of_evaluation(evaluation) if evaluation else ()), *misfits],
         [_HARM] if evaluation and evaluation.savings < 0 else [],
     )
@@ -56,7 +59,7 @@ def write_report(
         gain=decisions and headline_gain(decisions.expected_gain.sum(), evaluation),
         grounds=judged,
         misfits=misfits,
-        states=fit and _states(fit),
+        states=_states(fit) if isinstance(fit, HMMFit) else [],
         parameters=fit and parameters(fit),
         residuals=residuals,
         run=_run(fit, decisions),
@@ -66,9 +69,10 @@ def write_report(
 
 
 def _completed(
-    subject: object, decisions: Decisions | None, evaluation: Evaluation | None
-) -> tuple[Any, Decisions | None, Evaluation | None]:
+    subject: object, result: object, evaluation: Evaluation | None
+) -> tuple[_Fit | None, Decisions | None, Evaluation | None]:
     """The fit, decisions and evaluation, each of which brings along those before it."""
+    decisions = None if result is None else expect(result, Decisions, "decide")
     for kind, option in (Decisions, decisions), (Evaluation, evaluation):
         if isinstance(subject, kind) and option is not None and option is not subject:
             raise InputError(f"A report shows one {kind.__name__}, and two were given. Keep one.")
@@ -79,23 +83,27 @@ def _completed(
         if decisions is not None and decisions is not judged:
             raise InputError("The evaluation is of other decisions. Give the evaluation alone.")
         decisions = judged
-    fit: Any = subject if isinstance(subject, Fit) else getattr(subject, "fit", None)
-    # A model of partitioned data holds only a sample, and decisions on that would mislead.
-    model = getattr(fit, "model", None)
-    has_rows = hasattr(model, "sequences") and getattr(model, "partitioned", None) is None
-    if decisions is None and (isinstance(subject, Belief) or has_rows):
-        belief = subject if isinstance(subject, Belief) else fit.filter(fit.model.sequences)
+    fit = cast(
+        "_Fit | None", subject if isinstance(subject, Fit) else getattr(subject, "fit", None)
+    )
+    if decisions is None:
+        belief = subject if isinstance(subject, Belief) else None
+        model = getattr(fit, "model", None)
+        sequences = getattr(model, "sequences", None)
+        # A model of partitioned data holds only a sample, and decisions on that would mislead.
+        if fit and belief is None and sequences and not getattr(model, "partitioned", None):
+            belief = fit.filter(sequences)
+        if belief is None:
+            return fit, None, None
         saved = {} if fit is None else fit.settings
         decisions = decide(belief, saved.get("costs"), capacity=saved.get("capacity"))
-    if decisions is not None:
-        source = getattr(expect(decisions, Decisions, "decide").rows.belief, "fit", None)
-        fit = source if fit is None else fit
-        if source not in (None, fit) and not source.to_xarray().equals(fit.to_xarray()):
-            raise InputError("The result comes from another fit. Report on each by itself.")
-    return fit, decisions, evaluation
+    source = getattr(decisions.rows.belief, "fit", None)
+    if fit and source and source is not fit and not source.to_xarray().equals(fit.to_xarray()):
+        raise InputError("The result comes from another fit. Report on each by itself.")
+    return fit or source, decisions, evaluation
 
 
-def _findings(history: History) -> dict[str, Any]:
+def _findings(history: History) -> dict[str, object]:
     decisions, steps, flagged = history.decisions, history.steps, history.flagged
     acted_on = history.entities.query("flags > 0")
     leading = acted_on.head(_LISTED)
@@ -151,10 +159,10 @@ def _leading_rows(history: History, among: Bools) -> pd.DataFrame:
     )
 
 
-def _states(fit: Any) -> list[dict[str, object]]:
+def _states(fit: HMMFit) -> list[dict[str, object]]:
     """The median and 95% interval of each fixed state's mean, duration and long-run share."""
     posterior = fit.to_xarray()
-    if fit.kind != "hmm" or "transition" not in posterior:
+    if "transition" not in posterior:
         return []
 
     def draws(name: str) -> Floats:
@@ -180,7 +188,7 @@ def _states(fit: Any) -> list[dict[str, object]]:
     ]
 
 
-def _run(fit: Any, decisions: Decisions | None) -> dict[str, dict[str, object]]:
+def _run(fit: _Fit | None, decisions: Decisions | None) -> dict[str, dict[str, object]]:
     run, policy = {}, {} if fit is None else fit.settings
     if fit is not None:
         spec, own_priors = fit.spec, list(getattr(fit.model, "given_priors", ()))

@@ -6,7 +6,6 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -14,7 +13,7 @@ from markupsafe import Markup
 from rarecast import __version__, plots
 from rarecast.inference.formats.atomic import replacing
 from rarecast.models.caches import cache_folder
-from rarecast.models.display import printable
+from rarecast.models.display import counted, figure, printable
 from rarecast.reports.drawing import html
 from rarecast.reports.verdict import Verdict
 
@@ -22,7 +21,7 @@ _LONGEST_TEXT = 600
 _LIBRARIES = ("rarecast", "pymc", "arviz", "numpy")
 
 
-def render(template: str, **context: Any) -> str:
+def render(template: str, **context: object) -> str:
     """The page. It holds no time or random id, so the same results give the same bytes."""
     return _environment().get_template(template).render(context)
 
@@ -37,7 +36,7 @@ def number(value: float) -> str:
     """To three significant digits, or to the unit."""
     if not math.isfinite(value):
         return "n/a" if math.isnan(value) else f"{value}".replace("inf", "∞")
-    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e15 else f"{value + 0:.3g}"
+    return figure(value + 0) if abs(value) < 1e15 else f"{value:.3g}"
 
 
 def share(value: float) -> str:
@@ -54,11 +53,6 @@ def share(value: float) -> str:
 def chance(probability: float) -> str:
     """A model's probability, which is never certain however it rounds."""
     return share(min(max(probability, 1e-9), 1 - 1e-9))
-
-
-def counted(count: float, noun: str, plural: str | None = None) -> str:
-    """Such as "1 row" and "1,200 rows"."""
-    return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
 
 
 @cache

@@ -2,13 +2,15 @@
 
 from rarecast.comparisons.samplers import SamplerComparison
 from rarecast.inference.diagnostics.differences import FALSE_ALARMS
+from rarecast.plots.chart import expect
 from rarecast.reports.page import render
 
 _LISTED = 10
 
 
-def samplers_page(comparison: SamplerComparison) -> str:
-    """The page."""
+def samplers_page(subject: object) -> str:
+    """The page on the result of `compare_samplers`."""
+    comparison = expect(subject, SamplerComparison, "compare_samplers")
     gaps, samplers = comparison.differences, comparison.to_frame()
     sizes = {name: tree["posterior"].sizes for name, tree in comparison.draws.items()}
     lengths = {name: f"{size['chain']} chains of {size['draw']:,}" for name, size in sizes.items()}

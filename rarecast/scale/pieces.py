@@ -18,7 +18,6 @@ from rarecast.models.partitions import Origins
 
 PIECE_ROWS = 1_000_000
 _PIECE_VALUES = 20_000_000  # so that a wide file has shorter pieces
-_PLACE = "<place>"
 _PASSED_OVER = [".", "_", "Thumbs.db", "desktop.ini"]
 _LOGS = {"Delta Lake": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 
@@ -75,13 +74,9 @@ class Source:
     def table(self, piece: Piece) -> Stored:
         """A piece's rows, less any totals."""
         table = plain_table(self._read(piece), self.roles, self.optional)
-        if self.totals == "drop":
-            table = table.append_column(_PLACE, pa.array(piece.index))
         with self.origins.naming(piece.index):
-            table = layout.without_totals(table, self.roles, self.totals)
-        if self.totals != "drop":
-            return table, piece.index
-        return table.drop_columns(_PLACE), pd.Index(table[_PLACE].to_numpy())
+            records = layout.Records.of(table, piece.index).without_totals(self.roles, self.totals)
+        return records.table, records.rows
 
     def no_rows(self) -> pa.Table:
         """A table with the columns that `table` gives."""

@@ -22,6 +22,7 @@ from rarecast.models.hmm.data.time_grid import (
     Kind,
     TimeGrid,
     microseconds,
+    ticks,
 )
 from rarecast.models.periods import ANY_WEEK
 
@@ -86,7 +87,7 @@ def rows_before(times: pd.Series, entity_index: Ints, at: pd.Series) -> Ints:
     """For each row, how many rows of its entity came before the time `at` that it is given."""
     if (times.dtype.kind == "M") != (at.dtype.kind == "M"):
         raise InputError(f"Columns {times.name!r} and {at.name!r} must both be dates or numbers.")
-    both = np.concatenate([TimeGrid("row", 1).ticks(one) for one in (times, at)])
+    both = np.concatenate([ticks(one) for one in (times, at)])
     ranks = np.unique(both, return_inverse=True)[1].reshape(2, -1) + entity_index * len(both)
     ordered = np.sort(ranks[0])
     earlier_entities = np.searchsorted(ordered, entity_index * len(both))
@@ -99,9 +100,9 @@ def _kept(times: pd.Series, entity_index: Ints, *, inferred: bool) -> Clock:
     pad = _change_of_clocks(exact, times) if inferred else 0
     if full and not pad:
         return exact
-    rows = sample_rows(exact.ticks(times), entity_index)
+    rows = sample_rows(ticks(times), entity_index)
     times, entity_index = times.iloc[rows], entity_index[rows]
-    elapsed = Readings.of(exact.ticks(times).astype(float), entity_index)
+    elapsed = Readings.of(ticks(times).astype(float), entity_index)
     wait, best, least = 0 if full else elapsed.usual_wait(), None, np.inf
     if wait >= 2.5 * exact.length:
         for clock in _round_steps(times, wait, elapsed.count(wait)):
@@ -126,7 +127,7 @@ def _fitted(clock: Clock, times: pd.Series, entity_index: Ints) -> Clock:
         return own if own.slack or own.utc else clock
     if own.slack > 0 and own.length < clock.length:
         return replace(clock, slack=own.slack / own.size * own.length / clock.length * clock.size)
-    rows = sample_rows(clock.ticks(times), entity_index)
+    rows = sample_rows(ticks(times), entity_index)
     return _tried(clock, times.iloc[rows], entity_index[rows], inferred=False)[0] or clock
 
 
@@ -197,15 +198,15 @@ def _number_step(times: pd.Series, entity_index: Ints) -> tuple[Clock, bool]:
     scale = 1 if whole else 10**6
     if np.abs(values).max() >= 2.0**62 / scale:
         return Clock("number", 1), True
-    ticks = (values if whole else np.round(values * scale)).astype(np.int64)
-    interval, full = common_interval(ticks, entity_index)
+    counts = (values if whole else np.round(values * scale)).astype(np.int64)
+    interval, full = common_interval(counts, entity_index)
     if not whole:
         return Clock("number", interval / scale or 1), full
     # Small numbers count steps, so that 0, 2, 4 has gaps. Years and Unix times need not.
-    waits = len(pd.unique(ticks)) - 1 if interval > 1 else 0
-    shown = ticks.min() >= 1000 or (interval >= 5 and waits >= 4)
+    waits = len(pd.unique(counts)) - 1 if interval > 1 else 0
+    shown = counts.min() >= 1000 or (interval >= 5 and waits >= 4)
     if interval > 1 and shown and shown_by(interval, waits):
-        return Clock("number", interval, int(ticks[0] % interval)), full
+        return Clock("number", interval, int(counts[0] % interval)), full
     return Clock("number", 1), full
 
 

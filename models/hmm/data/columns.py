@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from rarecast.models.errors import InputError, choose
 
@@ -25,6 +25,10 @@ class Columns:
     known_at: str | None = None
 
     def __post_init__(self) -> None:
+        if not self.value:  # the rows are counted
+            if self.aggregate not in (None, "count"):
+                raise InputError(f"aggregate={self.aggregate!r} needs a value column. Name one.")
+            vars(self).update(value=_COUNTS[:1], aggregate="count")
         choose("choice for absent", self.absent, ["missing", "zero"])
         if self.aggregate is not None:
             choose("aggregate", self.aggregate, ["sum", "count", "mean"])
@@ -74,8 +78,6 @@ class Columns:
         return columns
 
     @classmethod
-    def of(cls, value: tuple[str, ...], aggregate: str | None, **others: Any) -> Self:
-        """From a user's options, in which no value means that the rows are counted."""
-        if not value and aggregate not in (None, "count"):
-            raise InputError(f"aggregate={aggregate!r} needs a value column. Name one.")
-        return cls(value=value or _COUNTS[:1], aggregate=aggregate if value else "count", **others)
+    def of(cls, value: tuple[str, ...], aggregate: str | None, **others: object) -> Self:
+        """The same as the class."""
+        return cls(value=value, aggregate=aggregate, **others)  # type: ignore[arg-type]

@@ -83,9 +83,8 @@ def check_total(lengths: Ints, n_rows: int, subject: str) -> None:
 def _every_step(first: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """The entity and step of each cell of the grid, entity by entity."""
     entity_index = np.repeat(np.arange(len(first)), lengths)
-    return entity_index, np.arange(lengths.sum()) + (first - lengths.cumsum() + lengths)[
-        entity_index
-    ]
+    starts = lengths.cumsum() - lengths
+    return entity_index, np.arange(lengths.sum()) + (first - starts)[entity_index]
 
 
 def checked(events: pd.DataFrame, columns: Columns) -> pd.DataFrame:

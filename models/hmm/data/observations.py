@@ -50,7 +50,7 @@ class Observations:
             x = emission.read(sequences.frame, name, trials)
             size_name = columns.trials if emission.needs_trials else columns.exposure
             if size_name is not None:
-                size = size_for(emission, trials, exposure)
+                size = _size_for(emission, trials, exposure)
                 bad = ~np.isnan(x) & np.isnan(size) | (x > 0) & (size == 0)
                 refuse(size_name, bad, lambda _: "it is missing or 0 beside a value. Correct it.")
                 x = np.where(size > 0, x, np.nan)
@@ -102,7 +102,7 @@ class Observations:
 
     def size(self, emission: Emission) -> Floats:
         """The trials or the exposure, whichever the emission's mean is relative to."""
-        return size_for(emission, self.trials, self.exposure)
+        return _size_for(emission, self.trials, self.exposure)
 
     def linked(self, spec: Specification, position: int) -> Floats:
         """One column's values on the scale of its link, NaN where that has no meaning."""
@@ -181,7 +181,7 @@ class Observations:
         return density if present.all() else xp.where(present, density, 0.0)
 
 
-def size_for(emission: Emission, trials: Floats, exposure: Floats) -> Floats:
+def _size_for(emission: Emission, trials: Floats, exposure: Floats) -> Floats:
     """Trials for a binomial, exposure under a log link, and otherwise ones."""
     if emission.needs_trials:
         return trials

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
-from typing import TYPE_CHECKING, Any, Self, cast, override
+from typing import TYPE_CHECKING, Self, cast, override
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ class PartitionedSequences(Displayed):
     read: Read  # `read_sequences`, which each partition goes through
 
     @classmethod
-    def of(cls, frame: Any, columns: Columns, read: Read) -> Self:
+    def of(cls, frame: pd.DataFrame, columns: Columns, read: Read) -> Self:
         """Bring each entity's rows of a Dask DataFrame together, in as many partitions."""
         others = columns.time, columns.trials, columns.exposure, columns.known_state
         for name in (*columns.entity, *columns.observed, *others, columns.known_at):
@@ -125,10 +125,11 @@ def settled_on_a_sample[F: Callable[..., None]](initialise: F) -> F:
     """Let a model take sequences in partitions, and settle its defaults on a sample of them."""
 
     @wraps(initialise)
-    def either(model: Any, sequences: Any, *positional: Any, **options: Any) -> None:
+    def either(model: object, sequences: object, *positional: object, **options: object) -> None:
         if not isinstance(sequences, PartitionedSequences):
             return initialise(model, sequences, *positional, **options)
-        model.partitioned, sample = sequences, sequences.reader(None).read(sequences.sample)
+        vars(model)["partitioned"] = sequences
+        sample = sequences.reader(None).read(sequences.sample)
         with naming_sampled_rows(sequences):
             return initialise(model, sample, *positional, **options)
 
@@ -142,7 +143,9 @@ def naming_sampled_rows(sequences: object) -> AbstractContextManager[None]:
     return sequences.reader(None).naming(sequences.sample)
 
 
-def _addressed(rows: pd.DataFrame, entity: list[str], partition_info: Any = None) -> pd.DataFrame:
+def _addressed(
+    rows: pd.DataFrame, entity: list[str], partition_info: dict[str, int]
+) -> pd.DataFrame:
     origin = Origins.index(partition_info["number"], 0, len(rows))
     return rows.assign(**{SLOT: slots_of(rows[entity]), ORIGIN: origin})
 

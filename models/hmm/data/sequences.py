@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast, override
+from typing import cast, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.dates import wall_clock
@@ -61,7 +62,7 @@ class Sequences(Displayed):
     @classmethod
     def from_frame(
         cls,
-        frame: Any,
+        frame: object,
         *,
         entity: str | Iterable[str] | None = None,
         time: str | None = None,
@@ -111,12 +112,12 @@ class Sequences(Displayed):
         >>> len(Sequences.from_frame(frame, time="day", value="minutes"))
         3
         """
-        columns = Columns.of(
-            names(value),
-            aggregate,
+        columns = Columns(
             entity=names(entity),
             time=time,
+            value=names(value),
             every=every,
+            aggregate=aggregate,
             absent=absent,
             trials=trials,
             exposure=exposure,
@@ -125,18 +126,18 @@ class Sequences(Displayed):
         )
         return _sequences(frame, columns) if names(value) else sequences_of(frame, columns)
 
-    def with_known(self, states: Any, known_at: Any = None) -> "Sequences":
+    def with_known(self, states: ArrayLike, known_at: ArrayLike | None = None) -> "Sequences":
         """A copy with these verdicts: a state's name or None for each row.
 
         `known_at` says when each came, as a date or else as the number of a `step`. It may be
         missing where there is no verdict. Without it, a verdict is known on its own row.
         """
-        states = pd.Series(np.asarray(states, object))
+        verdicts = pd.Series(np.asarray(states, object))
         came = pd.Series(self.step if known_at is None else known_at).reset_index(drop=True)
-        if len(states) != len(self) or len(came) != len(self):
+        if len(verdicts) != len(self) or len(came) != len(self):
             raise InputError(f"Give one verdict, and one time, for each of the {len(self):,} rows.")
         came = came.infer_objects().rename("known_at")
-        return _told(self, states, came, as_steps=came.dtype.kind in "iuf")
+        return _told(self, verdicts, came, as_steps=came.dtype.kind in "iuf")
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of `frame`."""
@@ -196,10 +197,9 @@ class Sequences(Displayed):
         """What a capacity is shared within: the step or, where rows are steps, the day."""
         if not self.columns.by_row:
             return self.step
-        dated = self.times.dtype.kind == "M"
-        return (
-            microseconds(self.times) // DAY if dated else np.floor(self.instants).astype(np.int64)
-        )
+        if self.times.dtype.kind == "M":
+            return microseconds(self.times) // DAY
+        return np.floor(self.instants).astype(np.int64)
 
     def shifted(self, steps: Ints) -> "Sequences":
         """With each row, and its verdict, so many steps later."""
@@ -224,7 +224,7 @@ def _instants(times: pd.Series) -> Floats:
 
 def sequences_of(frame: object, columns: Columns, fitted: Clock | None = None) -> Sequences:
     """The sequences of any kind of frame. New rows are read on the clock that was `fitted`."""
-    events: Any = frame if is_dask(frame) else as_pandas(frame)
+    events: pd.DataFrame = frame if is_dask(frame) else as_pandas(frame)
     return _sequences(events, columns.among(events.columns, fitted=fitted is not None), fitted)
 
 

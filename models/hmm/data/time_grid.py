@@ -50,15 +50,11 @@ class TimeGrid:
     slack: float = 0
     utc: bool = False
 
-    def ticks(self, times: pd.Series) -> Ints | Floats:
-        """Elapsed time: microseconds since the epoch, or the numbers themselves."""
-        return microseconds(times, utc=True) if times.dtype.kind == "M" else np.asarray(times)
-
     def steps(self, times: pd.Series, entity_index: Ints | None = None) -> Ints:
         """The step in which each time falls. Rows as steps are counted within each entity."""
         if self.kind == "row":
             entities = np.zeros(len(times), np.int64) if entity_index is None else entity_index
-            order = np.lexsort((self.ticks(times), entities))
+            order = np.lexsort((ticks(times), entities))
             steps, counts = np.empty(len(times), np.int64), np.bincount(entities)
             steps[order] = np.arange(len(times)) - np.repeat(counts.cumsum() - counts, counts)
             return steps
@@ -97,10 +93,10 @@ class TimeGrid:
             return pd.Series(steps * size + origin)
         if self.kind == "month":
             months, half = np.divmod(steps * self.size - 1970 * 12, 1)
-            ticks = months.astype("M8[M]").astype("M8[us]") + (28 * half).astype("m8[D]")
+            moments = months.astype("M8[M]").astype("M8[us]") + (28 * half).astype("m8[D]")
         else:
-            ticks = (steps * int(self.size) + int(self.origin)).astype("M8[us]")
-        starts = pd.Series(ticks)
+            moments = (steps * int(self.size) + int(self.origin)).astype("M8[us]")
+        starts = pd.Series(moments)
         if self._elapsed(like):
             return starts.dt.tz_localize("UTC").dt.tz_convert(like.dt.tz)
         earlier = np.ones(len(starts), bool)
@@ -129,12 +125,13 @@ class TimeGrid:
         """Each time in this clock's unit."""
         if self.kind == "number":
             return np.asarray(times, np.int64 if times.dtype.kind == "i" else float)
-        ticks = microseconds(times, utc=self._elapsed(times))
+        moments = microseconds(times, utc=self._elapsed(times))
         if self.kind == "time":
-            return ticks
-        month = ticks.astype("M8[us]").astype("M8[M]")
+            return moments
+        month = moments.astype("M8[us]").astype("M8[M]")
         start, end = ((month + np.timedelta64(n, "M")).astype("M8[s]").view("i8") for n in (0, 1))
-        return np.asarray(month.view("i8") + 1970 * 12 + (ticks // SECOND - start) / (end - start))
+        share = (moments // SECOND - start) / (end - start)
+        return np.asarray(month.view("i8") + 1970 * 12 + share)
 
     def anchored(self, times: pd.Series) -> Self:
         """With weeks from Monday, and hours from the hour of the times' own zone."""
@@ -162,6 +159,11 @@ class TimeGrid:
             raise InputError(
                 f"Column {times.name!r} holds {held}, but a time step is {self}. {mend}"
             )
+
+
+def ticks(times: pd.Series) -> Ints | Floats:
+    """Elapsed time: microseconds since the epoch, or the numbers themselves."""
+    return microseconds(times, utc=True) if times.dtype.kind == "M" else np.asarray(times)
 
 
 def microseconds(times: pd.Series, *, utc: bool = False) -> Ints:

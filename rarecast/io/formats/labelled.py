@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +14,9 @@ from rarecast.io import layout, sources
 from rarecast.io.labels import cell_text
 from rarecast.io.options import Role
 from rarecast.models.errors import InputError
+
+if TYPE_CHECKING:
+    from pyreadstat import metadata_container
 
 
 def read(path: Path, roles: Mapping[str, Role], optional: Collection[str]) -> pa.Table:
@@ -82,24 +87,23 @@ def write_copy(source: Path, target: Path, cells: Mapping[int, pd.Series]) -> No
         )
 
 
-def _texts(codes: list[Any], given: Mapping[Any, str]) -> dict[Any, str]:
+def _texts(codes: list[object], given: Mapping[object, str]) -> dict[object, str]:
     """Each code's label. Codes that share a label keep their numbers, so that they stay apart."""
     texts = {code: given.get(code) or cell_text(code) for code in codes}
     uses = Counter(texts.values())
     return {c: text if uses[text] == 1 else f"{text} ({cell_text(c)})" for c, text in texts.items()}
 
 
-def _library() -> Any:
+def _library() -> ModuleType:
     try:
-        import pyreadstat
+        return import_module("pyreadstat")
     except ImportError:
         raise InputError(
             "Stata and SPSS files need pyreadstat. Run: pip install 'rarecast[stata]'"
         ) from None
-    return pyreadstat
 
 
-def _read(path: Path, **how: bool) -> tuple[pd.DataFrame, Any]:
+def _read(path: Path, **how: bool) -> "tuple[pd.DataFrame, metadata_container]":
     library = _library()
     reader = library.read_dta if path.suffix.lower() == ".dta" else library.read_sav
     with sources.opening(path, library.ReadstatError, UnicodeError):

@@ -2,9 +2,9 @@
 
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 from xml.parsers import expat
 
 import pandas as pd
@@ -15,6 +15,9 @@ from rarecast.io.labels import cell_text
 from rarecast.io.layout import Grid
 from rarecast.io.options import Options
 from rarecast.models.errors import InputError, choose
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet  # type: ignore[import-untyped,unused-ignore]
 
 type _Extent = tuple[int, int, int, str]  # rows, columns, filled cells, the last column's name
 
@@ -34,7 +37,7 @@ def grids(path: Path, options: Options) -> dict[str, Grid]:
         return {name: _grid(book.get_sheet_by_name(name), options.decimal or ".") for name in names}
 
 
-def _rows(sheet: CalamineSheet) -> list[list[Any]]:
+def _rows(sheet: CalamineSheet) -> Sequence[Sequence[object]]:
     """A sheet's cells from A1. A cell merged over several rows holds for each of them."""
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
@@ -84,7 +87,7 @@ def write_copy(source: Path, target: Path, cells: Mapping[int, pd.Series], name:
         book.save(file)
 
 
-def _put(sheet: Any, row: int, place: int, value: object) -> None:
+def _put(sheet: "Worksheet", row: int, place: int, value: object) -> None:
     cell = sheet.cell(row + 1, place + 1)
     cell.value, cell.comment = None if value == "" else value, None
     if value and isinstance(value, str):
