@@ -18,6 +18,7 @@ from rarecast.models.hmm.tracking.kernel.records import (
     DRIFT,
     EARLY,
     FIRST_VALUES,
+    INNER,
     LAST,
     LEVEL,
     LINEAR,
@@ -36,7 +37,7 @@ SPREAD_WEIGHT = 6.0  # rows that the pooled spread counts as, in the limits on a
 _SHORTER, _LONGER = 5.0, 10.0  # the verdict layer's memories, against the level's
 
 
-@kernel()
+@kernel(**INNER)
 def to_scale(settings: Record, rate: float) -> float:
     """A value, per trial or unit of exposure, on the scale where its errors are modelled."""
     if settings.scale == LINEAR:
@@ -47,7 +48,7 @@ def to_scale(settings: Record, rate: float) -> float:
     return math.asin(min(root, 1.0)) if settings.scale == ARCSINE else root
 
 
-@kernel()
+@kernel(**INNER)
 def from_scale(settings: Record, value: float) -> float:
     """The inverse of `to_scale`, held within the values that can occur."""
     value = value if settings.signed else max(value, 0.0)
@@ -58,7 +59,7 @@ def from_scale(settings: Record, value: float) -> float:
     return value * abs(value) if settings.scale == ROOT else math.sin(min(value, math.pi / 2)) ** 2
 
 
-@kernel()
+@kernel(**INNER)
 def variance_of(forecast: Record, spread_weight: float) -> float:
     """The variance of a forecast's error: the entity's own, shrunk towards the pooled one."""
     own = forecast.own_weight * forecast.own_variance
@@ -124,13 +125,13 @@ def forecast_rows(
                     state[MAGNITUDE] += abs(centre + move) - abs(centre)
 
 
-@kernel()
+@kernel(**INNER)
 def _pooled_variance(settings: Record, magnitude: float) -> float:
     factor = (magnitude / settings.magnitude + 1e-3) ** (2 * settings.power)
     return float(settings.spread**2 * factor)
 
 
-@kernel()
+@kernel(**INNER)
 def _zero_share(settings: Record, state: Floats, smoothed: float) -> float:
     """The chance of a zero: the entity's own share, shrunk towards the pooled one."""
     at = settings.zeros_at
@@ -139,7 +140,7 @@ def _zero_share(settings: Record, state: Floats, smoothed: float) -> float:
     return float((count * own + weight * settings.zero_share) / (count + weight))
 
 
-@kernel()
+@kernel(**INNER)
 def _describe(
     settings: Record, state: Floats, centre: float, unknown: float, size: float, forecast: Record
 ) -> None:
@@ -169,7 +170,7 @@ def _describe(
     forecast.added_variance += unknown * pooled if count else settings.level_spread**2
 
 
-@kernel()
+@kernel(**INNER)
 def _take_in(settings: Record, state: Floats, forecast: Record, value: float, size: float) -> float:
     """Update the entity's spread and magnitude. Return the error, held within the limit."""
     at = settings.values_at
@@ -205,7 +206,7 @@ def _take_in(settings: Record, state: Floats, forecast: Record, value: float, si
     return float(held * min(2 / forecast.inflation, 1.0))
 
 
-@kernel()
+@kernel(**INNER)
 def _early_level(settings: Record, state: Floats, value: float, work: Floats) -> float:
     """A young entity's level: the mean of the values near their median. It sets the magnitude too.
 

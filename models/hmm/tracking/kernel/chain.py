@@ -24,7 +24,7 @@ import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
 from rarecast.models.hmm.tracking.kernel.baseline import from_scale, variance_of
-from rarecast.models.hmm.tracking.kernel.records import CHAINS, EVENT_SIZES, EVENTS, Records
+from rarecast.models.hmm.tracking.kernel.records import CHAINS, EVENT_SIZES, EVENTS, INNER, Records
 from rarecast.models.hmm.tracking.kernel.smoother import Record
 
 # The order of a vector of parameters.
@@ -39,7 +39,7 @@ FAR = 300.0  # beyond this z, a usual row's density would underflow
 type _Shares = tuple[float, float]  # the chance of an event row in a spell, and outside one
 
 
-@kernel()
+@kernel(**INNER)
 def _emit(forecast: Record, z: float, events: Floats) -> tuple[float, float, float]:
     """Fill in each event's density. Return the usual one, the mapped z and the map's derivative.
 
@@ -66,7 +66,7 @@ def _emit(forecast: Record, z: float, events: Floats) -> tuple[float, float, flo
     return SLOPE * tail / (1 + tail) ** 2, z, derivative
 
 
-@kernel()
+@kernel(**INNER)
 def _shares(settings: Record, parameters: Floats) -> tuple[float, float]:
     """For each kind of event, its spells' share of the steps, and its chance on any other row."""
     each = parameters[_PREVALENCE] / (_SIZES if settings.side else EVENTS)
@@ -75,7 +75,7 @@ def _shares(settings: Record, parameters: Floats) -> tuple[float, float]:
     return odds / (1 + EVENTS * odds), lone / (1 + EVENTS * lone)
 
 
-@kernel()
+@kernel(**INNER)
 def _update(
     settings: Record, shares: _Shares, usual: float, events: Floats, verdict: int, belief: Floats
 ) -> tuple[float, float]:
@@ -120,7 +120,7 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
             kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
             for k in range(EVENTS):
                 belief[k] = kept * belief[k] + (1 - kept) * long_run
-            rare, ordinary = _update(settings, shares, usual, events, -1, belief)
+            rare, ordinary = _update(settings, shares, usual, events, np.int64(-1), belief)
             product *= (rare + ordinary) * (derivative / sd if derivative else 1.0)
             if not 1e-30 < product < 1e30:  # one log serves a run of rows
                 total, product = total + math.log(product), 1.0
@@ -190,7 +190,7 @@ def filter_rows(
                     log_odds[now, memory] = odds if verdict < 0 else CERTAIN * (2 * verdict - 1)
 
 
-@kernel()
+@kernel(**INNER)
 def _join(earlier: Floats, later: Floats, long_run: float, belief: Floats) -> None:
     """The belief given the rows on both sides, which is their product over the long-run shares."""
     total, calm_earlier, calm_later = 0.0, 1.0, 1.0

@@ -13,6 +13,9 @@ from rarecast.models.hmm.tracking.specification import DIRECTIONS, SCALES, Track
 
 type Records = NDArray[np.void]
 
+# The options of a kernel that only other kernels call. Python cannot, so it compiles sooner.
+INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
 ROOT, LOG, LINEAR, ARCSINE = range(len(SCALES))
 SLOTS, WAVES, TREND = range(3)
 _SHAPES = {"slots": SLOTS, "waves": WAVES, "trend": TREND}

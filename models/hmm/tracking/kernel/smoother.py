@@ -15,6 +15,7 @@ from rarecast.models.hmm.tracking.kernel.records import (
     AGREEMENT,
     BASIS,
     COUNT,
+    INNER,
     LEVEL,
     POWER,
     SEASON,
@@ -35,7 +36,7 @@ _DOUBT = 10.0  # a season starts with this many rows of evidence against it
 _TREND_MEMORY = 3.0  # times the level's. It is short, since a trend can end at any time
 
 
-@kernel()
+@kernel(**INNER)
 def predict(
     settings: Record, seasons: Records, state: Floats, at: int, time: float, work: Floats
 ) -> tuple[float, float]:
@@ -71,7 +72,7 @@ def predict(
     return centre, unknown
 
 
-@kernel()
+@kernel(**INNER)
 def update(
     settings: Record,
     seasons: Records,
@@ -124,7 +125,7 @@ def update(
     state[at + COUNT], state[at + TIME] = count, time
 
 
-@kernel()
+@kernel(**INNER)
 def shift(seasons: Records, state: Floats, at: int, amount: float) -> None:
     """Move the level as if the whole past had been higher, so that no trend or season sees it."""
     state[at + LEVEL] += amount
@@ -134,12 +135,12 @@ def shift(seasons: Records, state: Floats, at: int, amount: float) -> None:
             state[at + seasons[j].at + SEASON + mean] += amount
 
 
-@kernel()
+@kernel(**INNER)
 def _slot(season: Record, time: float) -> int:
     return int(time % season.period * season.slots / season.period + 1e-9) % int(season.slots)
 
 
-@kernel()
+@kernel(**INNER)
 def _update_waves(
     state: Floats, at: int, value: float, wander: tuple[float, float], work: Floats
 ) -> None:
