@@ -11,7 +11,7 @@ status, and its docstring is its help. Each of its parameters is annotated as on
 
 from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import Annotated, get_args
@@ -24,11 +24,12 @@ from rarecast.workflows.options import Flag
 COMMANDS = ["watch", "detect", "rare", "protect", "score", "report", "demo"]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+_parser = cache(typer.main.get_command)
 
 
 def parse(words: list[str]) -> Callable[[], int] | int:
     """The call that the words ask for, or an exit status if they asked for help or the version."""
-    call = typer.main.get_command(app).main(words, "rarecast", standalone_mode=False)
+    call = _parser(app).main(words, "rarecast", standalone_mode=False)
     return call if callable(call) else int(call)
 
 

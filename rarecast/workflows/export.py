@@ -1,7 +1,8 @@
 """Tables and summaries on disk."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import batched
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +13,7 @@ from pyarrow import csv
 
 import rarecast
 from rarecast.inference.formats.parts import write_parts
+from rarecast.inference.samplers.chains import cores, in_threads
 from rarecast.io.distinct import matches
 from rarecast.io.labels import spell
 from rarecast.models.partitions import Partitions, present
@@ -19,6 +21,7 @@ from rarecast.workflows.options import Files
 
 SCHEMA_VERSION = 1
 
+_ROWS_AT_ONCE = 20_000
 _FORMULA = r"(?s)(?:\s*[-=+@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r]).*"
 _HARMLESS = r"-|[-+][\d.,]+(?:e[-+]?\d+)?"
 
@@ -45,23 +48,35 @@ def write_frames[N](
     from pyarrow import parquet
 
     notes = write_parts(parts, scratch := path.with_suffix(".parts"))
-    with path.open("wb") as file:
-        for number, part in enumerate(sorted(scratch.iterdir())):
-            table = for_spreadsheets(parquet.ParquetFile(part).read())
-            csv.write_csv(table, file, csv.WriteOptions(include_header=not number))
+    _write_csv(path, (parquet.ParquetFile(part).read() for part in sorted(scratch.iterdir())))
     return notes
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write Parquet exactly, or CSV that a spreadsheet can open safely."""
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    with path.open("wb") as file:
-        if path.suffix == ".parquet":
-            from pyarrow import parquet
+    if path.suffix != ".parquet":
+        _write_csv(path, [table])
+        return
+    from pyarrow import parquet
 
-            parquet.write_table(table, file)
-        else:
-            csv.write_csv(for_spreadsheets(table), file)
+    with path.open("wb") as file:
+        parquet.write_table(table, file)
+
+
+def _write_csv(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Spelling the numbers is most of the work, so each core spells some of the rows."""
+    with path.open("wb") as file:
+        for table in map(for_spreadsheets, tables):
+            if not file.tell():
+                csv.write_csv(table[:0], file)
+            for batches in batched(table.to_batches(_ROWS_AT_ONCE), cores()):
+                file.writelines(in_threads(_lines, batches))
+
+
+def _lines(rows: pa.RecordBatch) -> pa.Buffer:
+    csv.write_csv(rows, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
 def for_spreadsheets(table: pa.Table) -> pa.Table:
