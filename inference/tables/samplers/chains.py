@@ -23,8 +23,7 @@ MAX_RECKONED_SECONDS = 180
 _TUNE, _SWEEPS, _FEWEST_SWEEPS = 300, 500, 100
 # A mixture's members share these sweeps by weight. Each is worth about half an independent draw.
 _SWEEPS_OF_A_MIXTURE = 320
-# Where clumps show, their parameters trade against the rates, and chains settle more slowly.
-_EVIDENT_LOG_TWINS, _LONGER_WITH_CLUMPS = -3.5, 4
+_LONGER_WITH_CLUMPS = 4
 _SECONDS_OF_FIRST_ROUND = 45
 _TOO_FEW_TO_PASS = 400
 _VALUES_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2_500_000, 10, 1000
@@ -51,12 +50,9 @@ class TableGibbs:
         # The more cells, the narrower the posterior, and the further it is in steps that suit it.
         least = max(30, round(2.5 * len(self._counts) ** (1 / 3))) if sweeps is None else sweeps
         for sweep in range(least * (_LONGER_WITH_CLUMPS if sweeps is None else 1)):
-            if sweep == least and not self._clumps_show():
+            if sweep == least and not (self._clumps and self._clumps.evident):
                 break
             self.sweep(gain=(sweep + 1) ** -0.4)
-
-    def _clumps_show(self) -> bool:
-        return bool(self._clumps and self._clumps.past[-10:, 0].min() > _EVIDENT_LOG_TWINS)
 
     def sweep(self, gain: float = 0.0) -> None:
         """Update every parameter once. A positive `gain` also tunes the proposals."""

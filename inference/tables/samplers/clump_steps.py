@@ -37,13 +37,15 @@ from rarecast.models.tables.variates import (
 _REMEMBERED = 30
 # About this many multiplications a sweep go to proposals.
 _EFFORT = 40_000
-_FEWEST_PROPOSALS, _MOST_PROPOSALS = 2, 9
+_FEWEST_PROPOSALS, _FEWEST_IF_EVIDENT, _MOST_PROPOSALS = 2, 6, 9
+_EVIDENT_LOG_TWINS = -3.5
 
 
 class ClumpSteps:
     """One chain's clump parameters, and the sizes of clumps that they imply.
 
-    `past` holds the latest states that were met in tuning.
+    `evident` says whether the data showed clumps in the latest sweeps of tuning. Their parameters
+    then trade against the rates, so they take more proposals and settle more slowly.
     """
 
     def __init__(self, counts: Ints, remnants: Floats, rng: np.random.Generator) -> None:
@@ -52,10 +54,10 @@ class ClumpSteps:
         self._shared_counts = counts[self._shared]
         self._largest = largest_exact(counts)
         cost = self._shared_counts.clip(max=MAX_EXACT_COUNT).sum() + self._largest**3 // 30
-        self._proposals = int(np.clip(_EFFORT // (cost + 1), _FEWEST_PROPOSALS, _MOST_PROPOSALS))
-        self.past = rng.uniform([-6, -1, LOWER[2]], [0, 0, UPPER[2]], (_REMEMBERED, 3))
-        self._sweeps = 0
-        self.parameters = self.past[0].copy()
+        self._affordable = int(_EFFORT // (cost + 1))
+        self._past = rng.uniform([-6, -1, LOWER[2]], [0, 0, UPPER[2]], (_REMEMBERED, 3))
+        self._sweeps, self._slope, self.evident = 0, 0.0, False
+        self.parameters = self._past[0].copy()
         self.sizes = clump_sizes(self.parameters, self._largest, remnants)
 
     def step(
@@ -63,10 +65,11 @@ class ClumpSteps:
     ) -> tuple[Ints, float]:
         """Move the parameters. Returns each cell's clumps, and a number to scale all rates by."""
         old, rates = self.sizes, rates[self._shared]
+        fewest = _FEWEST_IF_EVIDENT if self.evident else _FEWEST_PROPOSALS
         _move(
             self.parameters,
-            self.past,
-            self._proposals,
+            (self._past, self._slope),
+            min(max(self._affordable, fewest), _MOST_PROPOSALS),
             self._sweeps,
             (self._remnants, np.empty((3, len(old.twins))), old.v, old.bell, np.empty(3)),
             (len(self._counts) - len(rates), self._shared_counts, rates, old.rho),
@@ -75,7 +78,9 @@ class ClumpSteps:
         )
         self.sizes = clump_sizes(self.parameters, self._largest, self._remnants)
         if tuning:
-            self.past[:-1], self.past[-1] = self.past[1:].copy(), self.parameters
+            self._past[:-1], self._past[-1] = self._past[1:].copy(), self.parameters
+            self._slope = 1 - self.sizes.rho
+            self.evident = bool(self._past[-10:, 0].min() > _EVIDENT_LOG_TWINS)
         self._sweeps += 1
         clumps, scale = np.ones_like(self._counts), old.rho / self.sizes.rho
         clumps[self._shared] = split_counts(
@@ -87,7 +92,7 @@ class ClumpSteps:
 @kernel(**LEAN)
 def _move(
     parameters: Floats,
-    past: Floats,
+    tuned: tuple[Floats, float],
     proposals: int,
     sweep: int,
     room: tuple[Floats, Floats, Floats, Floats, Floats],
@@ -103,17 +108,22 @@ def _move(
 
     The data fix the rate of clumps, rho * rate, far better than either part. So the rates are
     scaled along with each proposal to hold it still, and exp(-rho * sum of rates) drops out.
+
+    They also fix rho, which leaves a narrow ridge: the log of the twins rises by about 1 - rho for
+    each unit of the spread's square. Proposals are sheared by that `slope`, which keeps volumes.
     """
+    past, slope = tuned
     (remnants, nodes, v, bell, proposed), (uniques, counts, rates, rho) = room, cells
     current = -np.inf
     for attempt in range(proposals + 1):
         turn = sweep * proposals + attempt
         one, other = int(uniform(stream) * len(past)), int(uniform(stream) * len(past))
-        size, along, inside = uniform(stream), uniform(stream) < 0.7, True
+        size, along = uniform(stream), uniform(stream) < 0.7
+        squares = math.exp(2 * past[one, 1]) - math.exp(2 * past[other, 1])
         for i in range(3):
             x = parameters[i]
             if attempt and turn % 3 and along:
-                x += 1.5 * size * (past[one, i] - past[other, i])
+                x += 1.5 * size * (past[one, i] - past[other, i] - (i == 0) * slope * squares)
             elif attempt and turn % 3 and i == one % 3:
                 x += (10.0, 1.0, 5.0)[i] * size * size * size * normal(stream)
             elif attempt and not turn % 3 and i == turn // 3 % 3:
@@ -122,7 +132,11 @@ def _move(
                     if i == 1
                     else LOWER[i] + size * (UPPER[i] - LOWER[i])
                 )
-            proposed[i], inside = x, inside and LOWER[i] < x < UPPER[i]
+            proposed[i] = x
+        proposed[0] += slope * (math.exp(2 * proposed[1]) - math.exp(2 * parameters[1]))
+        inside = True
+        for i in range(3):
+            inside = inside and LOWER[i] < proposed[i] < UPPER[i]
         if not inside:
             continue
         _, own_rho, dispersion = fill_sizes(proposed, remnants, nodes, v, bell)
