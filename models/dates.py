@@ -72,9 +72,10 @@ def parse_dates(texts: pa.Array, order: str | None = None) -> Dates:
     tried = [order] if order in ORDERS else list(ORDERS)[: 3 if year_may_lead else 2]
     for pattern, replacement in _TO_WORDS:
         words = pc.replace_substring_regex(words, pattern, replacement)
+    words = words.to_pandas()
     plain = _days(words, _PLAIN + _MONTHLY, np.full(len(words), "NaT", "M8[D]"))
     period = None
-    if (left := np.isnat(plain) & ~_are(words, "")).any():
+    if (left := np.isnat(plain) & (words != "").to_numpy()).any():
         plain[left], period = period_starts(written.dictionary.filter(left).to_pandas(), order)
         plain = _days(words, () if _lack_a_year(words) else ("%b %y",), plain)
     days = np.stack([_days(words, ORDERS[name], plain.copy()) for name in tried])
@@ -103,7 +104,7 @@ def coded_dates(texts: pa.Array, order: str | None = None) -> Dates | None:
 
 def wall_clock(times: pd.Series) -> pd.Series:
     """Timestamps without their zone, as the clocks of their own place read. Numbers stay."""
-    if times.dtype.kind != "M":
+    if getattr(times.dtype, "tz", None) is None:
         return times
     changes = times.attrs.get(f"{_OFFSETS} {times.name}")
     if changes is None or changes["zone"] != str(times.dt.tz):
@@ -114,19 +115,19 @@ def wall_clock(times: pd.Series) -> pd.Series:
 
 
 def _days(
-    words: pa.Array, formats: tuple[str, ...], days: NDArray[np.datetime64]
+    words: pd.Series, formats: tuple[str, ...], days: NDArray[np.datetime64]
 ) -> NDArray[np.datetime64]:
     """Fill in the missing `days`, each by the first of the formats that its words fit."""
     for form in formats:
         if (left := np.isnat(days)).any():
-            found = pd.to_datetime(words.filter(left).to_pandas(), format=form, errors="coerce")
+            found = pd.to_datetime(words[left], format=form, errors="coerce")
             days[left] = found.to_numpy("M8[D]")
     return days
 
 
-def _lack_a_year(words: pa.Array) -> bool:
+def _lack_a_year(words: pd.Series) -> bool:
     """Whether texts such as Jan-24, Jan-25, Jan-26 run through days, and not through months."""
-    found = words.to_pandas().str.extract(rf"^{_MONTH} ([0-3]\d)$").dropna()
+    found = words.str.extract(rf"^{_MONTH} ([0-3]\d)$").dropna()
     return len(found) > 2 and found[1].max() <= "31" and (found[0] == found[0].shift()).mean() > 0.6
 
 

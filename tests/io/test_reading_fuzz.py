@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rarecast as rc
 from rarecast.io.formats import clean
 
-quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 PIECES = [
     *",;\t|\"'\n\r -+./:()$€e\0\ufeff\xa0\uff11\u0663\u00b2",

@@ -168,5 +168,4 @@ def ticks(times: pd.Series) -> Ints | Floats:
 
 def microseconds(times: pd.Series, *, utc: bool = False) -> Ints:
     """Microseconds since the epoch, by the wall clock or in UTC."""
-    naive = times.dt.tz_convert(None) if utc and times.dt.tz else wall_clock(times)
-    return np.asarray(naive.to_numpy("M8[us]").view(np.int64))
+    return np.asarray((times if utc else wall_clock(times)).to_numpy("M8[us]").view(np.int64))

@@ -120,9 +120,10 @@ ZONES = [
 
 
 @pytest.mark.parametrize("frequency", FREQUENCIES.split())
-def test_any_frequency_with_gaps_jitter_and_zones_holds_for_later_rows(frequency):
+@pytest.mark.parametrize("cases", [3, pytest.param(8, marks=pytest.mark.slow)])
+def test_any_frequency_with_gaps_jitter_and_zones_holds_for_later_rows(frequency, cases):
     rng = np.random.default_rng(list(frequency.encode()))
-    for _ in range(8):
+    for _ in range(cases):
         zone = ZONES[rng.integers(len(ZONES))]
         start = pd.Timestamp("1975-01-01") + pd.Timedelta(days=int(rng.integers(3650)))
         grid = pd.date_range(start, periods=60, freq=frequency, tz=zone, unit="us")
