@@ -76,8 +76,7 @@ def main() -> None:
     else:
         cycle, fitted = loglin(table)
         design = models["flattening constant"].design
-        margins = design.matrix(table.codes).T @ table.counts
-        ours, _ = fit_proportionally(design, lambda: margins, CYCLES)
+        ours, _ = fit_proportionally(design, lambda: design.observed, CYCLES)
         print(
             f"Largest gap in a fitted count after {CYCLES} cycles: {abs(ours - fitted).max():.2g}"
         )

@@ -6,7 +6,7 @@ that a user asks to have fitted anew.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
@@ -24,6 +24,7 @@ from rarecast.inference.tables.margins.population import Population
 from rarecast.models.arrays import Seed
 from rarecast.models.frames import as_pandas
 from rarecast.models.tables.data.table import Table
+from rarecast.models.tables.model import TableModel
 from rarecast.models.tables.stack import Stack
 
 
@@ -58,7 +59,7 @@ def risk_in(population: Population) -> DisclosureRisk:
 
 def protect(
     fit: TableFit,
-    frame: Any = None,
+    frame: pd.DataFrame | None = None,
     *,
     population_size: float | None = None,
     max_risk: float | None = None,
@@ -119,9 +120,11 @@ def protect(
 
 
 def _refit(
-    fit: TableFit, table: Table, *, model: Callable[[Table], Any] | None = None, **options: Any
+    fit: TableFit,
+    table: Table,
+    model: Callable[[Table], TableModel] | None = None,
+    **options: Unpack[sampling.FitOptions],
 ) -> TableFit:
     """The fit of another table, by the same model. A loaded fit has none, so it takes `Stack`."""
     model = model or (Stack if fit.model is None else fit.model.on_table)
-    refit: TableFit = sampling.fit(model(table), **options)
-    return refit
+    return sampling.fit(model(table), **options)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Floats, Ints, Json, Numbers
 from rarecast.models.errors import InputError
 from rarecast.models.frames import column, names
 from rarecast.models.tables.data.keys import ANY
@@ -55,11 +55,9 @@ class Exposure:
             number = _numbered(rows, self.household)
         return np.where(number < 0, number.max(initial=-1) + np.cumsum(number < 0), number)
 
-    def scores(
-        self, rows: pd.DataFrame, patterns: Ints, match_risk: Floats
-    ) -> dict[str, Floats | Ints]:
+    def scores(self, rows: pd.DataFrame, patterns: Ints, match_risk: Floats) -> dict[str, Numbers]:
         """For each row, `household_risk`, and each column's `l_diversity_` and `p_reveal_`."""
-        scores: dict[str, Floats | Ints] = {}
+        scores: dict[str, Numbers] = {}
         if self.household is not None:
             scores["household_risk"] = any_member(self.households(rows), match_risk)
         for name in self.sensitive:
@@ -73,11 +71,9 @@ class Exposure:
             reveal[has] = _p_reveal(patterns[has], value[has], in_sample[has])
         return scores
 
-    def summary(
-        self, rows: pd.DataFrame, scores: Mapping[str, Floats | Ints] | pd.DataFrame
-    ) -> dict[str, object]:
+    def summary(self, rows: pd.DataFrame, scores: Mapping[str, Numbers] | pd.DataFrame) -> Json:
         """The `scores` of a whole file, as JSON."""
-        summary: dict[str, object] = {}
+        summary: Json = {}
         if self.household is not None:
             first = np.unique(self.households(rows), return_index=True)[1]
             risk = np.asarray(scores["household_risk"])

@@ -1,12 +1,13 @@
 """The cells that a user asks about. Those that hold no record may number billions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
@@ -20,17 +21,15 @@ from rarecast.models.tables.data.table import Pattern, Table
 if TYPE_CHECKING:
     from rarecast.decisions.cells.rare import RareCells
 
+# The ways to choose cells for `RareCells.minimum`.
+type Where = Pattern | pd.DataFrame | ArrayLike | Callable[[pd.DataFrame], ArrayLike]
+
 MAX_LISTED = 1_000_000
 MAX_DRAWS = 10_000_000
 MOST_SIMULATED = 10_000
 
 
-def count(table: Table, region: Region) -> int:
-    """The cells of a region, occupied or not, that are not structural zeros."""
-    return cells.count_outside(region, table.structural)
-
-
-def every_cell(table: Table, pattern: Pattern) -> Ints:
+def agreeing(table: Table, pattern: Pattern) -> Ints:
     """The codes of every cell that agrees with a pattern."""
     region = table.region(pattern)
     if (size := cells.count_outside(region, ())) > MAX_LISTED:
@@ -45,7 +44,7 @@ def some_empty(table: Table, region: Region, rng: np.random.Generator) -> Ints:
     """The sampling zeros of a region: all of them, or an even sample where they are many."""
     if math.prod(int(mask.sum()) for mask in region) <= MAX_LISTED:
         codes = cells.listed(region)
-    elif count(table, region):
+    elif cells.count_outside(region, table.structural):
         drawn = cells.uniform_outside(region, table.structural, MAX_LISTED // 10, rng)
         codes = cells.group(drawn)[0]
     else:
@@ -55,7 +54,7 @@ def some_empty(table: Table, region: Region, rng: np.random.Generator) -> Ints:
 
 
 def minimum(
-    result: "RareCells", where: Any, sampling_zeros: bool, expected: bool, draws: int
+    result: "RareCells", where: Where, sampling_zeros: bool, expected: bool, draws: int
 ) -> Floats:
     """The draws of `RareCells.minimum`."""
     if not isinstance(draws, Integral) or not 1 <= draws <= MAX_DRAWS:
@@ -67,7 +66,7 @@ def minimum(
             raise InputError("sampling_zeros needs `where` to be a dict from keys to levels.")
         region = table.region(where)
         codes = np.vstack([codes, some_empty(table, region, rng)])
-        unlisted = len(codes) < count(table, region)
+        unlisted = len(codes) < cells.count_outside(region, table.structural)
     if not len(codes):
         raise InputError("`where` selects no cell. Widen it, or pass sampling_zeros=True.")
     asked = Cells.of(table, result.population_size, codes)
@@ -79,7 +78,7 @@ def minimum(
     return np.asarray(least)
 
 
-def named(table: Table, rows: Any) -> Ints:
+def named(table: Table, rows: pd.DataFrame) -> Ints:
     """The codes of a frame of cells, all of whose levels must be known."""
     frame = as_pandas(rows)
     codes = table.encode(frame)
@@ -89,7 +88,7 @@ def named(table: Table, rows: Any) -> Ints:
     return codes
 
 
-def _chosen(result: "RareCells", where: Any) -> Ints:
+def _chosen(result: "RareCells", where: Where) -> Ints:
     table = result.fit.table
     if isinstance(where, Mapping):
         return table.codes[cells.inside(table.region(where), table.codes)]

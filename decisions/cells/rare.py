@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any, override
+from typing import override
 
 import numpy as np
 import pandas as pd
@@ -20,14 +20,13 @@ from rarecast.inference.sampling import whole_seed
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.models.arrays import Floats, Seed
+from rarecast.models.arrays import Array, Floats, Json, Seed
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas
 from rarecast.models.partitions import Origins, dask_origins, dask_partitions, is_dask
-from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.matching import company
-from rarecast.models.tables.data.table import along, beside
+from rarecast.models.tables.data.table import Pattern, along, beside
 
 _WHOLE = ("population_mode", "population_q05", "population_median", "population_q95")
 _RISKS = ("p_rare", "p_low_rate", "p_unique", "match_risk")
@@ -74,9 +73,8 @@ def rare_cells(
     if not isinstance(fdr, Real) or not 0 <= fdr < 1:
         raise InputError(f"fdr must be a share from 0 to below 1, such as 0.05, not {fdr!r}.")
     exposure = Exposure.of(fit.table, household, sensitive)
-    return RareCells(
-        fit, population.size, threshold, fdr, population.random_seed, missing, exposure
-    )
+    size, seed = population.size, population.random_seed
+    return RareCells(fit, size, threshold, fdr, seed, missing, exposure)
 
 
 def population_of(fit: TableFit, size: float | None, random_seed: Seed, missing: str) -> Population:
@@ -87,7 +85,7 @@ def population_of(fit: TableFit, size: float | None, random_seed: Seed, missing:
         )
     seed = (fit.random_seed or 0) if random_seed is None else whole_seed(random_seed)
     wildcard = choose("meaning of missing", missing, ("level", "wildcard")) == "wildcard"
-    wildcard &= bool((fit.table.patterns(fit.table.codes) == ANY).any())
+    wildcard &= bool(fit.table.lacking.any())
     return Population(fit, fit.table.population(size), seed, wildcard)
 
 
@@ -113,7 +111,7 @@ class RareCells(Displayed):
         """The same, along the dimension `cell`."""
         return along("cell", self.to_frame())
 
-    def records(self, frame: Any = None) -> pd.DataFrame:
+    def records(self, frame: pd.DataFrame | None = None) -> pd.DataFrame:
         """Rows, then `p_rare`, `p_unique`, `match_risk`, `surprise`, `is_rare` and `reason`.
 
         Parameters
@@ -122,22 +120,20 @@ class RareCells(Displayed):
             New rows, which may hold levels never seen. By default the rows that were fitted.
             Those of a Dask DataFrame are scored into another.
         """
-        rows = fitted_rows(self.fit.table) if frame is None else frame
+        rows, fitted = fitted_rows(self.fit.table) if frame is None else frame, frame is None
         if not is_dask(rows):
-            return score_rows(self, as_pandas(rows), origins=Origins(), fitted=frame is None)
+            return score_rows(self, as_pandas(rows), origins=Origins(), fitted=fitted)
         if self.exposure.columns:
             raise InputError(
                 "Households and sensitive values need the rows in memory, not in Dask."
             )
         from dask.dataframe import from_delayed
 
-        score = partial(
-            score_rows, portable(self), origins=dask_origins(rows), fitted=frame is None
-        )
+        score = partial(score_rows, portable(self), origins=dask_origins(rows), fitted=fitted)
         parts = dask_partitions(rows).map(score).map(partial(pd.DataFrame.reset_index, drop=True))
         return from_delayed(parts.tasks, meta=score(rows._meta), verify_meta=False)
 
-    def query(self, cells: Any) -> pd.DataFrame:
+    def query(self, cells: Pattern | pd.DataFrame) -> pd.DataFrame:
         """The posterior of F in any cells, sampling zeros and structural zeros included.
 
         Parameters
@@ -147,16 +143,15 @@ class RareCells(Displayed):
             levels, which stands for every cell that agrees with it.
         """
         table = self.fit.table
-        codes = (queries.every_cell if isinstance(cells, Mapping) else queries.named)(table, cells)
+        codes = (queries.agreeing if isinstance(cells, Mapping) else queries.named)(table, cells)
         position, counts = table.find(codes), table.counts_at(codes)
         empty = (counts == 0) & ~table.impossible(codes)
         of_empty = self._summaries(Cells.of(table, self.population_size, codes[empty]))
         columns = {"sample_count": counts}
         for name in _COLUMNS:
             in_structural_zero = int(name in ("p_rare", "p_low_rate"))
-            columns[name] = np.where(
-                counts > 0, self.statistics[name][position], in_structural_zero
-            )
+            of_occupied = self.statistics[name][position]
+            columns[name] = np.where(counts > 0, of_occupied, in_structural_zero)
             columns[name][empty] = of_empty[name]
         return beside(table.label_frame(codes), columns)
 
@@ -170,7 +165,7 @@ class RareCells(Displayed):
             `population_mean`, their expected members together; and `p_rare`, the mean over them.
         """
         table = self.fit.table
-        occupied = self.fit.log_predictive(Cells.occupied(table), leave_one_out=False)
+        occupied = self.fit.log_predictive(Cells.of(table), leave_one_out=False)
         empty = table.size - len(table.counts)
         share = max(1 - float(np.exp(occupied).sum()), 0.0) if empty else 0.0
         some = queries.some_empty(table, table.region({}), self.fit.generator(self.random_seed))
@@ -185,7 +180,7 @@ class RareCells(Displayed):
 
     def minimum(
         self,
-        where: Any = None,
+        where: queries.Where | None = None,
         *,
         sampling_zeros: bool = False,
         expected: bool = False,
@@ -206,15 +201,9 @@ class RareCells(Displayed):
         draws
             How many to return, along the dimension `draw`.
         """
-        least = queries.minimum(
-            self, {} if where is None else where, sampling_zeros, expected, draws
-        )
+        where = {} if where is None else where
+        least = queries.minimum(self, where, sampling_zeros, expected, draws)
         return xr.DataArray(least, {"draw": np.arange(draws)}, "draw", name="minimum")
-
-    @property
-    def ratio(self) -> float:
-        """The people left out of the sample for each one in it."""
-        return (self.population_size - self.fit.table.sample_size) / self.fit.table.sample_size
 
     @cached_property
     def population(self) -> Population:
@@ -222,7 +211,7 @@ class RareCells(Displayed):
         return population_of(self.fit, self.population_size, self.random_seed, self.missing)
 
     @cached_property
-    def exposed(self) -> dict[str, Any]:
+    def exposed(self) -> Json:
         """The figures for households and sensitive columns in the fitted rows, as JSON."""
         if not self.exposure.columns or self.fit.table.frame is None:
             return {}
@@ -234,33 +223,26 @@ class RareCells(Displayed):
         return Census.of(self.population, self.threshold)
 
     @cached_property
-    def _occupied(self) -> Cells:
-        return Cells.of(self.fit.table, self.population_size)
-
-    @cached_property
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> dict[str, Array]:
         """The columns of `to_frame` that describe each occupied cell."""
         table, wildcard = self.fit.table, self.population.wildcard
+        occupied = Cells.of(table, self.population_size)
         alike = company(table.patterns(table.codes), table.counts) if wildcard else table.counts
-        return {
-            "sample_count": alike,
-            **self._summaries(self._occupied),
-            "surprise": surprise(self.fit, self._occupied, leave_one_out=True),
-        }
+        summaries = self._summaries(occupied)
+        bits = surprise(self.fit, occupied, leave_one_out=True)
+        return {"sample_count": alike, **summaries, "surprise": bits}
 
     @cached_property
     def cutoff(self) -> float:
         """The least `p_rare` that is called rare. New rows are held to it too."""
         return rejection_cutoff(self.statistics["p_rare"], self.fdr)
 
-    def _summaries(self, cells: Cells) -> dict[str, Any]:
-        rng = self.fit.generator(self.random_seed)
-        if self.population.wildcard and len(cells):
-            blocks = self.population.counts(self.fit.table.patterns(cells.codes))
-            parts = [
-                block.summary(self.threshold, self.ratio, self.population_size, rng)
-                for block in blocks
-            ]
+    def _summaries(self, cells: Cells) -> dict[str, Array]:
+        population, rng = self.population, self.fit.generator(self.random_seed)
+        if population.wildcard and len(cells):
+            blocks = population.counts(self.fit.table.patterns(cells.codes))
+            given = self.threshold, population.ratio, population.size, rng
+            parts = [block.summary(*given) for block in blocks]
             found = {name: np.concatenate([part[name] for part in parts]) for name in _COLUMNS}
         else:
             found = self.fit.remainder(cells, self.threshold, rng)._asdict()
@@ -272,7 +254,7 @@ class RareCells(Displayed):
     def card(self) -> Card:
         frame, table = self.to_frame(), self.fit.table
         rare = frame["is_rare"]
-        is_census = self.population_size == table.sample_size
+        is_census = not self.population.is_sampled
         facts = {
             "population": "the file itself" if is_census else f"{self.population_size:,.0f}",
             "rare": f"fewer than {self.threshold:g} members",

@@ -4,20 +4,21 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from rarecast.decisions.cells.subsets import Search, affordable_size, members
 from rarecast.decisions.cells.surprise import log_level_shares
 from rarecast.inference.tables.margins.population import Population
-from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.arrays import Bools, Floats, Ints, Objects
 from rarecast.models.tables.data.keys import ANY, Level, as_level
 from rarecast.models.tables.data.table import Table
 
-type Texts = NDArray[np.object_]
+if TYPE_CHECKING:
+    from rarecast.decisions.cells.rare import RareCells
+
 # Given a subset of keys, some cells and the records in their margins, how good a reason the subset
 # is for each: higher is better, and minus infinity is no reason.
 type Merit = Callable[[tuple[int, ...], Ints, Ints], Floats]
@@ -60,24 +61,19 @@ class Census(NamedTuple):
 
 
 def reasons(
-    table: Table,
-    codes: Ints,
-    *,
-    left_out: Ints,
-    rare: Bools,
-    surprise: Floats,
-    census: Census | None,
-    wildcard: bool,
-) -> Texts:
+    result: "RareCells", codes: Ints, left_out: Ints, p_rare: Floats, surprise: Floats
+) -> Objects:
     """The reason for a record in each cell, or "" if it is neither rare nor surprising.
 
-    A set of keys makes a record rare if, on those keys alone, it is rare in the `census`, which is
-    needed if any is. It makes a record surprising if its levels meet far less often than
-    independence predicts. Under `wildcard`, a missing key is no part of a reason.
+    A set of keys makes a record rare if, on those keys alone, it is rare in the result's `census`.
+    It makes a record surprising if its levels meet far less often than independence predicts.
+    A missing key that matches any value is no part of a reason.
     """
+    table, rare = result.fit.table, p_rare >= min(result.cutoff, 0.5)
+    census = result.census if rare.any() else None
     others = table.sample_size - left_out
     shares = log_level_shares(table, codes, left_out)
-    has = (table.patterns(codes) if wildcard else codes) != ANY
+    has = table.patterns(codes, result.population.wildcard) != ANY
     surprising = surprise >= SURPRISING_BITS
     enough = np.where(surprising, np.clip(surprise / 2, SURPRISING_BITS, _AMPLE_BITS), _AMPLE_BITS)
 
@@ -107,7 +103,7 @@ def reasons(
     return _worded(table, codes, masks, is_rare)
 
 
-def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Texts:
+def new_levels(table: Table, rows: pd.DataFrame, unseen: Bools) -> Objects:
     """The reason for rows that hold levels which the table has never seen."""
     texts = np.full(len(rows), "", dtype=object)
     for k, name in enumerate(table.keys):
@@ -142,11 +138,11 @@ def term(key: str, level: Level) -> str:
     return f"{key} {text}" if text.startswith(("< ", ">= ")) else f"{key}={text}"
 
 
-def _terms(key: str, levels: Iterable[Level]) -> Texts:
+def _terms(key: str, levels: Iterable[Level]) -> Objects:
     return np.array([term(key, level) for level in levels], dtype=object)
 
 
-def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Texts:
+def _worded(table: Table, codes: Ints, masks: Ints, is_rare: Bools) -> Objects:
     terms = [_terms(name, levels) for name, levels in table.levels.items()]
     texts = np.full(len(codes), "", dtype=object)
     for mask, cells in pd.Series(masks).groupby(masks).indices.items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pandas as pd
 
-from rarecast.decisions.cells.reasons import Texts, new_levels, reasons
+from rarecast.decisions.cells.reasons import new_levels, reasons
 from rarecast.decisions.cells.surprise import on_known_keys, surprise
 from rarecast.inference.formats import contents_of, from_contents
 from rarecast.inference.tables.fit import TableFit
@@ -43,7 +43,7 @@ def score_rows(
     result: "RareCells", rows: pd.DataFrame, *, origins: Origins, fitted: bool
 ) -> pd.DataFrame:
     """One partition with its scores. A row's depend on its own keys, never on the other rows."""
-    fit, table, ratio = result.fit, result.fit.table, result.ratio
+    fit, table, ratio = result.fit, result.fit.table, result.population.ratio
     with origins.naming(rows.index):
         rows = rows if fitted else table.relabel(rows)
         row_codes = table.encode(rows)
@@ -63,9 +63,8 @@ def score_rows(
 
     bits, left_out = np.full(len(codes), np.inf), occupied & fitted
     bits[left_out] = result.statistics["surprise"][position[left_out]]
-    bits[known & ~left_out] = surprise(
-        fit, Cells.at(table, codes[known & ~left_out]), leave_one_out=False
-    )
+    others = Cells.of(table, codes=codes[known & ~left_out])
+    bits[known & ~left_out] = surprise(fit, others, leave_one_out=False)
     bits[novel], share = on_known_keys(fit, codes[novel])
     risks[:, novel] = _with_companions(ratio * share, result.threshold)
     if result.missing == "wildcard":
@@ -75,33 +74,15 @@ def score_rows(
 
     is_rare = risks[0] >= result.cutoff
     reason = np.full(len(codes), "impossible: a structural zero", dtype=object)
-    reason[known] = explained(
-        result, codes[known], 1 * left_out[known], risks[0, known], bits[known]
-    )
+    reason[known] = reasons(result, codes[known], 1 * left_out[known], risks[0, known], bits[known])
     by_cell = dict(zip(_RISKS, risks, strict=True), surprise=bits, is_rare=is_rare, reason=reason)
     scores = {name: values[cell_of_row] for name, values in by_cell.items()}
     new = novel[cell_of_row]
     scores["reason"][new] = new_levels(table, rows[new], row_codes[new] == UNSEEN)
     if result.exposure.columns:
-        patterns = table.patterns(row_codes) if result.missing == "wildcard" else row_codes
+        patterns = table.patterns(row_codes, result.missing == "wildcard")
         scores |= result.exposure.scores(rows, patterns, scores["match_risk"])
     return beside(rows, scores).astype({"reason": "str"})
-
-
-def explained(
-    result: "RareCells", codes: Ints, left_out: Ints, p_rare: Floats, bits: Floats
-) -> Texts:
-    """The reason for a record in each of some cells, given its scores."""
-    rare = p_rare >= min(result.cutoff, 0.5)
-    return reasons(
-        result.fit.table,
-        codes,
-        left_out=left_out,
-        rare=rare,
-        surprise=bits,
-        census=result.census if rare.any() else None,
-        wildcard=result.population.wildcard,
-    )
 
 
 def _of_patterns(result: "RareCells", patterns: Ints) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self, override
+from typing import Self, Unpack, override
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ import xarray as xr
 from rarecast.decisions.cells.records import fitted_rows
 from rarecast.decisions.cells.suda import suda
 from rarecast.decisions.cells.totals import Estimate, Totals
+from rarecast.inference.sampling import FitOptions
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells, affordable_draws
-from rarecast.models.arrays import Ints
+from rarecast.models.arrays import Ints, Json
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_pandas, names
@@ -23,11 +24,11 @@ from rarecast.models.tables.data.keys import per_key
 from rarecast.models.tables.data.matching import Matcher, company
 from rarecast.models.tables.data.recoding import changed_keys, recoded, recoding_to
 from rarecast.models.tables.data.table import Table, beside
+from rarecast.models.tables.model import TableModel
 
 _ANONYMITY_LEVELS = (2, 3, 5, 10)
 _WHAT_IF_DRAWS = 30
 _MEASURES = ("population_uniques", "expected_matches")
-
 
 # Fits a changed table, given `model` or the options of `rarecast.fit`. The front door supplies it.
 type Refit = Callable[..., TableFit]
@@ -119,7 +120,7 @@ class DisclosureRisk(Displayed):
 
     @property
     def _patterns(self) -> Ints:
-        return self.table.patterns(self.table.codes) if self.wildcard else self.table.codes
+        return self.table.patterns(self.table.codes, self.wildcard)
 
     def to_frame(self) -> pd.DataFrame:
         """One row a measure, with `mean`, `lower` and `upper`."""
@@ -131,7 +132,7 @@ class DisclosureRisk(Displayed):
         draws = self._totals.draws
         return xr.Dataset({name: ("draw", draws[i]) for i, name in enumerate(_MEASURES)})
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """The figures as plain JSON."""
         return {
             "records": self.table.sample_size,
@@ -160,7 +161,9 @@ class DisclosureRisk(Displayed):
         frame = pd.DataFrame(rows, pd.Index(table.keys, name="key"), columns)
         return frame.sort_values("share_of_risk", ascending=False, kind="stable")
 
-    def suda(self, frame: Any = None, *, max_size: int | None = None) -> pd.DataFrame:
+    def suda(
+        self, frame: pd.DataFrame | None = None, *, max_size: int | None = None
+    ) -> pd.DataFrame:
         """Each record's minimal unique subsets of keys, and its SUDA score.
 
         Parameters
@@ -197,8 +200,8 @@ class DisclosureRisk(Displayed):
         drop: str | Iterable[str] | None = None,
         bins: Mapping[str, Iterable[float]] | None = None,
         recode: Mapping[str, Mapping[object, object]] | None = None,
-        model: Callable[[Table], Any] | None = None,
-        **fit_options: Any,
+        model: Callable[[Table], TableModel] | None = None,
+        **fit_options: Unpack[FitOptions],
     ) -> "WhatIf":
         """Drop or coarsen keys, and set the risk before beside the risk after.
 
@@ -221,15 +224,13 @@ class DisclosureRisk(Displayed):
         changes = names(drop), per_key("bins", bins), per_key("recode", recode)
         keys = changed_keys(self.table, *changes)
         table = recoded(self.table, keys)
-        options = fit_options | ({} if model is None else {"model": model})
-        refit = partial(self._refit, **options)
+        refit = partial(self._refit, **fit_options)
         if model is not None:
-            return WhatIf(
-                self, assess(replace(self.population, fit=refit(table), source=None), refit)
-            )
+            refit = partial(refit, model=model)
+            population = replace(self.population, fit=refit(table), source=None)
+            return WhatIf(self, assess(population, refit))
         population = self._quick_population.recoded(recoding_to(keys, self.table))
-        patterns = table.patterns(table.codes) if self.wildcard else table.codes
-        totals = Totals.of(population, patterns, table.counts, 2)
+        totals = Totals.of(population, table.patterns(table.codes, self.wildcard), table.counts, 2)
         return WhatIf(self, DisclosureRisk(table, population, self.wildcard, totals, refit))
 
     def changed(self, table: Table, population: Population, totals: Totals) -> Self:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +17,8 @@ MAX_SUBSET_CELLS = 5_000_000_000
 
 type Index = NDArray[np.uint32]
 type Small = NDArray[np.int8]
-
-
-class Margin(NamedTuple):
-    """Some cells, and the records that agree with each of them on a subset of the keys."""
-
-    mask: int
-    cells: Ints
-    records: Ints
+# A subset of the keys, some cells, and the records that agree with each of them on those keys.
+type Margin = tuple[int, Ints, Ints]
 
 
 def affordable_size(keys: int, cells: int) -> int:
@@ -94,7 +87,7 @@ class Search:
             tallies = np.zeros((4, self._shape[key]), np.int64)
             given = order, starts, self._columns[key], self._counts, self._few, room
             groups, found = _split(*given, level_of, tallies, finer, bounds, cells, records)
-            yield Margin(taken, cells[:found], records[:found])
+            yield taken, cells[:found], records[:found]
             if groups:
                 yield from self._visit(taken, later, finer[: bounds[groups]], bounds[: groups + 1])
 

@@ -1,6 +1,7 @@
 """Minimal sample uniques, and the SUDA score of Elliot, Manning and Ford (2002)."""
 
 import math
+from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
@@ -9,7 +10,6 @@ import pandas as pd
 from rarecast.decisions.cells.subsets import Search, affordable_size, members
 from rarecast.models.arrays import Ints, kernel
 from rarecast.models.errors import InputError
-from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.variates import LEAN
 
@@ -28,8 +28,7 @@ def suda(table: Table, max_size: int | None) -> pd.DataFrame:
             f"Pass max_size={affordable} or less."
         )
     owner, masks = _minimal_uniques(table, largest)
-    lacking = (table.patterns(table.codes) == ANY) @ (1 << np.arange(keys))
-    is_known = masks & lacking[owner] == 0
+    is_known = masks & (table.lacking @ (1 << np.arange(keys)))[owner] == 0
     owner, masks = owner[is_known], masks[is_known]
     kind, distinct = pd.factorize(masks, sort=True)
     subsets = [tuple(table.keys[key] for key in members(int(mask))) for mask in distinct]
@@ -37,12 +36,9 @@ def suda(table: Table, max_size: int | None) -> pd.DataFrame:
     worth = np.array([float(math.factorial(keys - size)) for size in range(keys + 1)])
     named = np.fromiter(subsets, dtype=object)[kind[np.lexsort((sizes, owner))]].tolist()
     ends = np.bincount(owner, minlength=cells).cumsum().tolist()
-    return pd.DataFrame(
-        {
-            "suda_score": np.bincount(owner, worth[sizes], cells),
-            "minimal_uniques": [tuple(named[a:b]) for a, b in zip([0, *ends], ends, strict=False)],
-        }
-    )
+    minimal = [tuple(named[start:end]) for start, end in pairwise([0, *ends])]
+    score = np.bincount(owner, worth[sizes], cells)
+    return pd.DataFrame({"suda_score": score, "minimal_uniques": minimal})
 
 
 def _minimal_uniques(table: Table, largest: int) -> tuple[Ints, Ints]:
@@ -51,15 +47,15 @@ def _minimal_uniques(table: Table, largest: int) -> tuple[Ints, Ints]:
     entries, used = np.empty((0, 3), dtype=np.int64), 0
     latest = np.full(len(table.counts), -1)
     uniques = np.flatnonzero(table.counts == 1)
-    for margin in Search(table, table.codes[uniques], largest, few=table.counts[uniques]):
-        alone = uniques[margin.cells]
+    for mask, cells, _ in Search(table, table.codes[uniques], largest, few=table.counts[uniques]):
+        alone = uniques[cells]
         if used > MAX_MINIMAL_UNIQUES:
             raise InputError(
                 f"There are over {MAX_MINIMAL_UNIQUES:,} minimal uniques. Pass a smaller max_size."
             )
         if used + len(alone) > len(entries):
             entries = np.vstack([entries, np.empty((used // 2 + len(alone), 3), dtype=np.int64)])
-        used = _add_if_minimal(alone, margin.mask, entries, used, latest)
+        used = _add_if_minimal(alone, mask, entries, used, latest)
     return entries[:used, 0], entries[:used, 1]
 
 

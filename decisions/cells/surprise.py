@@ -49,7 +49,7 @@ def on_known_keys(fit: TableFit, codes: Ints) -> tuple[Floats, Floats]:
             completed[:, unseen] = np.tile(fillings, (len(some), 1))
             logs, possible = np.full(len(completed), -np.inf), ~table.impossible(completed)
             if possible.any():
-                cells = Cells.at(table, completed[possible])
+                cells = Cells.of(table, codes=completed[possible])
                 logs[possible] = fit.log_predictive(cells, leave_one_out=False)
             modelled[some] = logsumexp(logs.reshape(len(some), -1), axis=1)
             parts = log_level_shares(table, completed, 0).sum(1)

@@ -16,12 +16,6 @@ class Estimate(NamedTuple):
     lower: float
     upper: float
 
-    @classmethod
-    def of(cls, mean: float, draws: Floats) -> Self:
-        """From a mean and draws. For a count that is nearly always 0, the interval is widened."""
-        lower, upper = np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
-        return cls(float(mean), float(min(lower, mean)), float(max(upper, mean)))
-
     def __str__(self) -> str:
         return f"{self.mean:,.1f} (95% interval {self.lower:,.1f} to {self.upper:,.1f})"
 
@@ -57,5 +51,7 @@ class Totals(NamedTuple):
         return cls(*(np.sum(c, axis=0) for c in columns[:2]), *map(np.concatenate, columns[2:]))
 
     def estimate(self, which: int) -> Estimate:
-        """One of the three, with its interval."""
-        return Estimate.of(self.means[which], self.draws[which])
+        """One of the three. For a count that is mostly 0, the interval stretches to the mean."""
+        mean = float(self.means[which])
+        lower, upper = np.quantile(self.draws[which], [0.025, 0.975], method="inverted_cdf")
+        return Estimate(mean, float(min(lower, mean)), float(max(upper, mean)))

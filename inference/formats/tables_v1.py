@@ -1,16 +1,15 @@
 """Format 1 of the fit of a table: its draws, the table's counts, and its family's own JSON."""
 
-from typing import Unpack
-
 import numpy as np
 import xarray as xr
 
 from rarecast.inference.formats import fit_v1
-from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.formats.storage import Contents
 from rarecast.inference.tables.dirichlet import DirichletFit
 from rarecast.inference.tables.fit import Parts, TableFit
 from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.rates import fit as rates
+from rarecast.models.arrays import Json
 from rarecast.models.tables.data.keys import Key
 from rarecast.models.tables.data.resolution import resolutions
 from rarecast.models.tables.data.table import Table
@@ -47,22 +46,17 @@ def write(fit: TableFit) -> Contents:
 def read(contents: Contents) -> TableFit:
     """The inverse of `write`."""
     model, arrays = contents.description["model"], contents.arrays
-    table = read_table(arrays["table"].to_dataset(), model["table"])
-    idata, fields = arrays.drop_nodes("table"), fit_v1.fields(contents.description)
-    return read_family(model["family"], model["particulars"], idata=idata, table=table, **fields)
-
-
-def read_family(family: str, particulars: Json, **parts: Unpack[Parts]) -> TableFit:
-    """The fit of one family."""
+    family, particulars, idata = model["family"], model["particulars"], arrays.drop_nodes("table")
+    table = _read_table(arrays["table"].to_dataset(), model["table"])
+    parts = Parts(idata=idata, table=table, **fit_v1.fields(contents.description))
     if family == "dirichlet":
         return DirichletFit(alpha=particulars["alpha"], **parts)
     if family == "own":
         return OwnFit(var_name=particulars["var_name"], **parts)
-    idata = parts["idata"]
     draws = (
         [t for _, t in sorted(idata["members"].children.items())] if family == "stack" else [idata]
     )
-    models = [_read_model(saved, parts["table"]) for saved in particulars["members"]]
+    models = [_read_model(saved, table) for saved in particulars["members"]]
     for model in models:
         model.remnants = np.empty((2, 0))  # a clump that was cut short was a solitary row
     members = tuple(rates.member_class(m)(m, own) for m, own in zip(models, draws, strict=True))
@@ -85,7 +79,7 @@ def _write_table(table: Table) -> tuple[xr.Dataset, Json]:
     return arrays, {"keys": keys, "structural_zeros": zeros}
 
 
-def read_table(arrays: xr.Dataset, description: Json) -> Table:
+def _read_table(arrays: xr.Dataset, description: Json) -> Table:
     """The table, which has no rows."""
     keys = tuple(
         Key(k["name"], tuple(k["levels"]), k["ordinal"], k["edges"] and tuple(k["edges"]))

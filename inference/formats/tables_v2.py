@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from rarecast.inference.formats import fit_v1, tables_v1
-from rarecast.inference.formats.storage import Contents, Json
+from rarecast.inference.formats import tables_v1
+from rarecast.inference.formats.storage import Contents
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.own_model import OwnFit
 from rarecast.inference.tables.population.weights import weights_vary
@@ -34,13 +34,9 @@ def write(fit: TableFit) -> Contents:
 
 def read(contents: Contents) -> TableFit:
     """The inverse of `write`."""
-    model, arrays = contents.description["model"], contents.arrays["table"].to_dataset()
-    table = tables_v1.read_table(arrays, model["table"])
-    if "weight_squares" in arrays:
-        table = replace(table, weight_squares=arrays["weight_squares"].to_numpy())
-    particulars: Json = model["particulars"]
-    idata, fields = contents.arrays.drop_nodes("table"), fit_v1.fields(contents.description)
-    fit = tables_v1.read_family(model["family"], particulars, idata=idata, table=table, **fields)
+    fit, particulars = tables_v1.read(contents), contents.description["model"]["particulars"]
+    if (squares := contents.arrays["table"].get("weight_squares")) is not None:
+        fit = replace(fit, table=replace(fit.table, weight_squares=np.asarray(squares)))
     if isinstance(fit, RateFit) and "remnants" in particulars:
         for member in fit.members:
             member.model.remnants = np.array(particulars["remnants"])

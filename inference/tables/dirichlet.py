@@ -21,7 +21,7 @@ from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
-from rarecast.models.tables.network.tree import draw_log_dirichlet
+from rarecast.models.tables.variates import draw_log_dirichlet
 
 MAX_DRAWN_VALUES = 200_000_000
 _DRAWN_VALUES_BY_DEFAULT = 4_000_000
@@ -48,9 +48,8 @@ def sample(
 
 def fit_of(model: Dirichlet, /, **parts: Unpack[Parts]) -> OwnFit:
     """The fit that holds these draws. Closed forms hold only of the model as it was declared."""
-    return (DirichletFit if as_declared(model, parts["method"]) else OwnFit)(
-        alpha=model.alpha, **parts
-    )
+    kind = DirichletFit if as_declared(model, parts["method"]) else OwnFit
+    return kind(alpha=model.alpha, **parts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -72,12 +71,11 @@ class DirichletFit(OwnFit):
         counts, trials = kinds.real.astype(np.int64), kinds.imag.copy()
         a, b = self._shapes(counts)
         of_counts = beta_binomial.summarise(counts, trials, a, b, float(threshold))
-        cutoff = np.minimum(threshold / (self.table.sample_size + trials), 1)
+        people = self.table.sample_size + trials
         with np.errstate(divide="ignore"):
             skewness = 2 * ((b - a) / (a + b + 2)) * np.sqrt((a + b + 1) / b) / np.sqrt(a)
-        low_rate = np.where(
-            b > 0, betainc(a, b, cutoff), self.table.sample_size + trials < threshold
-        )
+        cutoff = np.minimum(threshold / people, 1)
+        low_rate = np.where(b > 0, betainc(a, b, cutoff), people < threshold)
         summaries = np.vstack([of_counts, np.where(b > 0, skewness, 0), low_rate])[:, kind]
         # A heavy weight can stand for more members than the sample left out.
         summaries[:6] = np.minimum(summaries[:6], cells.counts + cells.unsampled)
@@ -137,9 +135,8 @@ class DirichletFit(OwnFit):
     def sampler_checks(self) -> list[Check]:
         if self.method != "exact":
             return super().sampler_checks()
-        return [
-            Check("convergence", "skipped", "The posterior is a closed form: no chain was run.")
-        ]
+        reason = "The posterior is a closed form: no chain was run."
+        return [Check("convergence", "skipped", reason)]
 
     @override
     def facts(self) -> dict[str, object]:

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rarecast.models.arrays import Bools, Floats, Ints
+from rarecast.models.arrays import Floats
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables.data.cells import inside, listed
+from rarecast.models.tables.data.cells import listed, outside
 from rarecast.models.tables.data.keys import per_key
-from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.loglinear.design import Design
 
 
@@ -87,13 +86,15 @@ def effects_of(
     for keys in sorted(terms, key=lambda keys: (len(keys), keys)):
         masks = (np.equal(range(size), base[k]) ^ (k in keys) for k, size in enumerate(table.shape))
         codes = listed(tuple(masks))
+        others = [key for key in range(len(base)) if key not in keys]
+        zeros = [region for region in table.structural if all(region[k].all() for k in others)]
         # The alternating sum of the log rates at the corners between a cell and the reference.
         contrast = np.zeros((len(codes), flat.shape[1]))
         for moved_back in product([False, True], repeat=len(keys)):
             back = np.isin(range(len(base)), np.array(keys)[list(moved_back)])
             corner = np.where(back, base, codes)
             contrast += (-1) ** sum(moved_back) * (design.matrix(corner) @ flat)
-            contrast[_ruled_out(table, keys, corner)] = np.nan
+            contrast[~outside(zeros, corner)] = np.nan  # these keys alone rule the corner out
         draws.append(contrast)
         names += [" x ".join(table.keys[k] for k in keys)] * len(codes)
         levels = [(table.keys[k], table.key_list[k].levels, k) for k in keys]
@@ -103,12 +104,3 @@ def effects_of(
     values = xr.DataArray(np.vstack(draws).T.reshape(chains, length, -1), coords, list(coords))
     chosen = {key.name: key.levels[code] for key, code in zip(table.key_list, base, strict=True)}
     return Effects(dict(chosen), values.assign_coords(term=("effect", names)))
-
-
-def _ruled_out(table: Table, keys: tuple[int, ...], codes: Ints) -> Bools:
-    """Which cells are structural zeros on account of these keys alone."""
-    ruled_out = np.zeros(len(codes), dtype=bool)
-    for region in table.structural:
-        if all(mask.all() or key in keys for key, mask in enumerate(region)):
-            ruled_out |= inside(region, codes)
-    return ruled_out

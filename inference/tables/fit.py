@@ -1,13 +1,15 @@
 """The posterior of a table: what any model must answer, so that decisions need know no model."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, NotRequired, Self, TypedDict, cast, override
 
 import numpy as np
 import xarray as xr
+from scipy.special import exprel, pdtr
 
 from rarecast.inference.diagnostics.diagnosis import Check, Diagnosis
 from rarecast.inference.fit import Fit
@@ -63,6 +65,7 @@ class TableFit(Fit):
     family: ClassVar[str]
 
     table: Table
+    model: TableModel | None = None
 
     @staticmethod
     def from_idata(
@@ -99,7 +102,13 @@ class TableFit(Fit):
 
     def predictive_check(self, *, random_seed: Seed = None) -> PredictiveCheck:
         """Compare margins and frequencies of frequencies with those of simulated samples."""
+        if random_seed is None:
+            return self._predictive_check
         return predictive_check(self, self.generator(random_seed))
+
+    @cached_property
+    def _predictive_check(self) -> PredictiveCheck:
+        return predictive_check(self, self.generator())
 
     def predictive_draws(self, *, random_seed: Seed = None) -> xr.DataTree:
         """The posterior with each cell's count, its predictions and its log-likelihood.
@@ -153,6 +162,12 @@ class TableFit(Fit):
         """Each cell's share of the population, shape (cells, draws). No cell is impossible."""
 
     @abstractmethod
+    def newcomer_shares(
+        self, cells: Cells, draws: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The shares of empty cells once a record is met in them, and the weight of each draw."""
+
+    @abstractmethod
     def replicate(
         self, draw: int, rng: np.random.Generator, *, unsampled: float | None = None
     ) -> tuple[Ints, Ints]:
@@ -188,28 +203,29 @@ class TableFit(Fit):
 
     def record_log_likelihood(self, draws: Ints, rng: np.random.Generator) -> Floats:
         """The log-likelihood of one record of each occupied cell, shape (cells, draws)."""
-        chunks = Cells.occupied(self.table).chunks(len(draws))
-        return np.log(
-            np.vstack([self.cell_probabilities(c, draws, rng) for c in chunks]).clip(_TINY)
-        )
+        chunks = Cells.of(self.table).chunks(len(draws))
+        shares = np.vstack([self.cell_probabilities(chunk, draws, rng) for chunk in chunks])
+        return np.log(shares.clip(_TINY))
 
     def remainder(self, cells: Cells, threshold: float, rng: np.random.Generator) -> Remainder:
         """Summaries of F - f in each of any number of cells."""
-        return remainder.summarise(self, cells, threshold, rng)
+        draws, parts = self.some_draws(), [np.empty((len(Remainder._fields), 0))]
+        for chunk in cells.chunks(len(draws)):
+            sampled = self.table.sample_size * self.cell_probabilities(chunk, draws, rng)
+            parts.append(remainder.summarise(chunk, sampled, threshold, rng))
+        return Remainder(*np.hstack(parts))
 
     def newcomer(self, cells: Cells, threshold: float) -> Floats:
         """P(F < threshold), P(F = 1) and E[1/F] for a record met in each empty cell: (3, cells)."""
-        return remainder.newcomer(self, cells, threshold)
-
-    def newcomer_shares(
-        self, cells: Cells, draws: Ints, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """The shares of empty cells once a record is met in them, and the weight of each draw.
-
-        A record is likelier to be met where there are more, so by default the two are the same.
-        """
-        shares = self.cell_probabilities(cells, draws, rng)
-        return shares, shares.clip(_TINY)
+        draws, parts = self.some_draws(), [np.empty((3, 0))]
+        most_companions = math.ceil(threshold) - 2
+        for chunk in cells.chunks(len(draws)):
+            shares, weights = self.newcomer_shares(chunk, draws, self.generator())
+            rates = self.table.sample_size * chunk.ratio[:, None] * shares
+            rare = pdtr(most_companions, rates) if most_companions >= 0 else np.zeros_like(rates)
+            risks = rare, np.exp(-rates), exprel(-rates)
+            parts.append(np.vstack([np.average(risk, axis=1, weights=weights) for risk in risks]))
+        return np.hstack(parts)
 
     def joint(
         self, cells: Cells, size: int, rng: np.random.Generator, *, expected: bool = False
@@ -237,9 +253,8 @@ class TableFit(Fit):
 
     def generator(self, random_seed: Seed = None) -> np.random.Generator:
         """The stream for what is simulated after fitting. By default the fit's seed sets it."""
-        return np.random.default_rng(
-            (self.random_seed or 0) if random_seed is None else random_seed
-        )
+        seed = (self.random_seed or 0) if random_seed is None else random_seed
+        return np.random.default_rng(seed)
 
     def with_log_likelihood(self) -> Self:
         """With the group that `az.loo(fit.idata)` needs, where that is small.

@@ -96,6 +96,7 @@ class OwnFit(TableFit):
     def newcomer_shares(
         self, cells: Cells, draws: Ints, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
+        # A record is likelier to be met where there are more, so the share is also the weight.
         return self._with_spread(cells, draws, rng, met=1), self._lookup(cells, draws).clip(1e-300)
 
     @override
@@ -136,7 +137,7 @@ class OwnFit(TableFit):
             shares = np.append(shares[: len(table.counts)], 0)
         counts = rng.multinomial(round(table.sample_size * (unsampled or 1)), shares / shares.sum())
         if self._is_dense:
-            return cell_sets.listed(everywhere), counts
+            return cell_sets.every_cell(table.shape), counts
         # The empty cells fill by Polya's urn: a record takes one at random, or an earlier one's.
         turn = np.arange(counts[-1])
         fresh = rng.random(len(turn)) * (1 + turn / (self.alpha * self._empty)) < 1

@@ -14,7 +14,7 @@ from rarecast.inference.tables.population.remainder import Cells
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError
-from rarecast.models.tables.data.cells import group, listed, total
+from rarecast.models.tables.data.cells import every_cell, group, total
 from rarecast.models.tables.data.table import Table, along
 from rarecast.models.tables.model import MAX_LABELLED_CELLS, cell_labels
 
@@ -87,12 +87,11 @@ def predictive_check(fit: "TableFit", rng: np.random.Generator) -> PredictiveChe
     ]
     statistics = pd.DataFrame(labels, columns=["statistic", "key", "level"])
     statistics["observed"] = _measure(table, pairs, table.codes, table.counts)
-    replicates = np.clip(
-        _REPLICATED_CELLS // len(table.counts), _FEWEST_REPLICATES, _MOST_REPLICATES
-    )
+    affordable = _REPLICATED_CELLS // len(table.counts)
+    replicates = min(max(affordable, _FEWEST_REPLICATES), _MOST_REPLICATES)
     replicated = [
         _measure(table, pairs, *fit.replicate(int(draw), rng))
-        for draw in fit.some_draws(int(replicates), repeat=True)
+        for draw in fit.some_draws(replicates, repeat=True)
     ]
     return PredictiveCheck(statistics, np.array(replicated))
 
@@ -105,8 +104,8 @@ def predictive_draws(fit: "TableFit", rng: np.random.Generator) -> xr.DataTree:
             f"The table has {math.prod(table.shape):,} cells, and the limit for predicting each is "
             f"{MAX_LABELLED_CELLS:,}. Use predictive_check(), which takes any table."
         )
-    codes = listed(table.region({}))
-    cells = Cells.at(table, codes[~table.impossible(codes)])
+    codes = every_cell(table.shape)
+    cells = Cells.of(table, codes=codes[~table.impossible(codes)])
     step = math.ceil(fit.draw_count * len(cells) / _PREDICTED_VALUES)
     kept = np.arange(fit.draw_count).reshape(posterior.sizes["chain"], -1)[:, ::step]
     posterior = posterior.isel(draw=slice(None, None, step))

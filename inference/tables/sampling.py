@@ -124,7 +124,7 @@ def from_draws(
     run = {"method": method, "random_seed": random_seed, "data_checks": checks}
     try:
         fitted = _family(model).fit_of(model, idata=idata, table=model.table, model=model, **run)
-        fitted.cell_probabilities(Cells.occupied(model.table), np.arange(1), fitted.generator())
+        fitted.cell_probabilities(Cells.of(model.table), np.arange(1), fitted.generator())
         return fitted if fitted.model is None else fitted.with_log_likelihood()
     except KeyError as error:
         raise InputError(

@@ -66,6 +66,13 @@ def place(rising: Floats, value: float) -> int:
     return low + (left > 0 and rising[low] <= value)
 
 
+def draw_log_dirichlet(shape: Floats, rng: np.random.Generator) -> Floats:
+    """Logs of a Dirichlet on the last axis. Gamma(a) = Gamma(a + 1) U^(1/a) allows a tiny a."""
+    logs = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+    logs -= logs.max(-1, keepdims=True)
+    return np.asarray(logs - np.log(np.exp(logs).sum(-1, keepdims=True)))
+
+
 def deal(
     counts: Ints, rows: Ints, weights: Floats, rng: np.random.Generator
 ) -> tuple[Ints, Ints, Ints]:

@@ -26,9 +26,7 @@ def effects(result: Effects, *, width: float = WIDE) -> Chart:
             marks.append(Mark("points", shown["mean"][own], place[own], colour, label, style, 5))
     names = {float(row): plain(label, 0.45 * width) for row, label in enumerate(shown.index)}
     against = ", ".join(f"{key}={level}" for key, level in result.reference.items())
-    x, y = (
-        Axis(plain(f"log odds ratio against {against}", 0.8 * width)),
-        Axis("", limits, ticks=names),
-    )
+    x = Axis(plain(f"log odds ratio against {against}", 0.8 * width))
+    y = Axis("", limits, ticks=names)
     title = f"The {len(shown)} clearest of {len(frame):,}" if len(shown) < len(frame) else ""
     return Chart([Panel(x, y, marks, 0.19 * len(shown) + 0.3, title)], width)

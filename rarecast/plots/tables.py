@@ -33,7 +33,7 @@ def cells(result: RareCells, *, width: float = NARROW) -> Chart:
     Where the file is the population that probability is 0 or 1, so they go by surprise instead.
     """
     table = expect(result, RareCells, "rare_cells").fit.table
-    if result.population_size == table.sample_size:
+    if not result.population.is_sampled:
         scores, cutoff, label = result.statistics["surprise"], 0.0, "as independence predicts"
         edges = np.histogram_bin_edges(scores[np.isfinite(scores)], _BINS)
         x = Axis("surprise in bits", spanning(edges, [cutoff]))
@@ -64,13 +64,12 @@ def risk(result: DisclosureRisk, *, width: float = NARROW) -> Chart:
         "population uniques": result.population_uniques,
     }
     for name, (mean, *ends) in estimates.items():
-        if result.population_size > result.table.sample_size:
+        if result.population.is_sampled:
             intervals.append(Mark("line", ends, [len(means)] * 2, INK))
             means[name] = mean
     bars = {name: (n, f"{n:,.0f}" if n >= 10 else f"{n:.2g}") for name, n in means.items()}
-    return Chart(
-        [named_bars(bars, colours, Axis("records", (0, 1), form="whole"), *intervals)], width
-    )
+    axis = Axis("records", (0, 1), form="whole")
+    return Chart([named_bars(bars, colours, axis, *intervals)], width)
 
 
 @plot
@@ -99,6 +98,5 @@ def protection(result: Protection, *, width: float = NARROW) -> Chart:
             marks.append(Mark("text", blanks, records + 0.05 * tallest, INK, f"{limit:.0%}"))
             last = blanks
     x = Axis("values blanked", (-0.03 * widest, 1.15 * widest), form="whole")
-    return Chart(
-        [Panel(x, Axis("rare records left", (-0.03 * tallest, 1.1 * tallest)), marks)], width
-    )
+    y = Axis("rare records left", (-0.03 * tallest, 1.1 * tallest))
+    return Chart([Panel(x, y, marks)], width)

@@ -1,7 +1,6 @@
 """The report on a table: its risk as a whole, the records that stand out, and why."""
 
-from collections.abc import Sequence
-from weakref import WeakKeyDictionary
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,32 +8,26 @@ import pandas as pd
 from rarecast.decisions.cells.protection.leaks import leaks
 from rarecast.decisions.cells.protection.result import Protection
 from rarecast.decisions.cells.rare import RareCells, rare_cells
-from rarecast.decisions.cells.reasons import term
-from rarecast.decisions.cells.records import explained
+from rarecast.decisions.cells.reasons import reasons, term
 from rarecast.decisions.cells.risk import DisclosureRisk, WhatIf
 from rarecast.decisions.cells.surprise import log_level_shares
 from rarecast.disclosure import risk_in
 from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.population import Population
-from rarecast.inference.tables.predictive import PredictiveCheck
 from rarecast.models.arrays import Ints
 from rarecast.models.errors import InputError
 from rarecast.models.tables.data.doubts import key_doubts, weight_doubts
-from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
 from rarecast.plots.chart import expect
 from rarecast.reports.grounds import parameters, sampling_facts, stated
 from rarecast.reports.page import render
 
-TABLE_SUBJECTS = TableFit, RareCells, DisclosureRisk, WhatIf, Protection
-
 _LISTED, _PAIRS_LISTED = 15, 8
 _LARGE_SHARE_OF_UNIQUES = 0.1
-_CHECKS: WeakKeyDictionary[TableFit, PredictiveCheck] = WeakKeyDictionary()
 
 
 def tables_page(subject: object, result: object, risk: object) -> str:
-    """The page on one of the `TABLE_SUBJECTS`. The results that were not given are worked out."""
+    """The page on a table's fit, or on a result of one. The results not given are worked out."""
     if isinstance(subject, Protection):
         if result is not None or risk is not None:
             raise InputError("A report on a protection takes no other result. Leave it out.")
@@ -81,7 +74,7 @@ def cautions(population: Population) -> list[str]:
         )
     if not population.is_sampled:
         return found
-    uniques = _check(fit).to_frame().query("statistic == 'frequency' and level == '1'").iloc[0]
+    uniques = fit.predictive_check().to_frame().iloc[0]  # the cells that hold one record
     lower, seen, upper = uniques[["lower", "observed", "upper"]]
     if abs(seen - uniques["mean"]) > _LARGE_SHARE_OF_UNIQUES * seen and not lower <= seen <= upper:
         found.append(
@@ -100,14 +93,8 @@ def _only[T](kind: type[T], maker: str, subject: object, option: object) -> T | 
     return subject
 
 
-def _check(fit: TableFit) -> PredictiveCheck:
-    if fit not in _CHECKS:
-        _CHECKS[fit] = fit.predictive_check()
-    return _CHECKS[fit]
-
-
 def _shared(
-    population: Population, test: dict[str, object], own_cautions: Sequence[str] = ()
+    population: Population, test: Mapping[str, object], own_cautions: Sequence[str] = ()
 ) -> dict[str, object]:
     """What the report and the memo both say of the file and its fit."""
     fit, table = population.fit, population.fit.table
@@ -128,7 +115,7 @@ def _shared(
         "table": table,
         "population": population,
         "is_sample": population.is_sampled,
-        "incomplete": table.counts[(table.patterns(table.codes) == ANY).any(axis=1)].sum(),
+        "incomplete": table.counts[table.lacking.any(axis=1)].sum(),
         "diagnosis": fit.diagnose(),
         "cautions": [*own_cautions, *cautions(population)],
         "run": run,
@@ -160,10 +147,7 @@ def _page(cells: RareCells, risk: DisclosureRisk, change: WhatIf | None) -> str:
     # Among equals, the cell of the rarest levels comes first.
     commonness = log_level_shares(table, table.codes, 0).sum(axis=1)
     rank = columns["match_risk" if cells.population.is_sampled else "surprise"]
-    test: dict[str, object] = {
-        "threshold": cells.threshold,
-        "false discovery rate": f"{cells.fdr:g}",
-    }
+    test = {"threshold": cells.threshold, "false discovery rate": f"{cells.fdr:g}"}
     return render(
         "tables.html",
         cells=cells,
@@ -174,7 +158,7 @@ def _page(cells: RareCells, risk: DisclosureRisk, change: WhatIf | None) -> str:
         leading=_described(cells, np.lexsort([commonness, -rank])[:_LISTED]),
         keys=risk.by_key(),
         parameters=None if fit.method == "exact" else parameters(fit),
-        check=_check(fit),
+        check=fit.predictive_check(),
         **_shared(cells.population, test),
     )
 
@@ -184,7 +168,7 @@ def _described(cells: RareCells, chosen: Ints) -> pd.DataFrame:
     table, codes = cells.fit.table, cells.fit.table.codes[chosen]
     frame = pd.DataFrame({name: values[chosen] for name, values in cells.statistics.items()})
     scores = frame["p_rare"].to_numpy(), frame["surprise"].to_numpy()
-    frame["reason"] = explained(cells, codes, np.ones(len(codes), np.int64), *scores)
+    frame["reason"] = reasons(cells, codes, np.ones(len(codes), np.int64), *scores)
     frame["others"] = [_others(table, *pair) for pair in zip(codes, frame["reason"], strict=True)]
     if isinstance(table.frame, pd.DataFrame):
         cell_of_row = table.find(table.encode(table.frame))

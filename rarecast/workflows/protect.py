@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -14,6 +13,7 @@ from rarecast.inference.progress import log
 from rarecast.io.copies import copy_suffix, write_copy
 from rarecast.io.files import read_file
 from rarecast.io.options import Options
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 from rarecast.reports.tables import cautions
 from rarecast.workflows.export import write_summary, write_table
@@ -46,7 +46,7 @@ def protect(files: Files, options: ProtectOptions) -> Outcome:
     log.info("Choosing what to change")
     more = {name: getattr(options, name) for name in ("population_size", "household", "sensitive")}
     safe = rc.protect(fit, recode=recode, missing=missing, **rule, **more)
-    summary: dict[str, Any] = {
+    summary: Json = {
         "command": "protect",
         "model": model,
         "outputs": folder.names,
@@ -67,10 +67,8 @@ def protect(files: Files, options: ProtectOptions) -> Outcome:
         write_summary(staging / "summary.json", summary)
         rc.report(safe, staging / "report.html")
 
-    rows = safe.changes["row"].nunique()
-    headline = (
-        f"Blanked {counted(safe.blanks, 'value')}, in {rows:,} of {counted(len(safe.rows), 'row')}"
-    )
+    rows = f"{safe.changes['row'].nunique():,} of {counted(len(safe.rows), 'row')}"
+    headline = f"Blanked {counted(safe.blanks, 'value')}, in {rows}"
     risk = f"Shared by fewer than {options.threshold}"
     facts = {
         f"{risk}, before": interval(safe.at_risk[0]),

@@ -2,17 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import rarecast as rc
 from rarecast.decisions.cells.rare import RareCells
 from rarecast.decisions.cells.totals import Estimate
 from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError, choose
-from rarecast.models.tables.data.keys import ANY
 from rarecast.models.tables.data.table import Table
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import write_summary, write_table
@@ -83,7 +83,8 @@ def rare(files: Files, options: RareOptions) -> Outcome:
         facts["Unique in the population"] = interval(risk.population_uniques)
         facts["Expected matches"] = interval(risk.expected_matches)
     facts |= exposure_facts(cells.exposed)
-    return _outcome(cells, scored, folder, facts, diagnostics, cautions(cells.population))
+    outcome, care = _outcome(cells, scored, folder), cautions(cells.population)
+    return replace(outcome, facts=facts, diagnostics=diagnostics, cautions=care)
 
 
 def score_records(fit: TableFit, path: Path, files: Files) -> Outcome:
@@ -95,17 +96,14 @@ def score_records(fit: TableFit, path: Path, files: Files) -> Outcome:
         scored = records.write(cells, staging, fitted=False)
         summary = {"command": "score", **_summary(cells, scored, folder), "diagnostics": None}
         write_summary(staging / "summary.json", summary)
-    return _outcome(cells, scored, folder, {}, None, [])
+    return _outcome(cells, scored, folder)
 
 
 def meaning_of_missing(table: Table, options: RareOptions, default: str) -> str:
     """What a missing key means. Where it matters and the user did not say, they are told."""
-    is_lacking = (table.patterns(table.codes) == ANY).any(axis=0)
-    lacking = [repr(key) for key in compress(table.keys, is_lacking)]
+    lacking = ", ".join(map(repr, compress(table.keys, table.lacking.any(axis=0))))
     if options.missing is None and lacking:
-        log.warning(
-            "Some records lack %s. A missing key %s.", ", ".join(lacking), _MEANINGS[default]
-        )
+        log.warning("Some records lack %s. A missing key %s.", lacking, _MEANINGS[default])
     return choose("meaning of --missing", options.missing or default, _MEANINGS)
 
 
@@ -135,7 +133,7 @@ def interval(estimate: Estimate) -> str:
     return mean if lower == upper else f"{mean} (95% interval {lower} to {upper})"
 
 
-def exposure_facts(exposed: dict[str, Any]) -> dict[str, str]:
+def exposure_facts(exposed: Json) -> dict[str, str]:
     """What the terminal says of households and sensitive columns."""
     facts = {
         f"Keys reveal {name}": f"in {counted(found['records_revealed'], 'record')} "
@@ -143,13 +141,13 @@ def exposure_facts(exposed: dict[str, Any]) -> dict[str, str]:
         for name, found in exposed.get("sensitive", {}).items()
     }
     if found := exposed.get("households"):
-        facts["Households identified"] = (
-            f"{figure(found['expected_identified'])} of {found['count']:,}"
-        )
+        identified = figure(found["expected_identified"])
+        facts["Households identified"] = f"{identified} of {found['count']:,}"
     return facts
 
 
 def _summary(cells: RareCells, scored: Scored, folder: Folder) -> dict[str, object]:
+    may_be_missing = any(None in levels for levels in cells.fit.table.levels.values())
     return {
         "outputs": folder.names,
         "rows": scored.rows,
@@ -160,25 +158,14 @@ def _summary(cells: RareCells, scored: Scored, folder: Folder) -> dict[str, obje
         "threshold": cells.threshold,
         "fdr": cells.fdr,
         "rare_rows": scored.rare_rows,
-        **(
-            {"missing": cells.missing}
-            if any(None in x for x in cells.fit.table.levels.values())
-            else {}
-        ),
+        **({"missing": cells.missing} if may_be_missing else {}),
     }
 
 
-def _outcome(
-    cells: RareCells,
-    scored: Scored,
-    folder: Folder,
-    facts: dict[str, str],
-    diagnostics: dict[str, Any] | None,
-    cautions: list[str],
-) -> Outcome:
+def _outcome(cells: RareCells, scored: Scored, folder: Folder) -> Outcome:
     headline = (
         f"Rare: {scored.rare_rows:,} of {counted(scored.rows, 'row')}, each shared by fewer "
         f"than {cells.threshold:g} in a population of {cells.population_size:,.0f}"
     )
     caption = "Most at risk" if cells.population.is_sampled else "Most surprising"
-    return Outcome(headline, facts, caption, scored.leading, folder, diagnostics, cautions)
+    return Outcome(headline, {}, caption, scored.leading, folder)

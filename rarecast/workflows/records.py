@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +16,7 @@ from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
 from rarecast.io.columns import Reading, convert
 from rarecast.io.options import Role
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError, choose
 from rarecast.models.partitions import Partitions
 from rarecast.models.tables.data.table import Table, tabulate
@@ -50,7 +51,7 @@ class Records:
     reading: Reading
 
     def __init__(
-        self, files: Files, roles: Mapping[str, Role], saved: Mapping[str, Any], whole: bool = False
+        self, files: Files, roles: Mapping[str, Role], saved: Json, whole: bool = False
     ) -> None:
         self._file, self._source = files.file, None
         self._codes: Codes = saved.get("missing_codes", {})
@@ -83,11 +84,10 @@ class Records:
         table = fit.table
         binned = [key.name for key in table.key_list if key.edges]
         roles = in_role("labels", *table.keys) | in_role("ranked", *table.ordinal)
-        return cls(
-            files, roles | _binned(binned, fit.settings.get("missing_codes", {})), fit.settings
-        )
+        roles |= _binned(binned, fit.settings.get("missing_codes", {}))
+        return cls(files, roles, fit.settings)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """What a fit saves, so that `score` reads its file in the same way."""
         return self.reader.settings() | ({"missing_codes": self._codes} if self._codes else {})
 
@@ -123,7 +123,7 @@ class Records:
         """Score the records, in the order of the input. They may be those that were `fitted`."""
         log.info("Scoring")
         table, origins = cells.fit.table, self.reader.origins
-        rank = "match_risk" if cells.population_size > table.sample_size else "surprise"
+        rank = "match_risk" if cells.population.is_sampled else "surprise"
         known = {key: [x for x in xs if isinstance(x, str)] for key, xs in table.levels.items()}
         read = partial(_read, self.reader, known)
         if self._source is None:
@@ -132,9 +132,8 @@ class Records:
             frames = self._pieces.map(self._source.table).map(read)
         tested = cells if frames.is_local else portable(cells)
         score = partial(score_rows, tested, origins=origins, fitted=fitted)
-        parts = write_frames(
-            frames.map(partial(_scored, score, self._codes, rank)), staging, self.name
-        )
+        scored = frames.map(partial(_scored, score, self._codes, rank))
+        parts = write_frames(scored, staging, self.name)
         leading = pd.concat([one.leading for one in parts]).nlargest(ROWS_SHOWN, rank)
         leading.insert(0, "row", leading.index.map(origins.name))
         return Scored(sum(p.rows for p in parts), sum(p.rare_rows for p in parts), leading)

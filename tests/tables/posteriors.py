@@ -12,7 +12,7 @@ import rarecast as rc
 from rarecast.inference.diagnostics.differences import differences
 from rarecast.inference.sampling import sampler_for
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.models.tables.loglinear.design import every_cell
+from rarecast.models.tables.data.cells import every_cell
 
 # Graphs that are evaluated a few times are not worth compiling.
 UNCOMPILED = {"mode": "FAST_COMPILE"}
@@ -51,7 +51,7 @@ def sampled(model, method, draws=None, tune=None):
 
 def all_cells(table):
     codes = every_cell(table.shape)
-    return Cells.at(table, codes[~table.impossible(codes)])
+    return Cells.of(table, codes=codes[~table.impossible(codes)])
 
 
 def shares(fit):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import batched
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -73,12 +72,12 @@ def coarsen(forms: list[list[Key]], rule: Rule, population: Population) -> list[
     The cost of the blanks is judged on a sample of the cells, the same for every recoding.
     """
     table = population.fit.table
-    patterns = table.patterns(table.codes) if population.wildcard else table.codes
+    patterns = table.patterns(table.codes, population.wildcard)
     judged = population.generator().permutation(len(patterns))[:_CELLS_JUDGED]
 
     @cache
     def cost(choice: tuple[int, ...]) -> float:
-        """For the mean record."""
+        """The mean cost of a record, under these forms of the keys."""
         keys = [own[i] for own, i in zip(forms, choice, strict=True)]
         recoding, local = recoding_to(keys, table), under(keys, table, rule)
         coarse = recode(patterns, recoding)
@@ -103,7 +102,7 @@ def coarsen(forms: list[list[Key]], rule: Rule, population: Population) -> list[
 
 def _stated(key: Key, hierarchy: object) -> Iterator[Key]:
     """The forms that a user gave. A grouping may name the key's levels or the groups before it."""
-    steps: list[Any] = list(hierarchy) if isinstance(hierarchy, list | tuple) else [hierarchy]
+    steps = list(hierarchy) if isinstance(hierarchy, list | tuple) else [hierarchy]
     if steps and all(isinstance(step, Real) for step in steps):
         yield binned(key, steps)
         return

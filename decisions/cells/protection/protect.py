@@ -47,7 +47,7 @@ def protect(
     counted, cell = _cells_of(original, rows)
     records = (original.counts / np.bincount(cell))[cell]
     household = exposure.households(rows.iloc[counted])
-    at_first = original.patterns(original.codes) if population.wildcard else original.codes
+    at_first = original.patterns(original.codes, population.wildcard)
 
     keys = coarsen(forms, rule, chooser)
     recoding, local = recoding_to(keys, original), under(keys, original, rule)

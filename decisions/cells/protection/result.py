@@ -13,7 +13,7 @@ from rarecast.decisions.cells.protection.rule import Rule
 from rarecast.decisions.cells.rare import rejection_cutoff
 from rarecast.decisions.cells.risk import DisclosureRisk
 from rarecast.decisions.cells.totals import Estimate, Totals
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Floats, Ints, Json
 from rarecast.models.display import Card, Displayed
 from rarecast.models.tables.data.cells import group
 from rarecast.models.tables.data.keys import ANY
@@ -83,32 +83,27 @@ class Protection(Displayed):
         curve = self.curve.rename(columns={"blanks": "total_blanks"})
         return xr.Dataset.from_dataframe(curve).merge(xr.Dataset.from_dataframe(self.by_key))
 
-    def to_dict(self, *, fdr: float = 0.05) -> dict[str, object]:
+    def to_dict(self, *, fdr: float = 0.05) -> Json:
         """The figures as plain JSON. `rare_rows` are called rare at this false discovery rate."""
-        rule = self.rule
-        before, after = (
-            {
-                **risk.to_dict(),
+        rule, sides = self.rule, {}
+        for side, risk, totals, exposed in zip(
+            ("before", "after"), (self.before, self.after), self._totals, self.exposure, strict=True
+        ):
+            is_rare = totals.p_rare >= rejection_cutoff(totals.p_rare, fdr)
+            sides[side] = risk.to_dict() | {
                 "cells": len(risk.table.counts),
-                "rare_cells": int(
-                    (rare := left.p_rare >= rejection_cutoff(left.p_rare, fdr)).sum()
-                ),
-                "rare_rows": int(left.records[rare].sum()),
-                "at_risk": left.estimate(2)._asdict(),
+                "rare_cells": int(is_rare.sum()),
+                "rare_rows": int(totals.records[is_rare].sum()),
+                "at_risk": totals.estimate(2)._asdict(),
                 **exposed,
             }
-            for risk, left, exposed in zip(
-                (self.before, self.after), self._totals, self.exposure, strict=True
-            )
-        )
         return {
             **{name: getattr(rule, name) for name in ("max_risk", "harm", "k", "threshold")},
             "importance": dict(zip(self.by_key.index, rule.importance.tolist(), strict=True)),
             "fdr": fdr,
             "blanks": self.blanks,
             "by_key": self.by_key.to_dict("index"),
-            "before": before,
-            "after": after,
+            **sides,
         }
 
     @override

@@ -51,9 +51,8 @@ class Actions(NamedTuple):
         is_first = np.diff(ordered.pattern, prepend=-1) > 0
         kept = ordered.take(is_first | (np.diff(lowest, prepend=0) < 0))
         steps = np.bincount(kept.pattern)
-        return kept.take(
-            steps.cumsum() - steps + np.arange(steps.max())[:, None].clip(max=steps - 1)
-        )
+        step = np.arange(steps.max())[:, None].clip(max=steps - 1)
+        return kept.take(steps.cumsum() - steps + step)
 
     def cheapest(self, limit: float) -> Floats:
         """For each pattern, the least loss at which the risk is within the limit."""
@@ -95,9 +94,8 @@ def search(
         promise = (company - at_first[owner] + 0.01 * hint) / loss.clip(importance.min())
         unsafe = np.flatnonzero(~is_safe)
         unsafe = unsafe[np.lexsort((-promise[unsafe], owner[unsafe]))]
-        beam = unsafe[
-            np.arange(len(unsafe)) - np.searchsorted(owner[unsafe], owner[unsafe]) < width
-        ]
+        rank = np.arange(len(unsafe)) - np.searchsorted(owner[unsafe], owner[unsafe])
+        beam = unsafe[rank < width]
 
         could_pay = loss[beam, None] + importance <= cheapest[owner[beam], None] * (1 + 1e-12)
         parent, key = np.nonzero(could_pay & (now[beam] != ANY))

@@ -18,7 +18,7 @@ from rarecast.inference.tables.fit import TableFit
 from rarecast.inference.tables.margins.counts import Counts
 from rarecast.inference.tables.margins.missing import filled
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.inference.tables.population.unsampled import draw_unsampled
+from rarecast.inference.tables.population.weights import unsampled_ratio, weights_vary
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.data.cells import group
 from rarecast.models.tables.data.keys import ANY
@@ -60,6 +60,11 @@ class Population:
     def is_sampled(self) -> bool:
         """Whether there are more people than the file holds."""
         return self.size > self.fit.table.sample_size
+
+    @property
+    def ratio(self) -> float:
+        """The people left out of the sample for each one in it."""
+        return (self.size - self.fit.table.sample_size) / self.fit.table.sample_size
 
     @property
     def draws(self) -> int:
@@ -105,6 +110,20 @@ class Population:
         unsampled = amounts[:, -2 * draws :] @ np.repeat([1, 1 / self.share], draws) / draws
         return self._people.codes.astype(np.int64), sampled, unsampled
 
+    def draw_unsampled(self, draw: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """The codes and counts of a `share` of the people in the empty cells. Cells may repeat."""
+        table = self.fit.table
+        most = float(unsampled_ratio(table, self.size, table.codes).max())
+        if not most:
+            return table.codes[:0], table.counts[:0]
+        codes, counts = self.fit.replicate(draw, rng, unsampled=most * self.share)
+        empty = table.find(codes) < 0
+        codes, counts = codes[empty], counts[empty]
+        if weights_vary(table):
+            kept = unsampled_ratio(table, self.size, codes) / most
+            counts = rng.binomial(counts, kept.clip(0, 1))
+        return codes, counts
+
     def _counts(self, patterns: Ints, rng: np.random.Generator) -> Counts:
         totals = self._people.totals(patterns)
         sampled, rate, simulated = np.split(totals, [-2 * self.draws, -self.draws], axis=1)
@@ -124,7 +143,7 @@ class Population:
         if self.source is not None:
             return self.source[0]._people.recoded(self.source[1])
         table, rng = self.fit.table, self.generator()
-        patterns = table.patterns(table.codes) if self.wildcard else table.codes
+        patterns = table.patterns(table.codes, self.wildcard)
         if not self.is_sampled:
             return Matcher.of(patterns, table.counts[:, None] * np.array([1, 0, 0]))
 
@@ -136,7 +155,7 @@ class Population:
 
         def simulate(task: tuple[int, np.random.Generator]) -> tuple[Ints, Ints]:
             number, own = task
-            codes, counts = draw_unsampled(self.fit, self.size, int(draws[number]), own, self.share)
+            codes, counts = self.draw_unsampled(int(draws[number]), own)
             # People with a missing key are simulated too, so that each can be given a level.
             codes = np.vstack([narrow(codes), narrow(table.codes[~whole])])
             counts = np.append(counts, own.poisson(self.share * rates[~whole, number]))
@@ -163,6 +182,5 @@ def _stacked(draws: list[tuple[Ints, Ints]]) -> tuple[Ints, sparse.coo_array]:
     """The cells of several draws, and each one's count in the column of its draw."""
     codes, counts = map(np.concatenate, zip(*draws, strict=True))
     draw = np.repeat(np.arange(len(draws)), [len(own) for _, own in draws])
-    return codes, sparse.coo_array(
-        (counts, (np.arange(len(codes)), draw)), (len(codes), len(draws))
-    )
+    places = np.arange(len(codes)), draw
+    return codes, sparse.coo_array((counts, places), (len(codes), len(draws)))

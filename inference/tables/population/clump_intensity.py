@@ -9,16 +9,9 @@ import numpy as np
 
 from rarecast.inference.tables.samplers.clump_steps import count_clumps
 from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.tables import variates
 from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpSizes
-from rarecast.models.tables.variates import (
-    LEAN,
-    Stream,
-    exponential,
-    gamma,
-    place,
-    stream_of,
-    uniform,
-)
+from rarecast.models.tables.variates import LEAN, Stream, place, stream_of
 
 # Unseen clumps can number billions. About this many of the largest are drawn one by one, and the
 # sum of the rest is drawn as a gamma with the same mean and variance.
@@ -62,29 +55,28 @@ def _draw(
     for cell in range(len(counts)):
         rows, rate = counts[cell], rates[cell]
         if rows > MAX_EXACT_COUNT:
-            intensity[cell] = (
-                gamma(stream, rate / dispersion + rows) * dispersion / (1 + dispersion)
-            )
+            drawn = variates.gamma(stream, rate / dispersion + rows)
+            intensity[cell] = drawn * dispersion / (1 + dispersion)
             continue
         total = rate * seen[1, 0]
 
         for clumps in range(count_clumps(bell, rows, rate, stream) if rows else 0, 0, -1):
             size = rows
             if clumps > 1:
-                left, size = uniform(stream) * clumps * bell[rows, clumps], 0
+                left, size = variates.uniform(stream) * clumps * bell[rows, clumps], 0
                 while size <= rows - clumps and (left >= 0 or size == 0):
                     size += 1
                     left -= v[size] / size * bell[rows - size, clumps - 1]
             rows -= size
-            node = place(seen[size], uniform(stream) * seen[size, nodes])
+            node = place(seen[size], variates.uniform(stream) * seen[size, nodes])
             total += twins[min(node, nodes) - 1] if node else 0.0
 
         singly = place(larger, _DRAWN_SINGLY / rate) - 1
-        arrival = exponential(stream) / rate
+        arrival = variates.exponential(stream) / rate
         while arrival < larger[singly]:
             total += twins[nodes - place(larger, arrival)]
-            arrival += exponential(stream) / rate
+            arrival += variates.exponential(stream) / rate
         if variance[nodes - singly] > 0:
             scale = variance[nodes - singly] / mean[nodes - singly]
-            total += scale * gamma(stream, rate * mean[nodes - singly] / scale)
+            total += scale * variates.gamma(stream, rate * mean[nodes - singly] / scale)
         intensity[cell] = total

@@ -7,21 +7,14 @@ averaged. Larger values, which may reach into the millions, are simulated.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import exprel, pdtr
 
 from rarecast.inference.tables.population.weights import unsampled_ratio
 from rarecast.models.arrays import Bools, Floats, Ints, kernel
 from rarecast.models.tables.data.table import Table
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-)
-
-if TYPE_CHECKING:
-    from rarecast.inference.tables.fit import TableFit
+from rarecast.models.tables.variates import INNER, LEAN
 
 QUANTILES = (0.05, 0.5, 0.95)
 CHUNK_VALUES = 4_000_000
@@ -52,22 +45,16 @@ class Cells:
     unsampled: float = math.inf
 
     @classmethod
-    def of(cls, table: Table, population: float, codes: Ints | None = None) -> Self:
-        """The cells with these codes, or else the occupied ones, in a population of this size."""
+    def of(cls, table: Table, population: float | None = None, codes: Ints | None = None) -> Self:
+        """The cells with these codes, or else the occupied ones, in a population of any size."""
         counts = table.counts if codes is None else table.counts_at(codes)
         codes = table.codes if codes is None else codes
+        if population is None:
+            return cls(codes, counts, np.zeros(len(codes)))
         ratio = unsampled_ratio(table, population, codes)
         return cls(codes, counts, ratio, math.floor(population - table.sample_size + 1e-6))
 
-    @classmethod
-    def occupied(cls, table: Table, ratio: float | Floats = 0.0) -> Self:
-        """Every cell that holds a record."""
-        return cls(table.codes, table.counts, np.full(len(table.counts), ratio))
-
-    @classmethod
-    def at(cls, table: Table, codes: Ints, ratio: float = 0.0) -> Self:
-        """The cells with these codes."""
-        return cls(codes, table.counts_at(codes), np.full(len(codes), ratio))
+    occupied = of
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -102,38 +89,23 @@ def affordable_draws(cells: int) -> int:
     return min(max(_CELL_DRAWS // cells, _FEWEST_DRAWS), _MOST_DRAWS)
 
 
-def summarise(
-    fit: "TableFit", cells: Cells, threshold: float, rng: np.random.Generator
-) -> Remainder:
-    """The distribution of F in each cell, for any fit."""
-    draws, parts = fit.some_draws(), [np.empty((len(Remainder.__annotations__), 0))]
-    for chunk in cells.chunks(len(draws)):
-        sampled = fit.table.sample_size * fit.cell_probabilities(chunk, draws, rng)
-        unsampled = chunk.ratio[:, None] * sampled
-        if chunk.ratio.any():
-            head, simulated = np.zeros((len(chunk), _HEAD)), np.sort(rng.poisson(unsampled))
-            _poisson_head(unsampled, np.exp(-unsampled), head)
-        else:
-            head, simulated = np.ones((len(chunk), 1)), np.zeros((len(chunk), 1), dtype=np.int64)
-        room, of_counts = np.ones((3, _HEAD + len(draws))), np.empty((len(chunk), 9))
-        limits = float(threshold), float(chunk.unsampled)
-        _splice(chunk.counts, head, simulated, *limits, room, of_counts)
-        low_rate = (sampled + unsampled < threshold).mean(1)
-        parts.append(np.vstack([of_counts.T, _skewness(sampled), low_rate]))
-    return Remainder(*np.hstack(parts))
+def spaced(count: int, most: int) -> Ints:
+    """Evenly spaced numbers below `count`: all of them, or else `most`."""
+    return np.arange(min(count, most)) * count // max(min(count, most), 1)
 
 
-def newcomer(fit: "TableFit", cells: Cells, threshold: float) -> Floats:
-    """`TableFit.newcomer`. Given a draw, the record's companions are Poisson."""
-    draws, parts = fit.some_draws(), [np.empty((3, 0))]
-    most_companions = math.ceil(threshold) - 2
-    for chunk in cells.chunks(len(draws)):
-        shares, weights = fit.newcomer_shares(chunk, draws, fit.generator())
-        rates = fit.table.sample_size * chunk.ratio[:, None] * shares
-        rare = pdtr(most_companions, rates) if most_companions >= 0 else np.zeros_like(rates)
-        risks = rare, np.exp(-rates), exprel(-rates)
-        parts.append(np.vstack([np.average(risk, axis=1, weights=weights) for risk in risks]))
-    return np.hstack(parts)
+def summarise(cells: Cells, sampled: Floats, threshold: float, rng: np.random.Generator) -> Floats:
+    """The fields of `Remainder`, from each cell's expected sample count in each draw."""
+    unsampled = cells.ratio[:, None] * sampled
+    if cells.ratio.any():
+        head, simulated = np.zeros((len(cells), _HEAD)), np.sort(rng.poisson(unsampled))
+        _poisson_head(unsampled, np.exp(-unsampled), head)
+    else:
+        head, simulated = np.ones((len(cells), 1)), np.zeros((len(cells), 1), dtype=np.int64)
+    room, of_counts = np.ones((3, _HEAD + sampled.shape[1])), np.empty((len(cells), 9))
+    limits = float(threshold), float(cells.unsampled)
+    _splice(cells.counts, head, simulated, *limits, room, of_counts)
+    return np.vstack([of_counts.T, _skewness(sampled), (sampled + unsampled < threshold).mean(1)])
 
 
 @kernel(**LEAN, fastmath=True)
@@ -212,9 +184,8 @@ def _splice(
         # The tail's mode is the middle of the shortest run that holds half of its values.
         half, start = tail // 2, length
         for j in range(length, length + tail - half):
-            start = (
-                j if values[j + half] - values[j] < values[start + half] - values[start] else start
-            )
+            if values[j + half] - values[j] < values[start + half] - values[start]:
+                start = j
         if beyond * (half + 1) / tail / (values[start + half] - values[start] + 1) > highest:
             summaries[cell, 2] = counts[cell] + values[start + half // 2]
 

@@ -10,14 +10,13 @@ The regression is a product of factors, added a term at a time. A term's factors
 likelihood. The cells themselves are tried last, so they keep what the keys did not explain.
 """
 
-import math
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.tables.data.resolution import Resolution, resolutions
+from rarecast.models.tables.data.resolution import Term, position_in, resolutions, size_of
 from rarecast.models.tables.data.table import Table
 
 # The variance within a group over that between groups, which acts as a prior number of records.
@@ -28,14 +27,12 @@ _ROUNDING = 1e-10
 # Records that share both cell and weight with another, before that is taken as a rule.
 _REPEATS_THAT_CONVINCE = 10
 
-type _Term = tuple[Resolution, ...]
-
 
 class _Regression(NamedTuple):
     """The mean weight of any cell is `scale` times its factors, and `occupied` has the others'."""
 
     scale: float
-    factors: list[tuple[_Term, Floats]]
+    factors: list[tuple[Term, Floats]]
     occupied: Floats
 
 
@@ -51,7 +48,7 @@ def unsampled_ratio(table: Table, population: float, codes: Ints) -> Floats:
     scale, factors, occupied = _FITTED[table]
     weight = np.full(len(codes), scale)
     for term, factor in factors:
-        weight *= factor[_groups(term, codes)]
+        weight *= factor[position_in(term, codes)]
     position = table.find(codes)
     weight = np.where(position < 0, weight, occupied[position])
     return np.asarray(np.maximum(weight * (population / table.weights.sum()) - 1, 0))
@@ -73,20 +70,20 @@ def _regress(table: Table, weights: Floats) -> _Regression:
         return _Regression(scale, [], own)
 
     parts = [part for ladder in resolutions(table) for part in ladder]
-    terms: list[_Term] = [(part,) for part in parts]
-    fitted, factors = np.full(len(counts), scale), list[tuple[_Term, Floats]]()
+    terms: list[Term] = [(part,) for part in parts]
+    fitted, factors = np.full(len(counts), scale), list[tuple[Term, Floats]]()
     while terms and len(factors) < _MOST_STEPS:
         errors = _Errors(counts, weights / fitted, squares / fitted**2)
-        term = max(terms, key=lambda term: errors.explained(_groups(term, table.codes))[0])
-        groups = _groups(term, table.codes)
-        gain, factor = errors.explained(groups, _size(term))
+        term = max(terms, key=lambda term: errors.explained(position_in(term, table.codes))[0])
+        groups = position_in(term, table.codes)
+        gain, factor = errors.explained(groups, size_of(term))
         if gain < _LEAST_GAIN:
             break
         factor *= weights.sum() / (counts @ (fitted * factor[groups]))
         fitted *= factor[groups]
         factors.append((term, factor))
         wider = [(*term, part) for part in parts if all(part.key != p.key for p in term)]
-        terms += [t for t in wider if _size(t) <= _MOST_GROUPS and set(t) not in map(set, terms)]
+        terms += [t for t in wider if size_of(t) <= _MOST_GROUPS and set(t) not in map(set, terms)]
 
     repeats = table.sample_size - len(counts)
     if repeats >= min(_REPEATS_THAT_CONVINCE, table.sample_size // 10) and np.allclose(
@@ -119,12 +116,3 @@ class _Errors:
         gain = gains.max() / (1 + self._excess_kurtosis * np.mean(1 / n) / 2)
         factors = 1 + sums / (records + _SHRINKAGE[gains.argmax()])
         return min(gain, (self._records - len(n)) / 2), factors
-
-
-def _groups(term: _Term, codes: Ints) -> Ints:
-    bins = [part.bins[codes[:, part.key]] for part in term]
-    return np.ravel_multi_index(bins, [part.size for part in term])
-
-
-def _size(term: _Term) -> int:
-    return math.prod(part.size for part in term)

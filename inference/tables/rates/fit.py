@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self, Unpack, override
+from typing import ClassVar, Self, Unpack, override
 
 import numpy as np
 import pandas as pd
@@ -28,10 +28,8 @@ from rarecast.models.tables.model import RateModel
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.stack import Stack
 
-type AnyMember = Member[Any]  # each is tied to its own kind of model
-
 # The class that knows each model's Gibbs sampler and its draws.
-MEMBERS: dict[type, type[AnyMember]] = {LogLinear: LogLinearMember, Network: NetworkMember}
+MEMBERS: dict[type, type[Member]] = {LogLinear: LogLinearMember, Network: NetworkMember}
 
 _SHARES_REMEMBERED = 40_000_000
 _CELLS_WORTH_A_THREAD = 1000
@@ -43,7 +41,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class RateFit(TableFit):
     """A fit whose draws give every cell a rate, which the clump layer turns into a share."""
 
-    members: tuple[AnyMember, ...]
+    members: tuple[Member, ...]
     _remembered: dict[int, Floats] = field(default_factory=dict, init=False)
 
     @override
@@ -67,7 +65,7 @@ class RateFit(TableFit):
     def _weights(self) -> Floats:
         return np.ones(1)
 
-    def _sources(self, draws: Ints) -> Iterator[tuple[AnyMember, Ints, Ints]]:
+    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
         """Each member, which of `draws` it supplies, and its own draw for each of those."""
         yield self.members[0], np.arange(len(draws)), draws
 
@@ -86,7 +84,7 @@ class RateFit(TableFit):
         """Of the occupied cells at these positions, shape (draws, cells)."""
         shares = np.empty((len(draws), len(position)))
 
-        def fill(jobs: list[tuple[AnyMember, int, int]]) -> None:
+        def fill(jobs: list[tuple[Member, int, int]]) -> None:
             for member, row, own in jobs:
                 shares[row] = self._occupied_shares(int(draws[row]), member, own)[position]
 
@@ -96,7 +94,7 @@ class RateFit(TableFit):
         in_threads(fill, (jobs[start::threads] for start in range(threads)))
         return shares
 
-    def _occupied_shares(self, draw: int, member: AnyMember, own: int) -> Floats:
+    def _occupied_shares(self, draw: int, member: Member, own: int) -> Floats:
         """Seeded by the draw, so that cells asked about in separate calls are still joint."""
         if draw in self._remembered:
             return self._remembered[draw]
@@ -110,7 +108,7 @@ class RateFit(TableFit):
         self, cells: Cells, draws: Ints, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         # An empty cell's intensity lies mostly in clumps that few draws have, so the draws are
-        # made given the record, where `TableFit` would reweight them.
+        # made given the record, and not just reweighted.
         both = np.empty((2, len(draws), len(cells)))
         for member, rows, own in self._sources(draws):
             both[:, rows] = member.shares_around_newcomer(cells.codes, own, rng)
@@ -133,7 +131,7 @@ class RateFit(TableFit):
         chance, left_out = np.zeros((len(draws), len(self.table.counts))), 0.0
         for member, weight in zip(self.members, self._weights, strict=True):
             own, again = np.unique(draws * member.count // self.draw_count, return_inverse=True)
-            chunks = Cells.occupied(self.table).chunks(len(own))
+            chunks = Cells.of(self.table).chunks(len(own))
             each = np.hstack([member.next_row(c, own, leave_one_out=True) for c in chunks])[again]
             chance += weight * each
             left_out += weight / np.mean(1 / each, axis=0)
@@ -219,7 +217,7 @@ class StackFit(RateFit):
         members = (member_class(model.members[n])(model.members[n], tree) for n, tree in drawn)
         return cls(members=tuple(members), **parts)
 
-    def _sources(self, draws: Ints) -> Iterator[tuple[AnyMember, Ints, Ints]]:
+    def _sources(self, draws: Ints) -> Iterator[tuple[Member, Ints, Ints]]:
         stats = self.idata["sample_stats"]
         which, own = (stats[name].to_numpy().ravel()[draws] for name in ("member", "member_draw"))
         for number in np.unique(which):
@@ -236,7 +234,7 @@ class StackFit(RateFit):
         return facts | ({"note": note} if note else {})
 
 
-def member_class(model: RateModel) -> type[AnyMember]:
+def member_class(model: RateModel) -> type[Member]:
     """The class that knows this model's Gibbs sampler and its draws."""
     return next(MEMBERS[kind] for kind in type(model).__mro__ if kind in MEMBERS)
 

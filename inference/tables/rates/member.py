@@ -1,15 +1,16 @@
 """The draws of one log-linear or network model, and what the clump layer makes of its rates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
 from rarecast.inference.tables.population.clump_intensity import draw_intensities
-from rarecast.inference.tables.population.remainder import Cells
+from rarecast.inference.tables.population.remainder import Cells, spaced
+from rarecast.inference.tables.samplers.rate_sampler import RateSampler
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps import model as clumps
 from rarecast.models.tables.clumps.model import MAX_EXACT_COUNT, ClumpSizes
@@ -22,56 +23,21 @@ _COPIES = 4
 _RATE_GRID = np.append(0, np.geomspace(1e-4, 1e6, 120))
 
 
-class RateSampler(Protocol):
-    """One Gibbs chain of a model's rates: those of the occupied cells, and the `total` of all."""
-
-    rates: Floats
-    total: float
-
-    def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
-        """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
-
-    def scale_prior(self) -> tuple[float, float]:
-        """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
-
-    def scale(self, u: float) -> None:
-        """Multiply all rates by u."""
-
-    def state(self) -> Mapping[str, Floats | Ints]:
-        """A copy of the parameters."""
-
-
-class Member[M: RateModel](ABC):
+class Member(ABC):
     """One model's posterior. A draw is an index into the chains laid end to end."""
 
     # How many draws an average over the posterior needs.
     averaged: ClassVar[int]
     sampler: ClassVar[Callable[..., RateSampler]]
+    model: RateModel
 
-    def __init__(self, model: M, idata: xr.DataTree) -> None:
+    def __init__(self, model: RateModel, idata: xr.DataTree) -> None:
         self.model, self.idata, self.table = model, idata, model.table
         self.total = self.values("total")
         self.count = len(self.total)
         self._clumps = None
         if model.clumps:
             self._clumps = np.stack([self.values(name) for name in clumps.PARAMETERS], axis=1)
-
-    @staticmethod
-    @abstractmethod
-    def sweep_cost(model: M) -> float:
-        """Roughly the seconds that a sweep takes. It is reckoned so that a seed repeats a run."""
-
-    @staticmethod
-    @abstractmethod
-    def values_per_draw(model: M, *, whole: bool) -> int:
-        """The numbers that a draw keeps."""
-
-    @staticmethod
-    @abstractmethod
-    def gather(
-        model: M, draws: dict[str, Floats], rng: np.random.Generator, *, whole: bool
-    ) -> xr.DataTree:
-        """The chains' states. With `whole`, they are the variables of `pymc_model` if those fit."""
 
     @abstractmethod
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
@@ -85,7 +51,7 @@ class Member[M: RateModel](ABC):
         """
 
     def spread(self, codes: Ints, draws: Ints) -> Floats:
-        """Likewise its variance, over that mean squared."""
+        """The variance of each cell's rate given each draw, over its mean squared."""
         return np.zeros((len(draws), len(codes)))
 
     @abstractmethod
@@ -159,7 +125,7 @@ class Member[M: RateModel](ABC):
 
     def log_predictive(self, cells: Cells, *, leave_one_out: bool) -> Floats:
         """The log of `next_row`, averaged over the posterior."""
-        draws, parts = self._spaced(self.averaged), [np.empty(0)]
+        draws, parts = spaced(self.count, self.averaged), [np.empty(0)]
         for chunk in cells.chunks(_COPIES * len(draws)):
             chance = self.next_row(chunk, draws, leave_one_out=leave_one_out)
             if leave_one_out:
@@ -182,12 +148,13 @@ class Member[M: RateModel](ABC):
         return codes, arrivals.rows_in(counts, rng)
 
     def _joining(self, counts: Ints, rates: Floats, draws: Ints) -> Floats:
-        if self._clumps is None:
-            return rates
+        """The rates at which further rows join cells of these counts. It overwrites `rates`."""
         counts = counts.clip(0)
         largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
-        sizes = filter(None, (self.clump_sizes(draw, largest) for draw in draws))
-        return np.stack(list(map(clumps.next_row_rates, sizes, [counts] * len(draws), rates)))
+        for draw, own in zip(draws, rates, strict=True):
+            if (sizes := self.clump_sizes(draw, largest)) is not None:
+                clumps.to_next_row_rates(sizes.bell, sizes.dispersion, counts, own)
+        return rates
 
     @cached_property
     def _normaliser(self) -> Floats:
@@ -195,14 +162,11 @@ class Member[M: RateModel](ABC):
         if self._clumps is None:
             return np.asarray(self.total)
         affordable = _CELL_DRAWS_FOR_NORMALISER // len(self.table.counts)
-        draws = self._spaced(min(max(affordable, 10), self.averaged))
+        draws = spaced(self.count, min(max(affordable, 10), self.averaged))
         alone = np.array([sizes.v[1] for d in draws if (sizes := self.clump_sizes(d, 1))])
         sums = alone * self.total[draws]
-        for chunk in Cells.occupied(self.table).chunks(_COPIES * len(draws)):
+        for chunk in Cells.of(self.table).chunks(_COPIES * len(draws)):
             rates = self.mean_rates(chunk.codes, draws)
-            sums += self._joining(chunk.counts, rates, draws).sum(1) - alone * rates.sum(1)
+            sums -= alone * rates.sum(1)
+            sums += self._joining(chunk.counts, rates, draws).sum(1)
         return np.full(self.count, sums.mean())
-
-    def _spaced(self, size: int) -> Ints:
-        size = min(size, self.count)
-        return np.arange(size) * self.count // size

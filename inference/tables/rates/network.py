@@ -5,78 +5,32 @@ customers of each pair they are plain Dirichlet draws, so a large fit keeps the 
 the probabilities when asked. A small one keeps the probabilities, and seats customers when asked.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import override
 
 import numpy as np
-import xarray as xr
 
-from rarecast.inference.samplers.chains import as_tree
 from rarecast.inference.tables.rates.member import Member
 from rarecast.inference.tables.samplers import network_gibbs
 from rarecast.inference.tables.samplers.clump_steps import split_counts
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps.model import largest_exact
-from rarecast.models.tables.loglinear.design import every_cell
+from rarecast.models.tables.data.cells import every_cell
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.network.search import distinct
-from rarecast.models.tables.network.tree import SMALLEST_CONCENTRATION, Layer, draw_log_dirichlet
-from rarecast.models.tables.variates import (
-    deal,
-)
-
-# Up to this many cells, a fit's draws hold every conditional probability.
-MAX_CELLS_DRAWN_WHOLE = 1_000
+from rarecast.models.tables.variates import deal
 
 # Of one layer: a pair's customers, its context's plus the concentration, and the concentration.
 type _Seating = tuple[Floats, Floats, Floats]
 
 
-class NetworkMember(Member[Network]):
+class NetworkMember(Member):
     """A draw holds the concentrations, and either the customers or the probabilities."""
 
     averaged = 100
     sampler = network_gibbs.NetworkGibbs
-
-    @staticmethod
-    @override
-    def sweep_cost(model: Network) -> float:
-        return 5e-8 * float(model.tree.rows.clip(max=6).sum())
-
-    @staticmethod
-    @override
-    def values_per_draw(model: Network, *, whole: bool) -> int:
-        cells = math.prod(model.table.shape)
-        # Customers are small numbers, and count for half.
-        return (
-            3 * cells if whole and cells <= MAX_CELLS_DRAWN_WHOLE else len(model.tree.shared) // 2
-        )
-
-    @staticmethod
-    @override
-    def gather(
-        model: Network, draws: dict[str, Floats], rng: np.random.Generator, *, whole: bool
-    ) -> xr.DataTree:
-        customers = draws.pop("customers")
-        shape = customers.shape[:2]
-        dims: dict[str, tuple[str, ...]] = {"log_concentration": ("layer",)}
-        concentration = np.exp(draws["log_concentration"]).reshape(math.prod(shape), -1)
-        draws = {name: values for name, values in draws.items() if values.size}
-        whole = whole and math.prod(model.table.shape) <= MAX_CELLS_DRAWN_WHOLE
-        for number in range(len(model.nodes) if whole else 0):
-            seated = _with_lone_rows(model, customers.reshape(len(concentration), -1))
-            codes = every_cell(model.table.shape)
-            for layer, log_p in _conditionals(model, number, codes, seated, concentration, rng):
-                draws[layer.name] = log_p.reshape(*shape, *log_p.shape[1:])
-                dims[layer.name] = layer.dims
-        idata = as_tree(draws, dims=dims, coords=model.coords())
-        if model.nodes and not whole:
-            seating = xr.DataArray(customers, dims=("chain", "draw", "pair"))
-            seating.encoding = {"zlib": True, "complevel": 1} if seating.size else {}
-            idata["seating"] = xr.Dataset({"customers": seating})
-        return idata
+    model: Network
 
     @override
     def occupied_rates(self, draw: int, rng: np.random.Generator) -> Floats:
@@ -126,10 +80,8 @@ class NetworkMember(Member[Network]):
             (row, branch), layers = np.divmod(leaves, width), []
             for index, layer, known in reversed(steps):
                 context = np.where(known < 0, -1, tree.pairs.first_context[index] + known)[row]
-                pair, a = (
-                    tree.find(index, known[row] * width + branch),
-                    self._concentration[draws, index],
-                )
+                pair = tree.find(index, known[row] * width + branch)
+                a = self._concentration[draws, index]
                 own, crowd = self._customers.T[pair][:, draws], self._crowds.T[context][:, draws]
                 layers.append((own.astype(float), crowd + a, a))
                 row = layer.above[row]
@@ -138,10 +90,8 @@ class NetworkMember(Member[Network]):
     def every_share(self, rng: np.random.Generator) -> Floats:
         """Every cell's share, (draws, cells), from the kept probabilities alone."""
         codes = every_cell(self.table.shape)
-        rates, counts = (
-            self.total[:, None] * ~self.table.impossible(codes),
-            self.table.counts_at(codes),
-        )
+        counts = self.table.counts_at(codes)
+        rates = self.total[:, None] * ~self.table.impossible(codes)
         for number, (target, _) in enumerate(self.model.nodes):
             *_, (_, layer, _) = self.model.tree.walk(number, codes)
             branch = target.branch[codes[:, target.key]]
@@ -155,7 +105,7 @@ class NetworkMember(Member[Network]):
         codes, counts = np.zeros((1, len(self.table.keys)), dtype=np.int64), np.array([size])
         seated = self._customers[[draw]], self._concentration[[draw]]
         for number, (target, _) in enumerate(self.model.nodes):
-            *_, (layer, log_p) = _conditionals(self.model, number, codes, *seated, rng)
+            *_, (layer, log_p) = network_gibbs.conditionals(self.model, number, codes, *seated, rng)
             cell, branch, counts = deal(counts, layer.context, np.exp(log_p[0]), rng)
             codes = codes.T.take(cell, axis=1).T
             bins = np.minimum(target.bins[codes[:, target.key]] + branch, target.size - 1)
@@ -189,7 +139,7 @@ class NetworkMember(Member[Network]):
     def _customers(self) -> Ints:
         """Shape (draws, pairs), as kept or drawn given the probabilities. A last pair has none."""
         if self._keeps_customers:
-            return _with_lone_rows(self.model, self.values("customers", "seating"))
+            return network_gibbs.with_lone_rows(self.model, self.values("customers", "seating"))
         pairs, rng, seated = self.model.tree.pairs, np.random.default_rng(0), []
         for draw, probability in enumerate(self._kept_probabilities):
             counts = self.table.counts
@@ -204,31 +154,6 @@ class NetworkMember(Member[Network]):
         """The customers of each context, and likewise none in a last one."""
         first = np.flatnonzero(np.diff(self.model.tree.pairs.context, prepend=-1, append=-1))
         return np.add.reduceat(self._customers, first, axis=1, dtype=self._customers.dtype)
-
-
-def _with_lone_rows(model: Network, shared: Floats | Ints) -> Ints:
-    """The customers of all pairs, from those of the pairs with more than one row."""
-    customers = np.ones((len(shared), len(model.tree.rows) + 1), dtype=shared.dtype)
-    customers[:, model.tree.shared], customers[:, -1] = shared, 0
-    return np.asarray(customers)
-
-
-def _conditionals(
-    model: Network,
-    number: int,
-    codes: Ints,
-    customers: Ints,
-    concentration: Floats,
-    rng: np.random.Generator,
-) -> Iterator[tuple[Layer, Floats]]:
-    """Draw one node's log probabilities, (draws, contexts, branches), in these cells' contexts."""
-    p = model.nodes[number].target.even_split[None]
-    for index, layer, known in model.tree.walk(number, codes):
-        pair = model.tree.find(index, known[:, None] * p.shape[2] + np.arange(p.shape[2]))
-        prior = concentration[:, index, None, None] * p[:, layer.above] + SMALLEST_CONCENTRATION
-        log_p = draw_log_dirichlet(prior + customers[:, pair], rng)
-        p = np.exp(log_p)
-        yield layer, log_p
 
 
 def _beta_means(even: Floats, layers: list[_Seating]) -> list[Floats]:

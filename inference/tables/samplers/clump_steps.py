@@ -11,28 +11,10 @@ import numpy as np
 
 from rarecast.inference.tables.samplers.random_steps import count_tables
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.tables.clumps.model import (
-    LOWER,
-    MAX_EXACT_COUNT,
-    SPREAD_MEAN,
-    SPREAD_SD,
-    UPPER,
-    ClumpSizes,
-    clump_sizes,
-    fill_sizes,
-    largest_exact,
-    q,
-    sum_log_q,
-)
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-    Stream,
-    exponential,
-    normal,
-    stream_of,
-    uniform,
-)
+from rarecast.models.tables import variates
+from rarecast.models.tables.clumps import model as clumps
+from rarecast.models.tables.clumps.model import LOWER, MAX_EXACT_COUNT, UPPER, ClumpSizes
+from rarecast.models.tables.variates import INNER, LEAN, Stream, stream_of
 
 _REMEMBERED = 30
 # About this many multiplications a sweep go to proposals.
@@ -52,19 +34,21 @@ class ClumpSteps:
         self._counts, self._remnants, self._rng = counts, remnants, rng
         self._shared = np.flatnonzero(counts > 1)
         self._shared_counts = counts[self._shared]
-        self._largest = largest_exact(counts)
-        cost = self._shared_counts.clip(max=MAX_EXACT_COUNT).sum() + self._largest**3 // 30
-        self._affordable = int(_EFFORT // (cost + 1))
+        self._largest = clumps.largest_exact(counts)
+        effort = self._shared_counts.clip(max=MAX_EXACT_COUNT).sum() + self._largest**3 // 30
+        self._affordable = int(_EFFORT // (effort + 1))
+        splitting = 2e-7 * len(self._shared) + 2e-6 * np.count_nonzero(counts > MAX_EXACT_COUNT)
+        self.cost = float(1e-4 + splitting + 1e-10 * self._largest**3)  # as `RateSampler.cost`
         self._past = rng.uniform([-6, -1, LOWER[2]], [0, 0, UPPER[2]], (_REMEMBERED, 3))
         self._sweeps, self._slope, self.evident = 0, 0.0, False
         self.parameters = self._past[0].copy()
-        self.sizes = clump_sizes(self.parameters, self._largest, remnants)
+        self.sizes = clumps.clump_sizes(self.parameters, self._largest, remnants)
 
     def step(
         self, rates: Floats, scale_prior: tuple[float, float], tuning: bool
     ) -> tuple[Ints, float]:
         """Move the parameters. Returns each cell's clumps, and a number to scale all rates by."""
-        old, rates = self.sizes, rates[self._shared]
+        old, rates, rng = self.sizes, rates[self._shared], self._rng
         fewest = _FEWEST_IF_EVIDENT if self.evident else _FEWEST_PROPOSALS
         _move(
             self.parameters,
@@ -74,19 +58,17 @@ class ClumpSteps:
             (self._remnants, np.empty((3, len(old.twins))), old.v, old.bell, np.empty(3)),
             (len(self._counts) - len(rates), self._shared_counts, rates, old.rho),
             scale_prior,
-            stream_of(self._rng),
+            stream_of(rng),
         )
-        self.sizes = clump_sizes(self.parameters, self._largest, self._remnants)
+        self.sizes = clumps.clump_sizes(self.parameters, self._largest, self._remnants)
         if tuning:
             self._past[:-1], self._past[-1] = self._past[1:].copy(), self.parameters
             self._slope = 1 - self.sizes.rho
             self.evident = bool(self._past[-10:, 0].min() > _EVIDENT_LOG_TWINS)
         self._sweeps += 1
-        clumps, scale = np.ones_like(self._counts), old.rho / self.sizes.rho
-        clumps[self._shared] = split_counts(
-            self.sizes, self._shared_counts, scale * rates, self._rng
-        )
-        return clumps, scale
+        split, scale = np.ones_like(self._counts), old.rho / self.sizes.rho
+        split[self._shared] = split_counts(self.sizes, self._shared_counts, scale * rates, rng)
+        return split, scale
 
 
 @kernel(**LEAN)
@@ -117,21 +99,20 @@ def _move(
     current = -np.inf
     for attempt in range(proposals + 1):
         turn = sweep * proposals + attempt
-        one, other = int(uniform(stream) * len(past)), int(uniform(stream) * len(past))
-        size, along = uniform(stream), uniform(stream) < 0.7
+        one = int(variates.uniform(stream) * len(past))
+        other = int(variates.uniform(stream) * len(past))
+        size, along = variates.uniform(stream), variates.uniform(stream) < 0.7
         squares = math.exp(2 * past[one, 1]) - math.exp(2 * past[other, 1])
         for i in range(3):
             x = parameters[i]
             if attempt and turn % 3 and along:
                 x += 1.5 * size * (past[one, i] - past[other, i] - (i == 0) * slope * squares)
             elif attempt and turn % 3 and i == one % 3:
-                x += (10.0, 1.0, 5.0)[i] * size * size * size * normal(stream)
+                x += (10.0, 1.0, 5.0)[i] * size * size * size * variates.normal(stream)
+            elif attempt and not turn % 3 and i == turn // 3 % 3 == 1:
+                x = clumps.SPREAD_MEAN + clumps.SPREAD_SD * variates.normal(stream)
             elif attempt and not turn % 3 and i == turn // 3 % 3:
-                x = (
-                    SPREAD_MEAN + SPREAD_SD * normal(stream)
-                    if i == 1
-                    else LOWER[i] + size * (UPPER[i] - LOWER[i])
-                )
+                x = LOWER[i] + size * (UPPER[i] - LOWER[i])
             proposed[i] = x
         proposed[0] += slope * (math.exp(2 * proposed[1]) - math.exp(2 * parameters[1]))
         inside = True
@@ -139,16 +120,15 @@ def _move(
             inside = inside and LOWER[i] < proposed[i] < UPPER[i]
         if not inside:
             continue
-        _, own_rho, dispersion = fill_sizes(proposed, remnants, nodes, v, bell)
+        _, own_rho, dispersion = clumps.fill_sizes(proposed, remnants, nodes, v, bell)
         scale = rho / own_rho
         density = scale_prior[0] * math.log(scale) - scale_prior[1] * scale
-        density += uniques * math.log(scale * v[1]) + sum_log_q(
-            bell, dispersion, counts, rates, scale
-        )
-        before, after = parameters[1] - SPREAD_MEAN, proposed[1] - SPREAD_MEAN
-        log_prior = (before * before - after * after) / (2 * SPREAD_SD * SPREAD_SD)
+        density += uniques * math.log(scale * v[1])
+        density += clumps.sum_log_q(bell, dispersion, counts, rates, scale)
+        before, after = parameters[1] - clumps.SPREAD_MEAN, proposed[1] - clumps.SPREAD_MEAN
+        log_prior = (before * before - after * after) / (2 * clumps.SPREAD_SD * clumps.SPREAD_SD)
         log_ratio = density - current + (log_prior if turn % 3 else 0.0)
-        if math.isfinite(density) and log_ratio > -exponential(stream):
+        if math.isfinite(density) and log_ratio > -variates.exponential(stream):
             current = density
             for i in range(3):
                 parameters[i] = proposed[i]
@@ -156,26 +136,26 @@ def _move(
 
 def split_counts(sizes: ClumpSizes, counts: Ints, rates: Floats, rng: np.random.Generator) -> Ints:
     """Draw the number of clumps in cells of these counts and rates."""
-    clumps = np.empty_like(counts)
-    _split(sizes.bell, sizes.dispersion, counts, rates, clumps, stream_of(rng))
-    return clumps
+    split = np.empty_like(counts)
+    _split(sizes.bell, sizes.dispersion, counts, rates, split, stream_of(rng))
+    return split
 
 
 @kernel(**LEAN)
 def _split(
-    bell: Floats, dispersion: float, counts: Ints, rates: Floats, clumps: Ints, stream: Stream
+    bell: Floats, dispersion: float, counts: Ints, rates: Floats, split: Ints, stream: Stream
 ) -> None:
     for cell in range(len(counts)):
         if counts[cell] > MAX_EXACT_COUNT:
-            clumps[cell] = count_tables(counts[cell], rates[cell] / dispersion, stream)
+            split[cell] = count_tables(counts[cell], rates[cell] / dispersion, stream)
         else:
-            clumps[cell] = count_clumps(bell, counts[cell], rates[cell], stream)
+            split[cell] = count_clumps(bell, counts[cell], rates[cell], stream)
 
 
 @kernel(**INNER)
 def count_clumps(bell: Floats, count: int, rate: float, stream: Stream) -> int:
     """The number of clumps among `count` rows: t, with probability bell[count, t] rate^t / q."""
-    left, power = uniform(stream) * q(bell, count, rate), 1.0
+    left, power = variates.uniform(stream) * clumps.q(bell, count, rate), 1.0
     for t in range(1, count):
         power *= rate
         left -= bell[count, t] * power

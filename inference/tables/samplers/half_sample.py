@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import in_threads
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.inference.tables.rates.fit import AnyMember, member_class
+from rarecast.inference.tables.rates.fit import member_class
+from rarecast.inference.tables.rates.member import Member
 from rarecast.inference.tables.samplers.chains import Run
 from rarecast.models.arrays import Floats
 from rarecast.models.tables.data.table import Table
@@ -33,11 +33,12 @@ class HalfSample:
         self._models = len(models)
         self._seen = rng.binomial(table.counts, 0.5)
         self._held_out = table.counts - self._seen
-        self._members: list[AnyMember] = []
+        self._members: list[Member] = []
         if min(self._seen.sum(), self._held_out.sum()) >= _FEWEST_RECORDS:
-            half = table.with_counts(self._seen)
-            fit = partial(_fit, half)
-            self._members = in_threads(fit, zip(models, rng.spawn(len(models)), strict=True))
+            half = Table(table.key_list, table.codes, self._seen, None, table.structural).merged()
+            # A network learns its structure anew, since the whole table's saw the held-out rows.
+            halved = [model.on_table(half) for model in models]
+            self._members = in_threads(_fit, zip(halved, rng.spawn(len(models)), strict=True))
 
     def stacking_weights(self) -> Floats:
         """The mixture with the best log score on the held-out rows (Yao et al., 2018), by EM.
@@ -68,9 +69,8 @@ class HalfSample:
         """
         unique = self._seen == 1
         if not self._members or unique.sum() < _FEWEST_UNIQUES:
-            return Check(
-                "half_sample", "skipped", "Half of the sample has too few uniques to test."
-            )
+            reason = "Half of the sample has too few uniques to test."
+            return Check("half_sample", "skipped", reason)
         observed, rows = np.count_nonzero(self._held_out[unique] == 0), self._held_out.sum()
 
         def moments(work: tuple[int, np.random.Generator]) -> Floats:
@@ -97,9 +97,7 @@ class HalfSample:
         )
 
 
-def _fit(half: Table, work: tuple[RateModel, np.random.Generator]) -> AnyMember:
-    # A network learns its structure anew, since the whole table's has seen the held-out rows.
-    model, rng = work[0].on_table(half), work[1]
-    run = Run(model, rng, chains=1, draws=_DRAWS, sweeps=_DRAWS, tune=None)
-    run.advance()
-    return member_class(model)(model, run.idata(whole=False))
+def _fit(work: tuple[RateModel, np.random.Generator]) -> Member:
+    model, rng = work
+    idata = Run(model, 1, rng).start(_DRAWS, _DRAWS, None).idata(whole=False)
+    return member_class(model)(model, idata)

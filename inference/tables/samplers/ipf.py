@@ -14,44 +14,41 @@ only products of factors, a factor is traded against the finer ones under it.
 """
 
 import math
+from typing import override
 
 import numpy as np
+import xarray as xr
 
+from rarecast.inference.samplers.chains import as_tree
 from rarecast.inference.tables.samplers.random_steps import adapted
-from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.inference.tables.samplers.rate_sampler import RateSampler
+from rarecast.models.arrays import Array, Floats, Ints, kernel
+from rarecast.models.tables import variates
 from rarecast.models.tables.clumps.model import log_rising
 from rarecast.models.tables.loglinear.coefficients import along_links, pass_up
 from rarecast.models.tables.loglinear.design import Links
 from rarecast.models.tables.loglinear.faces import Face, margin, multiply, summed_out
 from rarecast.models.tables.loglinear.model import LogLinear
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-    Stream,
-    exponential,
-    gamma,
-    normal,
-    stream_of,
-)
+from rarecast.models.tables.variates import INNER, LEAN, Stream, stream_of
 
 # An empty margin under a tiny prior draws factors that floating point cannot hold.
 SMALLEST_FACTOR, LARGEST_FACTOR = 1e-25, 1e25
+_MOST_FACTORS_IN_DOUBLE_PRECISION = 500
 
 
-class BayesianIPF:
-    """One chain, as a `RateSampler`."""
-
-    rates: Floats
-    total: float
+class BayesianIPF(RateSampler):
+    """One chain of a log-linear model."""
 
     def __init__(self, model: LogLinear, rng: np.random.Generator) -> None:
         design, table = model.design, model.table
         self._model, self._design, self._rng = model, design, rng
+        scaling = design.sweep_values + len(design.terms) * len(table.counts) * 4 + table.size / 2
+        self.cost = 2e-7 * design.size + 4e-10 * scaling
         self._places = design.places_on_faces(table.codes)
         self._positions = design.positions(table.codes).astype(np.int32)
         self._steps = np.ones(len(design.terms))
         self._counts, self._room = table.counts, np.empty((2, design.size))
-        self._margins = design.matrix(table.codes).T @ table.counts
+        self._margins = design.observed.copy()
         self._weights = along_links(design, self._margins + model.prior_counts)
 
         self._k = np.zeros(len(design.terms))
@@ -68,8 +65,8 @@ class BayesianIPF:
         values = design.face_values(self._factor)
         self._read_rates(values, float(np.vdot(values[0], summed_out(values, 0))))
 
+    @override
     def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
-        """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
         model, design, factor = self._model, self._design, self._factor
         stream = stream_of(self._rng)
         if counts is not self._counts:
@@ -98,23 +95,38 @@ class BayesianIPF:
                 total = float(np.vdot(values[f], others)) / per_cell
         self._read_rates(values, total)
 
+    @override
     def scale_prior(self) -> tuple[float, float]:
-        """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
         alpha = self._model.alpha
         if alpha is None:
             return 1.0, self._factor[0]
         return alpha * self._model.table.size, alpha * self.total / self._model.unit
 
+    @override
     def scale(self, u: float) -> None:
-        """Multiply all rates by u."""
         self._factor[0] *= u
-        self.rates, self.total = u * self.rates, u * self.total
+        super().scale(u)
 
-    def state(self) -> dict[str, Floats]:
-        """A copy of the parameters."""
-        if self._model.alpha is None:
+    @override
+    def state(self) -> dict[str, Array]:
+        if self._k[1:].any():
             return {"log_shrinkage": np.log(self._k[1:]), "factor": self._factor.copy()}
         return {"factor": self._factor.copy()}
+
+    @override
+    def values_per_draw(self, whole: bool) -> int:
+        return self._design.size
+
+    @override
+    def gather(self, draws: dict[str, Array], whole: bool, rng: np.random.Generator) -> xr.DataTree:
+        model, name, factor = self._model, "factor", draws.pop("factor")
+        if model.alpha is not None:
+            name, logs = "coefficient", np.log(factor.reshape(-1, factor.shape[2]).T)
+            factor = model.coefficients.from_log_factors(logs).T.reshape(*factor.shape[:2], -1)
+        if model.design.size > _MOST_FACTORS_IN_DOUBLE_PRECISION:
+            factor = factor.astype(np.float32)
+        dims = {name: ["effect"], "log_shrinkage": ["term"]}
+        return as_tree(draws | {name: factor}, dims=dims, coords=model.coords())
 
     def _read_rates(self, values: list[Floats], total: float) -> None:
         x, y, z = (face.take(places) for face, places in zip(values, self._places, strict=True))
@@ -146,10 +158,10 @@ def _scale_margins(
             exposure[cell] /= own[cell]
 
         if term > 0 and k[term] > 0:
-            proposed = k[term] * math.exp(steps[term] * normal(stream))
+            proposed = k[term] * math.exp(steps[term] * variates.normal(stream))
             log_ratio = _log_density_of_k(proposed, count, exposure, prior)
             log_ratio -= _log_density_of_k(k[term], count, exposure, prior)
-            moved = log_ratio > -exponential(stream)
+            moved = log_ratio > -variates.exponential(stream)
             k[term] = proposed if moved else k[term]
             steps[term] = adapted(steps[term], moved, gain)
 
@@ -157,7 +169,7 @@ def _scale_margins(
             drawn = own[cell]
             # With no prior and no exposure, as at a structural zero, a factor has no meaning.
             if k[term] + exposure[cell] > 0:
-                drawn = gamma(stream, k[term] + count[cell]) / (k[term] + exposure[cell])
+                drawn = variates.gamma(stream, k[term] + count[cell]) / (k[term] + exposure[cell])
                 drawn = min(max(drawn, SMALLEST_FACTOR), LARGEST_FACTOR)
             exposure[cell], own[cell] = drawn / own[cell], drawn
         multiply(face, i, values, exposure, by_row)  # by now, the new factors over the old
@@ -206,9 +218,10 @@ def _trade(
             p, a, b = power[cell], k[parent] * parents[cell], below[cell]
             # The curvature at the mode, which the move leaves as it is, so the step is symmetric.
             curvature = math.sqrt(p * p + 4 * a * b)
-            log_u = 2.4 / math.sqrt(curvature + 0.1) * normal(stream)
+            log_u = 2.4 / math.sqrt(curvature + 0.1) * variates.normal(stream)
             u = math.exp(log_u)
-            u = u if p * log_u - a * (u - 1) - b * (1 / u - 1) > -exponential(stream) else 1.0
+            if not p * log_u - a * (u - 1) - b * (1 / u - 1) > -variates.exponential(stream):
+                u = 1.0
             parents[cell], below[cell] = u * parents[cell], 1 / u
         for cell in range(len(children)):
             children[cell] *= below[above[cell]]

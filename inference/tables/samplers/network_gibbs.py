@@ -15,31 +15,34 @@ a sum of Dirichlet components is a Dirichlet component. So the cost follows the 
 """
 
 import math
+from collections.abc import Iterator
+from typing import override
 
 import numpy as np
+import xarray as xr
 
+from rarecast.inference.samplers.chains import as_tree
 from rarecast.inference.tables.samplers.random_steps import adapted, count_tables
-from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.inference.tables.samplers.rate_sampler import RateSampler
+from rarecast.models.arrays import Array, Floats, Ints, kernel
+from rarecast.models.tables import variates
 from rarecast.models.tables.clumps.model import log_rising
+from rarecast.models.tables.data.cells import every_cell
 from rarecast.models.tables.network.model import Network
-from rarecast.models.tables.network.tree import Pairs
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-    Stream,
-    exponential,
-    gamma,
-    normal,
-    stream_of,
-)
+from rarecast.models.tables.network.tree import SMALLEST_CONCENTRATION, Layer, Pairs
+from rarecast.models.tables.variates import INNER, LEAN, Stream, stream_of
+
+# Up to this many cells, a fit's draws hold every conditional probability.
+MAX_CELLS_DRAWN_WHOLE = 1_000
 
 
-class NetworkGibbs:
-    """One chain, as a `RateSampler`."""
+class NetworkGibbs(RateSampler):
+    """One chain of a network."""
 
     def __init__(self, model: Network, rng: np.random.Generator) -> None:
         self._model, self._pairs, self._rng = model, model.tree.pairs, rng
-        layers = len(self._pairs.depth)
+        layers, self._cells = len(self._pairs.depth), math.prod(model.table.shape)
+        self.cost = 5e-8 * float(model.tree.rows.clip(max=6).sum())
         self._concentration = np.exp(rng.normal(model.log_concentration[0], 1, layers))
         self._steps = np.full(layers, 0.5)
         self._customers = model.tree.rows
@@ -47,8 +50,8 @@ class NetworkGibbs:
         self.total = float(model.table.sample_size)
         self.rates = cell_rates(self._pairs.leaf, self._probability, self.total)
 
+    @override
     def sweep(self, counts: Ints, exposure: float, gain: float) -> None:
-        """Update every parameter, given that `counts` are Poisson(`exposure` * rates)."""
         model, pairs, rng = self._model, self._pairs, self._rng
         learning = self._concentration, self._steps, model.log_concentration, gain
         self._customers = seat_up(pairs, counts, self._probability, learning, rng)
@@ -56,15 +59,12 @@ class NetworkGibbs:
         self.total = rng.standard_gamma(1 + counts.sum()) / (1 / model.expected_size + exposure)
         self.rates = cell_rates(pairs.leaf, self._probability, self.total)
 
+    @override
     def scale_prior(self) -> tuple[float, float]:
-        """(a, b) such that multiplying all rates by u multiplies the prior by u^a exp(-b u)."""
         return 1.0, self.total / self._model.expected_size
 
-    def scale(self, u: float) -> None:
-        """Multiply all rates by u."""
-        self.rates, self.total = u * self.rates, u * self.total
-
-    def state(self) -> dict[str, Floats | Ints]:
+    @override
+    def state(self) -> dict[str, Array]:
         """The concentrations, and the customers of each pair that has more than one row.
 
         The probabilities can be drawn again from these, which are far fewer.
@@ -74,6 +74,59 @@ class NetworkGibbs:
             "log_concentration": np.log(self._concentration),
             "customers": customers.astype(np.min_scalar_type(self._model.table.sample_size)),
         }
+
+    @override
+    def values_per_draw(self, whole: bool) -> int:
+        if whole and self._cells <= MAX_CELLS_DRAWN_WHOLE:
+            return 3 * self._cells
+        return len(self._model.tree.shared) // 2  # customers are small numbers, and count for half
+
+    @override
+    def gather(self, draws: dict[str, Array], whole: bool, rng: np.random.Generator) -> xr.DataTree:
+        model, customers = self._model, draws.pop("customers")
+        if not model.nodes:
+            del draws["log_concentration"]
+            return as_tree(draws, dims={}, coords={})
+        dims: dict[str, tuple[str, ...]] = {"log_concentration": ("layer",)}
+        if not whole or self._cells > MAX_CELLS_DRAWN_WHOLE:
+            seating = xr.DataArray(customers, dims=("chain", "draw", "pair"))
+            seating.encoding = {"zlib": True, "complevel": 1} if seating.size else {}
+            idata = as_tree(draws, dims=dims, coords=model.coords())
+            idata["seating"] = xr.Dataset({"customers": seating})
+            return idata
+        concentration = np.exp(np.concatenate(draws["log_concentration"]))
+        seated = with_lone_rows(model, np.concatenate(customers))
+        codes = every_cell(model.table.shape)
+        for number in range(len(model.nodes)):
+            for layer, log_p in conditionals(model, number, codes, seated, concentration, rng):
+                draws[layer.name] = log_p.reshape(*customers.shape[:2], *log_p.shape[1:])
+                dims[layer.name] = layer.dims
+        return as_tree(draws, dims=dims, coords=model.coords())
+
+
+def with_lone_rows(model: Network, shared: Array) -> Ints:
+    """The customers of all pairs, from those of the pairs with more than one row."""
+    customers = np.ones((len(shared), len(model.tree.rows) + 1), dtype=shared.dtype)
+    customers[:, model.tree.shared], customers[:, -1] = shared, 0
+    return customers
+
+
+def conditionals(
+    model: Network,
+    number: int,
+    codes: Ints,
+    customers: Ints,
+    concentration: Floats,
+    rng: np.random.Generator,
+) -> Iterator[tuple[Layer, Floats]]:
+    """Draw one node's log probabilities, (draws, contexts, branches), in these cells' contexts."""
+    p = model.nodes[number].target.even_split[None]
+    for index, layer, known in model.tree.walk(number, codes):
+        pair = model.tree.find(index, known[:, None] * p.shape[2] + np.arange(p.shape[2]))
+        prior = concentration[:, index, None, None] * p[:, layer.above] + SMALLEST_CONCENTRATION
+        log_p = variates.draw_log_dirichlet(prior + customers[:, pair], rng)
+        p = np.exp(log_p)
+        yield layer, log_p
 
 
 def seat_up(
@@ -115,7 +168,7 @@ def _seat(
     for layer in range(len(concentration) - 1, -1, -1):
         own = range(pairs.first_pair[layer], pairs.first_pair[layer + 1])
         a = concentration[layer]
-        move = steps[layer] * normal(stream)
+        move = steps[layer] * variates.normal(stream)
         b = a * math.exp(move)
 
         # The Dirichlet-multinomial likelihood at b, over that at a.
@@ -126,7 +179,7 @@ def _seat(
             log_ratio += _log_rising_ratio(b * mean, a * mean, move, customers[pair])
         for restaurant in range(pairs.first_context[layer], pairs.first_context[layer + 1]):
             log_ratio -= _log_rising_ratio(b, a, move, crowd[restaurant])
-        moved = log_ratio > -exponential(stream)
+        moved = log_ratio > -variates.exponential(stream)
         concentration[layer] = a = b if moved else a
         steps[layer] = adapted(steps[layer], moved, gain)
 
@@ -176,12 +229,12 @@ def _draw(
         own = range(pairs.first_pair[layer], pairs.first_pair[layer + 1])
         for pair in own:
             mean = probability[above[pair]]
-            probability[pair] = gamma(stream, a * mean + customers[pair])
+            probability[pair] = variates.gamma(stream, a * mean + customers[pair])
             whole[context[pair]] += probability[pair]
             unseen[context[pair]] -= mean
         for restaurant in range(pairs.first_context[layer], pairs.first_context[layer + 1]):
             if unseen[restaurant] > 1e-14:
-                whole[restaurant] += gamma(stream, a * unseen[restaurant])
+                whole[restaurant] += variates.gamma(stream, a * unseen[restaurant])
         for pair in own:
             probability[pair] /= whole[context[pair]]
 

@@ -3,14 +3,8 @@
 import math
 
 from rarecast.models.arrays import kernel
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-    Stream,
-    exponential,
-    normal,
-    uniform,
-)
+from rarecast.models.tables import variates
+from rarecast.models.tables.variates import INNER, LEAN, Stream
 
 _WANTED_ACCEPTANCE = 0.44
 _ONE_BY_ONE = 64
@@ -33,7 +27,7 @@ def count_tables(customers: int, a: float, stream: Stream) -> int:
     """
     tables = 1
     for seated in range(1, min(customers, _ONE_BY_ONE)):
-        tables += uniform(stream) * (a + seated) < a
+        tables += variates.uniform(stream) * (a + seated) < a
     if customers <= _ONE_BY_ONE:
         return tables
     # The cumulants of the rest, with integrals for the sums of powers of that probability.
@@ -41,7 +35,7 @@ def count_tables(customers: int, a: float, stream: Stream) -> int:
     high, low = a / start, a / (start + rest)
     mean, square = a * math.log1p(rest / start), rest * high * low
     if mean - square > _LARGEST_EXACT_VARIANCE:
-        z, third = normal(stream), mean - 3 * square + square * (high + low)
+        z, third = variates.normal(stream), mean - 3 * square + square * (high + low)
         skew = third / (mean - square) * (z * z - 1) / 6
         return tables + int(mean + math.sqrt(mean - square - 1 / 12) * z + skew + 0.5)
     # Those who come before the a-th mostly open a table, and those after mostly do not. Going
@@ -52,8 +46,9 @@ def count_tables(customers: int, a: float, stream: Stream) -> int:
         seated = middle - 1 if way < 0 else middle
         while _ONE_BY_ONE <= seated < customers:
             most = (seated if way < 0 else a) / (a + seated)
-            seated += way * int(min(exponential(stream) / -math.log1p(-most), customers))
+            seated += way * int(min(variates.exponential(stream) / -math.log1p(-most), customers))
             if _ONE_BY_ONE <= seated < customers:
-                tables += way * (uniform(stream) * most * (a + seated) < (seated if way < 0 else a))
+                exception = seated if way < 0 else a
+                tables += way * (variates.uniform(stream) * most * (a + seated) < exception)
                 seated += way
     return tables

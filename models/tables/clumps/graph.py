@@ -1,4 +1,4 @@
-"""The observed counts in PyMC: Poisson, or Poisson numbers of clumps. `clumps` has the algebra."""
+"""The observed counts in PyMC: Poisson, or Poisson numbers of clumps, as `model` derives them."""
 
 from functools import partial
 
@@ -10,16 +10,7 @@ from scipy.special import gammaln
 
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.tables.clumps import model as clumps
-from rarecast.models.tables.clumps.model import (
-    LOWER,
-    NODE_WEIGHTS,
-    NODES,
-    PARAMETERS,
-    REMNANTS,
-    SPREAD_MEAN,
-    SPREAD_SD,
-    UPPER,
-)
+from rarecast.models.tables.clumps.model import LOWER, NODES, PARAMETERS, REMNANTS, UPPER
 
 
 def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
@@ -29,7 +20,7 @@ def observe(rate: Tensor, counts: Ints, *, clumped: bool) -> None:
         pm.Poisson("counts", rate, observed=observed, dims="cell")
         return
     twins = pm.Uniform(PARAMETERS[0], LOWER[0], UPPER[0])
-    spread = pm.TruncatedNormal(PARAMETERS[1], SPREAD_MEAN, SPREAD_SD, upper=UPPER[1])
+    spread = pm.TruncatedNormal(PARAMETERS[1], clumps.SPREAD_MEAN, clumps.SPREAD_SD, upper=UPPER[1])
     solitary = pm.Uniform(PARAMETERS[2], LOWER[2], UPPER[2])
     pm.CustomDist(
         "counts",
@@ -49,8 +40,8 @@ def _logp(count: Tensor, rate: Tensor, parameters: Tensor, *, largest: int) -> T
     log_twins, log_spread, log_solitary = (parameters.ravel()[i] for i in range(3))
     spread, short = pt.exp(log_spread), pt.exp(log_solitary)
     log_y = log_twins + pt.concatenate([spread * (NODES - spread / 2), np.log(REMNANTS[0])])
-    y, weight = pt.exp(log_y), pt.concatenate([(1 - short) * NODE_WEIGHTS, short * REMNANTS[1]])
-    solitary = short * (1 - REMNANTS[1].sum())
+    weight = pt.concatenate([(1 - short) * clumps.NODE_WEIGHTS, short * REMNANTS[1]])
+    y, solitary = pt.exp(log_y), short * (1 - REMNANTS[1].sum())
     j = np.arange(1, largest + 1)
     poisson = pt.exp((j - 1)[:, None] * log_y - y - gammaln(j)[:, None])
     v = pt.dot(poisson, weight) + solitary * (j == 1)

@@ -19,10 +19,7 @@ import numpy as np
 from scipy.special import gammaincinv, pdtrc
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-)
+from rarecast.models.tables.variates import INNER, LEAN
 
 PARAMETERS = ("log_twins", "log_twin_spread", "log_solitary")
 # The priors are uniform between these, except that the second is normal below its upper bound.
@@ -163,20 +160,14 @@ def sum_log_q(bell: Floats, dispersion: float, counts: Ints, rates: Floats, scal
     return total
 
 
-def next_row_rates(sizes: ClumpSizes, counts: Ints, rates: Floats) -> Floats:
-    """The rate at which further rows join cells of these counts: (f + 1) q(f + 1) / q(f)."""
-    joining = np.empty(len(counts))
-    _join(sizes.bell, sizes.dispersion, counts, rates, joining)
-    return joining
-
-
 @kernel(**LEAN)
-def _join(bell: Floats, dispersion: float, counts: Ints, rates: Floats, joining: Floats) -> None:
+def to_next_row_rates(bell: Floats, dispersion: float, counts: Ints, rates: Floats) -> None:
+    """Replace each rate by that at which further rows join the cell: (f + 1) q(f + 1) / q(f)."""
     for cell in range(len(counts)):
         f, rate = counts[cell], rates[cell]
         ratio = q(bell, f + 1, rate) / q(bell, f, rate) if f < MAX_EXACT_COUNT else np.nan
         beyond = (rate + f * dispersion) / (1 + dispersion)
-        joining[cell] = (f + 1) * ratio if math.isfinite(ratio) else beyond
+        rates[cell] = (f + 1) * ratio if math.isfinite(ratio) else beyond
 
 
 class Arrivals:

@@ -60,12 +60,16 @@ def outside(holes: Sequence[Region], codes: Ints) -> Bools:
     return clear
 
 
+def every_cell(shape: Sequence[int]) -> Ints:
+    """The codes of all the cells of a small table in lexical order, shape (cells, keys)."""
+    return np.indices(shape).reshape(len(shape), -1).T
+
+
 def listed(region: Region) -> Ints:
     """Every cell of a small region, in lexical order."""
-    codes = np.zeros((1, 0), dtype=np.int64)
-    for levels in map(np.flatnonzero, region):
-        codes = np.column_stack([codes.repeat(len(levels), axis=0), np.tile(levels, len(codes))])
-    return codes
+    levels = [np.flatnonzero(mask) for mask in region]
+    places = every_cell([len(own) for own in levels]).T
+    return np.column_stack([own[place] for own, place in zip(levels, places, strict=True)])
 
 
 def uniform_outside(
@@ -115,8 +119,8 @@ def orders_by_frequency(
     for _ in range(_REFINEMENTS):
         cell = counts.astype(np.uint64)
         for colour, key in zip(colours, codes.T, strict=True):
-            cell = _scramble(cell) + colour[key]
-        cell = _scramble(cell)
+            cell = pd.util.hash_array(cell) + colour[key]
+        cell = pd.util.hash_array(cell)
         for colour, key, keep in zip(colours, codes.T, fixed, strict=True):
             if not keep:
                 np.add.at(colour, key, cell)
@@ -124,8 +128,3 @@ def orders_by_frequency(
         np.arange(size) if keep else np.lexsort((colour, -total(key, counts, size)))
         for size, keep, colour, key in zip(shape, fixed, colours, codes.T, strict=True)
     ]
-
-
-def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    scrambled: NDArray[np.uint64] = pd.util.hash_array(bits)
-    return scrambled

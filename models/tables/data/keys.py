@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -124,7 +124,7 @@ class Key:
         return codes
 
 
-def as_level(value: Any) -> Level:
+def as_level(value: object) -> Level:
     """A value as JSON can hold it. A whole float is an integer, and a date is ISO text."""
     if pd.isna(value) is True:
         return None

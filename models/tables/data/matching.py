@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarecast.models.arrays import Floats, Ints, kernel
+from rarecast.models.arrays import Array, Floats, Ints, kernel
 from rarecast.models.tables.data.cells import group, total
 from rarecast.models.tables.data.keys import ANY, UNSEEN
 
@@ -94,7 +94,7 @@ def recode(codes: Ints, recoding: Recoding) -> Ints:
     return np.stack(kept).T
 
 
-def narrow(codes: Ints) -> Any:
+def narrow(codes: Ints) -> Array:
     """Codes in as few bytes as serve, since a simulated population has millions."""
     return codes.astype(np.int16 if codes.max(initial=0) < 2**15 else np.int32, copy=False)
 

@@ -1,5 +1,6 @@
 """A key at each of its resolutions: its own levels and, if it is ordinal, ever coarser bins."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,6 +73,23 @@ class Resolution:
             f"{name}={levels[first]}" + (f"..{levels[last]}" if self.rank else "")
             for first, last in zip(self.first_level, last_level, strict=True)
         ]
+
+
+# Some keys, each at one resolution. Every combination of their bins has a factor of its own.
+type Term = tuple[Resolution, ...]
+
+
+def size_of(term: Term) -> int:
+    """The number of combinations of a term's bins."""
+    return math.prod(part.size for part in term)
+
+
+def position_in(term: Term, codes: Ints) -> Ints:
+    """The combination that each cell lies in, counted in C order."""
+    position = np.zeros(len(codes), dtype=np.int64)
+    for part in term:
+        position = position * part.size + part.bins[codes[:, part.key]]
+    return position
 
 
 def resolutions(table: Table, *, smooth: bool = True) -> list[list[Resolution]]:

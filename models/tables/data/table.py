@@ -6,24 +6,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self, cast, override
+from typing import Self, override
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.display import Card, Displayed
 from rarecast.models.errors import InputError, choose
 from rarecast.models.frames import as_pandas, names
-from rarecast.models.partitions import (
-    Origins,
-    Partitions,
-    dask_origins,
-    dask_partitions,
-    is_dask,
-)
+from rarecast.models.partitions import Origins, Partitions, dask_origins, dask_partitions, is_dask
 from rarecast.models.tables.data import cells
 from rarecast.models.tables.data.arranging import by_frequency, check_keys, forbidding
 from rarecast.models.tables.data.cells import Region
@@ -66,7 +60,7 @@ class Table(Displayed):
     @classmethod
     def from_frame(
         cls,
-        frame: Any,
+        frame: pd.DataFrame,
         keys: str | Iterable[str],
         *,
         ordinal: str | Iterable[str] | None = None,
@@ -75,7 +69,7 @@ class Table(Displayed):
         levels: Mapping[str, Iterable[object]] | None = None,
         bins: Mapping[str, Iterable[float]] | None = None,
         structural_zeros: Pattern | Iterable[Pattern] | None = None,
-    ) -> Self:
+    ) -> "Table":
         """Count the rows of a pandas, Polars, Arrow or Dask frame. Missing is a level of its own.
 
         Parameters
@@ -105,10 +99,8 @@ class Table(Displayed):
         else:
             frame = as_pandas(frame)
             parts, origins = Partitions.of([frame]), Origins()
-        given: dict[str, Any] = {"ordinal": ordinal, "levels": levels, "bins": bins}
-        given["structural_zeros"] = structural_zeros
-        table = tabulate(parts, origins, keys, count=count, weight=weight, **given)
-        return cast("Self", replace(table, frame=frame))
+        options = ordinal, count, weight, levels, bins, structural_zeros
+        return replace(tabulate(parts, origins, keys, *options), frame=frame)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -159,9 +151,15 @@ class Table(Displayed):
             changed[key.name] = key.relabel(frame)
         return changed
 
-    def patterns(self, codes: Ints) -> Ints:
-        """Cells with `keys.ANY` in place of each missing key."""
-        return np.where(codes == np.array([key.missing for key in self.key_list]), ANY, codes)
+    def patterns(self, codes: Ints, wildcard: bool = True) -> Ints:
+        """The same cells, with `keys.ANY` for each missing key if that is a `wildcard`."""
+        missing = np.array([key.missing for key in self.key_list])
+        return np.where(codes == missing, ANY, codes) if wildcard else codes
+
+    @property
+    def lacking(self) -> Bools:
+        """Which keys each occupied cell lacks, shape (cells, keys)."""
+        return np.asarray(self.patterns(self.codes) == ANY)
 
     def label_frame(self, codes: Ints) -> pd.DataFrame:
         """The levels that some cells have, one column a key."""
@@ -212,10 +210,6 @@ class Table(Displayed):
             )
         return int(size) if size % 1 == 0 else float(size)
 
-    def with_counts(self, counts: Ints) -> Self:
-        """The same keys with other counts in the occupied cells, such as those of a half-sample."""
-        return replace(self, counts=counts, weights=None, frame=None, weight_squares=None).merged()
-
     def region(self, pattern: Pattern) -> Region:
         """The cells that have, for each key named, the level or one of the levels given."""
         if not isinstance(pattern, Mapping):
@@ -265,7 +259,7 @@ class Table(Displayed):
         return Card(f"Table of {self.sample_size:,} records", facts)
 
 
-def beside(given: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
+def beside(given: pd.DataFrame, results: Mapping[str, ArrayLike]) -> pd.DataFrame:
     """The user's columns, then results. One that has a result's name gains the suffix `_input`."""
     renamed = {}
     for name in results.keys() & set(given.columns):
@@ -284,18 +278,20 @@ def tabulate(
     parts: Partitions[pd.DataFrame],
     origins: Origins,
     keys: str | Iterable[str],
-    *,
+    ordinal: str | Iterable[str] | None,
+    count: str | None,
+    weight: str | None,
+    levels: Mapping[str, Iterable[object]] | None,
+    bins: Mapping[str, Iterable[float]] | None,
+    structural_zeros: Pattern | Iterable[Pattern] | None = None,
     tidy: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame,
-    count: str | None = None,
-    weight: str | None = None,
-    **options: Any,
 ) -> Table:
     """The table of all the partitions' rows. The options are those of `Table.from_frame`.
 
     `tidy` may respell the keys, given their combinations in order of first appearance.
     """
-    keys, ordinal = names(keys), names(options["ordinal"])
-    levels, bins = per_key("levels", options["levels"]), per_key("bins", options["bins"])
+    keys, ordinal = names(keys), names(ordinal)
+    levels, bins = per_key("levels", levels), per_key("bins", bins)
     if len(keys) > MAX_KEYS:
         raise InputError(f"There are {len(keys)} keys, and the limit is {MAX_KEYS}. Keep fewer.")
     check_keys(keys, (*ordinal, *levels, *bins))
@@ -316,7 +312,7 @@ def tabulate(
         )
         if math.prod(table.shape) > MAX_CELLS:
             raise InputError(f"These keys make over {MAX_CELLS:.0e} cells. Drop or bin some.")
-        table = forbidding(table, options.get("structural_zeros"))
+        table = forbidding(table, structural_zeros)
     table = by_frequency(table.merged(), keep=levels)
     for doubt in key_doubts(table):
         warnings.warn(doubt, stacklevel=3)

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints
-from rarecast.models.tables.loglinear.design import Design, every_cell, refuse_past
+from rarecast.models.tables.data.cells import every_cell
+from rarecast.models.tables.loglinear.design import Design, refuse_past
 
 # For what lists every cell: the PyMC graph, maximum likelihood and the search for aliases.
 MAX_LISTED_VALUES = 50_000_000
@@ -57,14 +58,11 @@ class Coefficients:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._contrasts = np.flatnonzero(
-            np.concatenate(
-                [
-                    np.count_nonzero(design.levels_under(j), axis=1) == len(term)
-                    for j, term in enumerate(design.terms)
-                ]
-            )
+        is_contrast = (
+            np.count_nonzero(design.levels_under(j), axis=1) == len(term)
+            for j, term in enumerate(design.terms)
         )
+        self._contrasts = np.flatnonzero(np.concatenate(list(is_contrast)))
 
     @cached_property
     def factors(self) -> Ints:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Bools, Floats, Ints
 from rarecast.models.errors import InputError
-from rarecast.models.tables.data.resolution import Resolution, resolutions
+from rarecast.models.tables.data.cells import Region, every_cell, inside
+from rarecast.models.tables.data.resolution import Term, position_in, resolutions, size_of
 from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.loglinear import faces as loglinear_faces
 from rarecast.models.tables.loglinear.faces import FACES, Face
@@ -21,8 +22,6 @@ MAX_FACTORS = 1_000_000
 MAX_TERMS = 2_000
 # Terms times the cells of their faces, which is the arithmetic of one sweep.
 MAX_SWEEP_VALUES = 500_000_000
-
-type Term = tuple[Resolution, ...]
 
 
 class Links(NamedTuple):
@@ -70,8 +69,8 @@ class Design:
         ]
         together = [*sets, *self._zeros]
         self.groups = np.array(groups or loglinear_faces.split_keys(table.shape, together))
-        self._members = [np.flatnonzero(self.groups == group) for group in range(3)]
-        self._shapes = [tuple(table.shape[key] for key in keys) for keys in self._members]
+        # The table of each group, in which the other groups' keys have one level.
+        self._shapes = [np.where(self.groups == g, table.shape, 1).tolist() for g in range(3)]
 
         terms: dict[Term, None] = {(): None}
         for keys in sets:
@@ -80,7 +79,7 @@ class Design:
                 terms[tuple(part for part in choice if part is not None)] = None
         refuse_past(MAX_TERMS, len(terms), "terms")
         self.terms = sorted(terms, key=lambda term: (len(term), -sum(part.rank for part in term)))
-        self.start = np.cumsum([0, *(math.prod(_shape(term)) for term in self.terms)])
+        self.start = np.cumsum([0, *map(size_of, self.terms)])
         self.size = int(self.start[-1])
         refuse_past(MAX_FACTORS, self.size, "factors")
         self._face_of = [self._smallest_face([part.key for part in term]) for term in self.terms]
@@ -106,7 +105,7 @@ class Design:
 
     def positions(self, codes: Ints) -> Ints:
         """The factor of each term that multiplies each cell, shape (cells, terms)."""
-        within = np.stack([_position(term, codes) for term in self.terms], axis=1)
+        within = np.stack([position_in(term, codes) for term in self.terms], axis=1)
         return np.asarray(within + self.start[:-1])
 
     def matrix(self, codes: Ints) -> sparse.csr_array:
@@ -115,11 +114,16 @@ class Design:
         rows = np.arange(0, len(columns) + 1, len(self.terms))
         return sparse.csr_array((np.ones(len(columns)), columns, rows), (len(codes), self.size))
 
+    @cached_property
+    def observed(self) -> Floats:
+        """The records in the cells that each factor multiplies."""
+        return np.asarray(self.matrix(self.table.codes).T @ self.table.counts)
+
     def levels_under(self, term: int) -> Ints:
         """The codes of the lowest cell under each of a term's factors, shape (factors, keys)."""
         parts = self.terms[term]
-        codes = np.zeros((math.prod(_shape(parts)), len(self.table.keys)), dtype=np.int64)
-        for part, bins in zip(parts, np.indices(_shape(parts)), strict=True):
+        codes = np.zeros((size_of(parts), len(self.table.keys)), dtype=np.int64)
+        for part, bins in zip(parts, np.indices([part.size for part in parts]), strict=True):
             codes[:, part.key] = part.first_level[bins.ravel()]
         return codes
 
@@ -132,7 +136,7 @@ class Design:
             for i, part in enumerate(term):
                 parent = (*term[:i], *([part.coarser] if part.coarser else []), *term[i + 1 :])
                 pairs.append((j, number[parent]))
-                above.append(_position(parent, self.levels_under(j)))
+                above.append(position_in(parent, self.levels_under(j)))
         child, parents = np.array(pairs, dtype=np.int64).reshape(-1, 2).T.copy()
         first = np.cumsum([0, *map(len, above)])
         return Links(child, parents, first, np.concatenate([child[:0], *above]))
@@ -147,18 +151,12 @@ class Design:
             places = [np.empty((len(terms), len(codes[g])), dtype=np.int64) for g in groups]
             for (i, term), (axis, group) in product(enumerate(terms), enumerate(groups)):
                 side = tuple(part for part in self.terms[term] if self.groups[part.key] == group)
-                shape[i, axis] = math.prod(_shape(side))
-                places[axis][i] = _position(side, codes[group])
+                shape[i, axis] = size_of(side)
+                places[axis][i] = position_in(side, codes[group])
             possible = np.ones(self._face_shape(face))
             for region, keys in zip(self.table.structural, self._zeros, strict=True):
                 if self._smallest_face(keys) == face:
-                    sides = (
-                        np.flatnonzero(
-                            math.prod(region[k][codes[g][:, k]] for k in self._members[g])
-                        )
-                        for g in groups
-                    )
-                    possible[np.ix_(*sides)] = 0
+                    possible[np.ix_(*(self._within(region, group) for group in groups))] = 0
             faces.append(Face(terms, self.start[terms], shape, places[0], places[1], possible))
         return faces
 
@@ -179,7 +177,7 @@ class Design:
 
     def places_on_faces(self, codes: Ints) -> list[Ints]:
         """The flat position of each cell on each face."""
-        places = [_ravel(codes[:, m], s) for m, s in zip(self._members, self._shapes, strict=True)]
+        places = [np.ravel_multi_index(codes.T, shape, mode="clip") for shape in self._shapes]
         return [places[r] * math.prod(self._shapes[c]) + places[c] for r, c in FACES]
 
     def draw_cells(self, factor: Floats, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -191,8 +189,12 @@ class Design:
     @cached_property
     def _group_codes(self) -> list[Ints]:
         """Every combination of each group's keys, the other keys being at level 0."""
-        shape = self.table.shape
-        return [every_cell(np.where(self.groups == g, shape, 1).tolist()) for g in range(3)]
+        return [every_cell(shape) for shape in self._shapes]
+
+    def _within(self, region: Region, group: int) -> Bools:
+        """Which combinations of a group's keys the region covers."""
+        masks = (mask | (own != group) for mask, own in zip(region, self.groups, strict=True))
+        return inside(tuple(masks), self._group_codes[group])
 
     def _face_shape(self, face: int) -> tuple[int, ...]:
         return tuple(math.prod(self._shapes[group]) for group in FACES[face])
@@ -202,12 +204,6 @@ class Design:
         return min(holding, key=lambda face: math.prod(self._face_shape(face)))
 
 
-def every_cell(shape: Sequence[int]) -> Ints:
-    """The codes of all the cells of a table in lexical order, shape (cells, keys)."""
-    strides = [math.prod(shape[key + 1 :]) for key in range(len(shape))]
-    return np.asarray(np.arange(math.prod(shape))[:, None] // np.array(strides) % np.array(shape))
-
-
 def refuse_past(limit: int, amount: int, what: str) -> None:
     """Raise if a log-linear model needs more of something than it may have."""
     if amount > limit:
@@ -215,19 +211,3 @@ def refuse_past(limit: int, amount: int, what: str) -> None:
             f"This log-linear model has {amount:,} {what}, and the limit is {limit:,}. "
             "Use fewer terms, drop or bin a key, or fit Stack or Network, which take any table."
         )
-
-
-def _shape(term: Term) -> tuple[int, ...]:
-    return tuple(part.size for part in term)
-
-
-def _position(term: Term, codes: Ints) -> Ints:
-    position = np.zeros(len(codes), dtype=np.int64)
-    for part in term:
-        position = position * part.size + part.bins[codes[:, part.key]]
-    return position
-
-
-def _ravel(codes: Ints, shape: Sequence[int]) -> Ints:
-    strides = [math.prod(shape[key + 1 :]) for key in range(len(shape))]
-    return codes @ np.array(strides, dtype=np.int64)

@@ -16,11 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarecast.models.arrays import Floats, Ints, kernel
-from rarecast.models.tables.variates import (
-    INNER,
-    LEAN,
-    deal,
-)
+from rarecast.models.tables.variates import INNER, LEAN, deal
 
 # The groups that index the rows and the columns of each face.
 FACES = ((0, 1), (0, 2), (1, 2))

@@ -40,10 +40,8 @@ def _shrunk(model: "LogLinear") -> Tensor:
         prior = pm.Data("prior", model.log_shrinkage)
         log_k = pm.Normal("log_shrinkage", prior[0], prior[1], dims="term")
         k = pt.concatenate([k, pt.exp(log_k)])
-    margins = design.matrix(model.table.codes).T @ model.table.counts
-    shape = k[design.term_of]
-    factor = pm.Gamma("factor", shape, shape, dims="effect", default_transform=_ScaledLog(margins))
-    return pt.log(factor)
+    shape, transform = k[design.term_of], _ScaledLog(design.observed)
+    return pt.log(pm.Gamma("factor", shape, shape, dims="effect", default_transform=transform))
 
 
 def _flattened(model: "LogLinear", alpha: float, positions: Ints) -> Tensor:
@@ -62,9 +60,8 @@ def _flattened(model: "LogLinear", alpha: float, positions: Ints) -> Tensor:
     ) -> Floats:
         # There is no direct way to draw it, so this is Bayesian IPF on an empty table.
         def margins() -> Floats:
-            return np.asarray(
-                rng.standard_gamma(model.prior_counts * (prior / alpha)) / prior
-            ).clip(1e-25)
+            drawn = rng.standard_gamma(model.prior_counts * (prior / alpha))
+            return np.asarray(drawn / prior).clip(1e-25)
 
         _rates, log_factor = fit_proportionally(design, margins, _CYCLES_FOR_A_PRIOR_DRAW)
         return coefficients.from_log_factors(log_factor)

@@ -107,9 +107,8 @@ class LogLinear(RateModel):
         maximum exists, some fitted counts tend to 0, and the result is that of 1,000 cycles.
         """
         table, design = self.table, self.design
-        margins = design.matrix(table.codes).T @ table.counts
         tolerance = _MARGIN_TOLERANCE * table.sample_size
-        fitted, _ = fit_proportionally(design, lambda: margins, _MOST_CYCLES, tolerance)
+        fitted, _ = fit_proportionally(design, lambda: design.observed, _MOST_CYCLES, tolerance)
         codes = possible_cells(design)
         counts = {"sample_count": table.counts_at(codes), "fitted_count": fitted}
         return beside(table.label_frame(codes), counts)

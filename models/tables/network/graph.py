@@ -12,13 +12,10 @@ from pytensor.tensor import TensorVariable as Tensor
 from rarecast.models.arrays import Floats
 from rarecast.models.errors import InputError
 from rarecast.models.tables.clumps.graph import observe
-from rarecast.models.tables.loglinear.design import every_cell
+from rarecast.models.tables.data.cells import every_cell
 from rarecast.models.tables.model import cell_labels
-from rarecast.models.tables.network.tree import (
-    SMALLEST_CONCENTRATION,
-    draw_log_dirichlet,
-    layers_of,
-)
+from rarecast.models.tables.network.tree import SMALLEST_CONCENTRATION, layers_of
+from rarecast.models.tables.variates import draw_log_dirichlet
 
 if TYPE_CHECKING:
     from rarecast.models.tables.network.model import Network
@@ -73,9 +70,8 @@ def _log_dirichlet(name: str, concentration: Tensor, rows: Floats, dims: tuple[s
         return pt.log((a + rows) / (a + rows).sum(-1, keepdims=True))
 
     def random(a: Floats, rng: np.random.Generator, size: tuple[int, ...] | None) -> Floats:
-        return draw_log_dirichlet(
-            a if size is None else np.broadcast_to(a, (*size, a.shape[-1])), rng
-        )
+        shapes = a if size is None else np.broadcast_to(a, (*size, a.shape[-1]))
+        return draw_log_dirichlet(shapes, rng)
 
     return pm.CustomDist(
         name,

@@ -143,13 +143,6 @@ class ContextTree:
         return _find(self._pairs[index], places, self.pairs.first_pair[index])
 
 
-def draw_log_dirichlet(shape: Floats, rng: np.random.Generator) -> Floats:
-    """Along the last axis. Gamma(a) = Gamma(a + 1) U^(1/a) keeps a tiny a in logs."""
-    logs = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
-    logs -= logs.max(-1, keepdims=True)
-    return np.asarray(logs - np.log(np.exp(logs).sum(-1, keepdims=True)))
-
-
 def _find(ordered: Ints, wanted: Ints, first: int = 0) -> Ints:
     position = np.minimum(ordered.searchsorted(wanted), len(ordered) - 1)
     return np.where(ordered[position] == wanted, first + position, -1)

@@ -84,7 +84,8 @@ def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
             ours, theirs = statistic(drawn), statistic(intensity[counts == count])
             error = np.append(ours, theirs).std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
             assert abs(ours.mean() - theirs.mean()) < 4 * error
-        joining = clumps.next_row_rates(sizes, same[:1], rates[:1])
+        joining = np.array([rate])
+        clumps.to_next_row_rates(sizes.bell, sizes.dispersion, same[:1], joining)
         assert_means(drawn.reshape(4, -1), joining)
         if count > 1:
             split = split_counts(sizes, same, rates, rng)

@@ -5,7 +5,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import rarecast as rc
-from rarecast.inference.tables.rates import network
+from rarecast.inference.tables.samplers import network_gibbs
 from rarecast.inference.tables.samplers.random_steps import count_tables
 from rarecast.inference.tables.sampling import from_draws
 from rarecast.models.tables.variates import stream_of
@@ -93,7 +93,7 @@ def test_the_pymc_model_has_the_density_in_the_docstring():
 def test_a_fit_that_keeps_customers_is_the_fit_that_keeps_probabilities(monkeypatch):
     model = rc.Network(table_of(SPARSE, ordinal="c"), parents={"c": ["a", "b"]}, clumps=False)
     whole = from_draws(model, sampled(model, "gibbs", 500), "gibbs")
-    monkeypatch.setattr(network, "MAX_CELLS_DRAWN_WHOLE", 0)
+    monkeypatch.setattr(network_gibbs, "MAX_CELLS_DRAWN_WHOLE", 0)
     seated = from_draws(model, sampled(model, "gibbs", 500), "gibbs")
     assert "seating" in seated.idata and "seating" not in whole.idata
     assert_means(shares(seated) - shares(whole), 0.0)

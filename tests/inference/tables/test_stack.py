@@ -97,7 +97,7 @@ def test_arviz_leaves_a_record_out_of_every_member_of_a_stack():
     table = rc.Table.from_frame(rc.datasets.adult()[:600], keys)
     stack, single = (quick_fit(f(table), draws=200, tune=100) for f in (rc.Stack, rc.LogLinear))
     ours, theirs = (
-        fit.log_predictive(Cells.occupied(table), leave_one_out=True) for fit in (stack, single)
+        fit.log_predictive(Cells.of(table), leave_one_out=True) for fit in (stack, single)
     )
     gain = (ours - theirs).repeat(table.counts)
     estimate = az.loo(stack.idata).elpd - az.loo(single.idata).elpd

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
+from rarecast.inference.tables.margins.population import Population
 from rarecast.inference.tables.population.remainder import Cells
-from rarecast.inference.tables.population.unsampled import draw_unsampled
 from tests.tables.posteriors import SPARSE, all_cells, assert_means, quick_fit, table_of
 from tests.tables.samples import drawn_fit, exact_fit
 
@@ -79,10 +79,10 @@ def test_the_unsampled_fill_the_empty_cells_as_the_fit_expects(fit_of):
     table = rc.Table.from_frame(rows, list("abc"), count="sample_count", weight="w", levels=levels)
     fit, rng, drawn = fit_of(table), np.random.default_rng(0), np.zeros((400, *SPARSE.shape))
     for draw, members in enumerate(drawn):
-        codes, counts = draw_unsampled(fit, table.weights.sum(), draw, rng)
+        codes, counts = Population(fit, table.weights.sum(), 0).draw_unsampled(draw, rng)
         np.add.at(members, tuple(codes.T), counts)
     assert not drawn[:, SPARSE > 0].any()
-    empty = Cells.at(table, np.argwhere(SPARSE == 0))
+    empty = Cells.of(table, codes=np.argwhere(SPARSE == 0))
     shares = np.exp(fit.log_predictive(empty, leave_one_out=False))
     expected = np.bincount(empty.codes[:, 0], (4 + 10 * empty.codes[:, 0]) * SPARSE.sum() * shares)
     assert_means(drawn.sum((2, 3)).reshape(2, 200, 2), expected, reference_error=0.04 * expected)
