@@ -95,9 +95,9 @@ def _chosen(result: "RareCells", where: Where) -> Ints:
     if hasattr(where, "columns"):
         codes = cells.group(named(table, where))[0]
         return codes[~table.impossible(codes)]
-    mask = where(result.to_frame()) if callable(where) else where
+    given = where(result.to_frame()) if callable(where) else where
     # A mask made from a sorted frame still means the rows that its index names.
-    mask = np.asarray(mask.sort_index() if isinstance(mask, pd.Series) else mask)
+    mask = np.asarray(given.sort_index() if isinstance(given, pd.Series) else given)
     if mask.dtype != bool or mask.shape != table.counts.shape:
         raise InputError(
             f"`where` must be a dict, a frame of cells, or True or False for each of the "

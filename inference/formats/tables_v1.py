@@ -14,6 +14,7 @@ from rarecast.models.tables.data.keys import Key
 from rarecast.models.tables.data.resolution import resolutions
 from rarecast.models.tables.data.table import Table
 from rarecast.models.tables.loglinear.model import LogLinear
+from rarecast.models.tables.model import RateModel
 from rarecast.models.tables.network.model import Network
 from rarecast.models.tables.network.search import Node
 
@@ -48,7 +49,7 @@ def read(contents: Contents) -> TableFit:
     model, arrays = contents.description["model"], contents.arrays
     family, particulars, idata = model["family"], model["particulars"], arrays.drop_nodes("table")
     table = _read_table(arrays["table"].to_dataset(), model["table"])
-    parts = Parts(idata=idata, table=table, **fit_v1.fields(contents.description))
+    parts = Parts(idata=idata, table=table, model=None, **fit_v1.fields(contents.description))
     if family == "dirichlet":
         return DirichletFit(alpha=particulars["alpha"], **parts)
     if family == "own":
@@ -94,12 +95,13 @@ def _read_table(arrays: xr.Dataset, description: Json) -> Table:
     return Table(key_list=keys, codes=codes, counts=counts, weights=weights, structural=structural)
 
 
-def _write_model(model: LogLinear | Network) -> Json:
+def _write_model(model: RateModel) -> Json:
     """A log-linear structure is each key's group. A network's is each node's target and parents."""
     options: Json = {"prior": model.prior, "clumps": model.clumps}
     if isinstance(model, LogLinear):
         options["terms"] = model.order or [term for term in model.terms if term]
         return {"kind": "loglinear", "options": options, "structure": model.design.groups.tolist()}
+    assert isinstance(model, Network)
     options["parents"] = model.parents
     nodes = [[(part.key, part.rank) for part in (n.target, *n.parents)] for n in model.nodes]
     return {"kind": "network", "options": options, "structure": nodes}

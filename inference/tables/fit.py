@@ -42,7 +42,7 @@ class Parts(TypedDict):
     method: str
     random_seed: int | None
     data_checks: tuple[Check, ...]
-    model: NotRequired[TableModel | None]
+    model: TableModel | None
     settings: NotRequired[dict[str, object]]
 
 

@@ -14,12 +14,13 @@ from rarecast.io.copies import copy_suffix, write_copy
 from rarecast.io.files import read_file
 from rarecast.io.options import Options
 from rarecast.models.arrays import Json
+from rarecast.models.display import counted
 from rarecast.models.errors import InputError
 from rarecast.reports.tables import cautions
 from rarecast.workflows.export import write_summary, write_table
 from rarecast.workflows.folder import Folder
 from rarecast.workflows.options import Files
-from rarecast.workflows.outcome import Outcome, counted, diagnose
+from rarecast.workflows.outcome import Outcome, diagnose
 from rarecast.workflows.rare import exposure_facts, fitted, interval, meaning_of_missing
 from rarecast.workflows.rare_options import ProtectOptions
 from rarecast.workflows.records import Records

@@ -12,13 +12,14 @@ from rarecast.decisions.cells.totals import Estimate
 from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
 from rarecast.models.arrays import Json
+from rarecast.models.display import counted, figure
 from rarecast.models.errors import InputError, choose
 from rarecast.models.tables.data.table import Table
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import write_summary, write_table
 from rarecast.workflows.folder import Folder
 from rarecast.workflows.options import Files
-from rarecast.workflows.outcome import Outcome, counted, diagnose, figure
+from rarecast.workflows.outcome import Outcome, diagnose
 from rarecast.workflows.rare_options import RareOptions
 from rarecast.workflows.records import Records, Scored
 

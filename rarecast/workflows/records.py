@@ -15,13 +15,14 @@ from rarecast.decisions.cells.records import portable, score_rows
 from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
 from rarecast.io.columns import Reading, convert
+from rarecast.io.files import Known
 from rarecast.io.options import Role
 from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError, choose
 from rarecast.models.partitions import Partitions
 from rarecast.models.tables.data.table import Table, tabulate
 from rarecast.workflows.export import table_name, write_frames
-from rarecast.workflows.inputs import Known, Reader, in_role, is_in_pieces, open_pieces
+from rarecast.workflows.inputs import Reader, in_role, is_in_pieces, open_pieces
 from rarecast.workflows.options import Files
 from rarecast.workflows.outcome import ROWS_SHOWN
 from rarecast.workflows.rare_options import RareOptions

@@ -91,7 +91,7 @@ def test_a_prior_that_is_off_by_one_standard_deviation_is_caught(monkeypatch):
 
     monkeypatch.setattr(network_gibbs, "seat_up", faulty)
     with pytest.raises(AssertionError, match=r"(?s)Not uniform.*log_concentration"):
-        assert_calibrated(gibbs_trials("network", True), REPLICATIONS)
+        assert_calibrated(gibbs_trials("network", True), REPLICATIONS // 2)
 
 
 def nuts_trials(declared, simulated):

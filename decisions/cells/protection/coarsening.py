@@ -103,8 +103,8 @@ def coarsen(forms: list[list[Key]], rule: Rule, population: Population) -> list[
 def _stated(key: Key, hierarchy: object) -> Iterator[Key]:
     """The forms that a user gave. A grouping may name the key's levels or the groups before it."""
     steps = list(hierarchy) if isinstance(hierarchy, list | tuple) else [hierarchy]
-    if steps and all(isinstance(step, Real) for step in steps):
-        yield binned(key, steps)
+    if steps and len(edges := [float(x) for x in steps if isinstance(x, Real)]) == len(steps):
+        yield binned(key, edges)
         return
     now: dict[Level, Level] = {level: level for level in key.levels if level is not None}
     for step in steps:

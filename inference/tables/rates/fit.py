@@ -77,7 +77,8 @@ class RateFit(TableFit):
             distinct, again = np.unique(draws, return_inverse=True)
             shares = self._shares_at(position, distinct).T.take(again, axis=1)
         for member, rows, own in self._sources(draws) if empty.any() else ():
-            shares[np.ix_(empty, rows)] = member.empty_shares(cells.codes[empty], own, rng).T
+            drawn = member.empty_shares(cells.codes[empty], own, rng)
+            shares[np.ix_(np.flatnonzero(empty), rows)] = drawn.T
         return shares
 
     def _shares_at(self, position: Ints, draws: Ints) -> Floats:

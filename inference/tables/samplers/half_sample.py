@@ -83,7 +83,7 @@ class HalfSample:
             return sums / member.count
 
         used = np.flatnonzero(weights)
-        each = in_threads(moments, zip(used, self._rng.spawn(len(used)), strict=True))
+        each = in_threads(moments, zip(used.tolist(), self._rng.spawn(len(used)), strict=True))
         mean, square = weights[used] @ each
         z = (observed - mean) / math.sqrt(max(square - mean**2, 1.0))
         return Check.judge(

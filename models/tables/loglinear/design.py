@@ -177,7 +177,8 @@ class Design:
 
     def places_on_faces(self, codes: Ints) -> list[Ints]:
         """The flat position of each cell on each face."""
-        places = [np.ravel_multi_index(codes.T, shape, mode="clip") for shape in self._shapes]
+        # Clipping takes the keys of the other groups to their one level.
+        places = [np.asarray(np.ravel_multi_index(codes.T, s, "clip")) for s in self._shapes]
         return [places[r] * math.prod(self._shapes[c]) + places[c] for r, c in FACES]
 
     def draw_cells(self, factor: Floats, size: int, rng: np.random.Generator) -> tuple[Ints, Ints]:

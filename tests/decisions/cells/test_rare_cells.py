@@ -1,6 +1,4 @@
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -189,17 +187,6 @@ def test_a_loaded_fit_scores_alike(fit, tmp_path):
     pd.testing.assert_frame_equal(after.records(new), before.records(new))
     with pytest.raises(rc.InputError, match="holds no rows"):
         after.records()
-
-
-@pytest.mark.slow
-def test_scoring_imports_no_pymc(table, tmp_path):
-    exact_fit(table).save(tmp_path / "fit.nc")
-    script = (
-        "import sys, rarecast as rc; fit = rc.load(sys.argv[1]);"
-        "rc.rare_cells(fit, population_size=900).records(fit.table.to_frame());"
-        "sys.exit(bool({'pymc', 'pytensor', 'arviz'} & set(sys.modules)))"
-    )
-    subprocess.run([sys.executable, "-c", script, tmp_path / "fit.nc"], check=True)
 
 
 def test_own_draws_are_matched_by_label_or_by_occupied_cell(table):

@@ -55,6 +55,7 @@ def test_one_seed_reproduces_a_fit_with_or_without_threads(family, table, fits, 
 
 
 def test_a_loaded_fit_decides_alike_and_never_imports_pymc(fits, tmp_path):
+    fits = fits | {rc.Dirichlet: quick_fit(rc.Dirichlet(fits[rc.Stack].table))}
     paths = [tmp_path / f"{family.__name__}.nc" for family in fits]
     for fit, path in zip(fits.values(), paths, strict=True):
         fit.save(path)
@@ -69,7 +70,7 @@ for path in sys.argv[1:]:
     rows = fit.table.to_frame().assign(region="new")
     assert len(rc.rare_cells(fit, population_size=3000).records(rows)) == len(rows)
     rc.disclosure_risk(fit, population_size=3000)
-assert not {"pymc", "pytensor", "nutpie"} & set(sys.modules)
+assert not {"pymc", "pytensor", "nutpie", "arviz"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, *paths], check=True)
 
