@@ -45,5 +45,9 @@ def average(one_pass: Callable[[int], Floats], n_draws: int, layout: Layout) -> 
 
 def each(one_pass: Callable[[int], Floats], n_draws: int, layout: Layout) -> Iterator[Floats]:
     """Each draw's array by row, a few computed at a time."""
+
+    def by_row(draw: int) -> Floats:
+        return layout.unpack(one_pass(draw))
+
     for draws in batched(range(n_draws), cores()):
-        yield from in_threads(lambda draw: layout.unpack(one_pass(draw)), draws)
+        yield from (in_threads if layout.size > _WORTH_THREADS else map)(by_row, draws)

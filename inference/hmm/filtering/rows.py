@@ -1,6 +1,6 @@
 """A fit's filter for entities whose states are flat arrays, which a store can keep as bytes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
@@ -10,7 +10,7 @@ import pandas as pd
 from rarecast.inference.hmm.filtering.filter import HMMDraws, one_pass, refuse_impossible
 from rarecast.inference.hmm.filtering.passes import average
 from rarecast.inference.hmm.fit import HMMFit
-from rarecast.models.arrays import Floats, Ints
+from rarecast.models.arrays import Array, Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.events import check_total
@@ -66,7 +66,7 @@ class RowFilter:
         bounds: Ints,
         step: Ints,
         time: Floats,
-        columns: Mapping[str, Sequence[object]],
+        columns: Mapping[str, Array],
         known: Ints,
     ) -> Floats:
         """Take in rows, updating `states` in place, and return their (rows, outputs).
@@ -103,7 +103,7 @@ class RowFilter:
         )
 
     def _sequences(
-        self, entity: Ints, step: Ints, time: Floats, cells: Mapping[str, Sequence[object]]
+        self, entity: Ints, step: Ints, time: Floats, cells: Mapping[str, Array]
     ) -> Sequences:
         """The rows, of which those with no covariates count as zeros that were added."""
         spec, columns, clock = self._spec, self._columns, cast("Clock", self._spec.clock)

@@ -2,18 +2,18 @@
 
 import ctypes
 import hashlib
-import os
 import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite
 import numpy as np
 from numpy.typing import NDArray
+
+from rarecast.models.caches import cache_folder
 
 _COMPILING = threading.Lock()
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
@@ -65,15 +65,15 @@ def _compiled(write: Callable[..., str], *arguments: Hashable) -> Compiled:
 
 def _kept_on_disk(name: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns, from the user's cache where it is there and its checksum holds."""
-    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    path = Path(os.path.expanduser(home), "rarecast", name)  # noqa: PTH111, as there may be no home
+    if (folder := cache_folder()) is None:
+        return make()
+    path = folder / name
     with suppress(OSError):
         saved = path.read_bytes()
         if hashlib.sha256(saved[32:]).digest() == saved[:32]:
             return saved[32:]
     content = make()
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(content).digest() + content)
     return content
 
