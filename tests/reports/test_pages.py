@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup
 import rarecast as rc
 from rarecast.plots.chart import Axis, Chart, Mark, Panel
 from rarecast.reports.drawing import html
-from rarecast.reports.page import chance, number, share
+from rarecast.reports.page import _environment, chance, number, share
 
 JOBS = ["monitoring", "tables"]
 
@@ -144,3 +144,14 @@ def test_rounding_claims_no_certainty():
     ]
     assert (chance(0.0), chance(1.0)) == ("<0.01%", ">99.9%")
     assert [*map(number, [99.97, 1234.5678, 0.012345, np.inf])] == ["100", "1,235", "0.0123", "∞"]
+
+
+def test_a_report_is_the_same_from_the_cache_and_with_none(page, known, tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    written = []
+    for home in "caches", "caches", "a file":
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / home))
+        _environment.cache_clear()
+        written.append(page(known).path.read_bytes())
+    _environment.cache_clear()
+    assert len(set(written)) == 1 and list(tmp_path.glob("caches/rarecast/template-*"))

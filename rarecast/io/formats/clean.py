@@ -45,7 +45,7 @@ def grid(
             )
         }
         cells = pyarrow.csv.read_csv(
-            pa.memory_map(str(path)),
+            pa.OSFile(str(path)),
             pyarrow.csv.ReadOptions(column_names=list(kinds), skip_rows=1),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, quote_char=quote, ignore_empty_lines=False
