@@ -12,8 +12,8 @@ from rich.text import Text
 
 from rarecast.inference.progress import log, showing_progress
 from rarecast.io.labels import cell_text
-from rarecast.models.display import printable
-from rarecast.workflows.outcome import Outcome, figure
+from rarecast.models.display import figure, printable
+from rarecast.workflows.outcome import Outcome
 
 _DIAGNOSTICS_FAILED = 3
 _WIDTH_OF_A_LOG = 120

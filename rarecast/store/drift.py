@@ -7,6 +7,7 @@ had in the fitted rows. The median lets a short event pass, and catches a change
 
 import pandas as pd
 
+from rarecast.models.display import figure
 from rarecast.store.database import Database
 from rarecast.store.tables import cell_name
 
@@ -32,24 +33,21 @@ def drift(db: Database) -> list[str]:
         return []
     periods = _periods(db, db.newest - window + 1)
     latest, recent = periods.iloc[-1], periods.median()
-    wording = {
-        "value": (f"The mean of {db.settings.values[0]!r} has lately been", "{:,.3g}"),
-        "events": ("The share of rows that look like events has lately been", "{:.1%}"),
+    subjects = {
+        "value": f"The mean of {db.settings.values[0]!r}",
+        "events": "The share of rows that look like events",
     }
-    for name, (subject, form) in wording.items():
-        low, high = notes["usual"][name]
+    for name, subject in subjects.items():
+        (low, high), now, written = notes["usual"][name], recent[name], figure
         margin = max((high - low) / 2, _MARGIN * abs(high + low) / 2)
+        moved = now > high + margin or now < low - margin
         if name == "events":  # fewer events than before is no fault
-            moved = recent[name] > high + max(margin, _LEAST_SHARE)
-        else:
-            moved = recent[name] > high + margin or recent[name] < low - margin
+            moved, written = now > high + max(margin, _LEAST_SHARE), "{:.1%}".format
         if moved:
-            now, low, high = (
-                form.format(x) if abs(x) < 100 else f"{x:,.0f}" for x in (recent[name], low, high)
-            )
             found.append(
-                f"The data has drifted from the fit. {subject} {now}, where it was {low} to "
-                f"{high} in the fitted rows. If the change is real, run with --refit."
+                f"The data has drifted from the fit. {subject} has lately been {written(now)}, "
+                f"where it was {written(low)} to {written(high)} in the fitted rows. If the change "
+                "is real, run with --refit."
             )
     crowded = latest["events"] > max(_CROWDED_SHARE, 1.5 * notes["most_events"])
     if latest["rows"] >= _CROWD and crowded and not found:

@@ -82,7 +82,7 @@ def _fitted(
         log.log(NOTICE, "Chose the %s baseline, since %s.", baseline, why)
         settings["baseline_reason"] = why
     sampling = {n: getattr(options, n) for n in ("method", "draws", "chains", "random_seed")}
-    fit: MonitorFit = rc.fit(model, progressbar=False, **sampling)
+    fit = cast("MonitorFit", rc.fit(model, progressbar=False, **sampling))
     fit.settings.update(settings)
     return fit
 

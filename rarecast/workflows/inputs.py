@@ -1,6 +1,6 @@
 """A command's input as partitions: one for a file that is read whole, or many pieces of Parquet."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from rarecast.io.columns import Reading, convert
 from rarecast.io.distinct import spelt_missing
 from rarecast.io.files import read_file
 from rarecast.io.labels import spell
-from rarecast.io.options import Options, Others, Role
+from rarecast.io.options import Known, Options, Others, Role
 from rarecast.io.sources import PARQUET_SUFFIXES, opening
 from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from rarecast.scale.pieces import Piece, Source, Stored
 
 MOST_ROWS_AT_ONCE = 5_000_000
-
-type Known = Mapping[str, Iterable[str]] | None
 
 
 def in_role(role: Role, *names: str | None) -> dict[str, Role]:

@@ -18,13 +18,14 @@ from rarecast.inference.hmm.filtering.resuming import part_names
 from rarecast.inference.hmm.monitor import MonitorFit, filter_partitions
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Json
+from rarecast.models.display import counted, figure
 from rarecast.models.errors import InputError
 from rarecast.scale.cluster import cluster
 from rarecast.workflows.export import table_name, write_frames, write_summary
 from rarecast.workflows.folder import Folder
 from rarecast.workflows.inputs import is_in_pieces
 from rarecast.workflows.options import Files, PolicyOptions
-from rarecast.workflows.outcome import ROWS_SHOWN, Outcome, counted, figure
+from rarecast.workflows.outcome import ROWS_SHOWN, Outcome
 from rarecast.workflows.policy import Policy
 from rarecast.workflows.sequences import Rows, open_rows, reader_for
 from rarecast.workflows.timeline import check_times

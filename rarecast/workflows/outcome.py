@@ -52,13 +52,3 @@ def diagnose(fit: Fit) -> Json:
     fit.settings["problems"] = diagnosis.problems
     checks = [asdict(check) for check in diagnosis.checks]
     return {"ok": diagnosis.ok, "problems": diagnosis.problems, "checks": checks}
-
-
-def figure(number: float) -> str:
-    """A number to three significant digits, or to the unit."""
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Such as "1 row" and "1,200 rows"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -11,14 +11,14 @@ import pandas as pd
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint, Saved, joined
 from rarecast.inference.progress import log
 from rarecast.io.columns import Reading
-from rarecast.io.options import Role
+from rarecast.io.options import Known, Role
 from rarecast.models.hmm.data.clock import Clock, parse_every
 from rarecast.models.hmm.data.columns import Columns
 from rarecast.models.hmm.data.partitioned import PartitionedSequences
 from rarecast.models.hmm.data.sequences import read_sequences
 from rarecast.models.hmm.data.slots import slot_ranges
 from rarecast.models.partitions import Partitions, present
-from rarecast.workflows.inputs import Known, Reader, in_role, open_pieces
+from rarecast.workflows.inputs import Reader, in_role, open_pieces
 from rarecast.workflows.options import Files, ReadingOptions
 from rarecast.workflows.policy import Policy
 

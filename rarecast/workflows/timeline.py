@@ -9,12 +9,12 @@ import pandas as pd
 from rarecast.inference.hmm.filtering.resuming import BaseCheckpoint
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats
+from rarecast.models.display import counted
 from rarecast.models.errors import InputError
 from rarecast.models.frames import as_times
 from rarecast.models.hmm.data.clock import Clock
 from rarecast.models.hmm.data.time_grid import DAY, microseconds
 from rarecast.models.partitions import Origins
-from rarecast.workflows.outcome import counted
 from rarecast.workflows.sequences import Rows
 
 _SECONDS_A_DAY = 86_400

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import rarecast as rc
-from rarecast.workflows.watch import first_run
+from rarecast.workflows.watch import first_run, run
 
 START = pd.Timestamp("2024-01-01")
 COLUMNS = {"entity": "card", "time": "day", "value": "amount"}
@@ -65,10 +65,16 @@ def fixed(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def fixed_fit(fixed):
+    return rc.load(fixed / "fits/1.nc")
+
+
 @pytest.fixture
-def create(unsampled, fixed, tmp_path):
+def create(unsampled, fixed, fixed_fit, tmp_path, monkeypatch):
     def create(history=None, **options):
-        if history is None and not options:
+        if history is None and not options:  # loading the fit would be half of a test's time
+            monkeypatch.setattr(run, "load", lambda _: fixed_fit)
             return rc.Watch.open(shutil.copytree(fixed, tmp_path / "store"))
         history = cards() if history is None else history
         options = COLUMNS | {"costs": COSTS, "horizon": 6} | options

@@ -117,7 +117,7 @@ def by_row(tmp_path_factory):
         purchases(cards(), np.random.default_rng(0), 0),
         tmp_path_factory.mktemp("rows"),
     )
-    options = {"every": "row", "keep": "id", "draws": 100, "chains": 2, "random_seed": 1}
+    options = {"every": "Row", "keep": "id", "draws": 100, "chains": 2, "random_seed": 1}
     rc.Watch.create(folder, history, **COLUMNS, horizon=HORIZON, **options).close()
     return history, folder
 

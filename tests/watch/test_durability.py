@@ -16,7 +16,7 @@ from tests.watch.conftest import FIRST, cards, spiked
 # so-manyth step: a statement of SQLite's, or a file being opened, renamed or linked.
 KILLER = """
 import os, shutil, signal, sqlite3, sys
-import pyarrow
+import pyarrow, rarecast
 from rarecast.cli import main
 
 steps, fatal, connect = 0, None, sqlite3.connect
@@ -47,6 +47,8 @@ for point in {*range(1, total, total // points), *range(total - 5, total + 1)}:
         fatal = point
         os._exit(run(f"killed-{point:04}"))
     assert os.wait()[1] == signal.SIGKILL
+fit = rarecast.load("store/fits/1.nc")
+fit.filter(fit.sequences(rarecast.read("rows.csv")))
 assert not {"pymc", "pytensor", "arviz"} & set(sys.modules)
 """
 

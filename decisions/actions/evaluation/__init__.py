@@ -17,7 +17,7 @@ from rarecast.decisions.actions.evaluation.truth import Truth, frame_with
 from rarecast.decisions.actions.evaluation.what_if import under_prior, with_verdicts
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Floats, Ints, Json
-from rarecast.models.display import Card, Displayed
+from rarecast.models.display import Card, Displayed, figure
 from rarecast.models.errors import InputError
 from rarecast.models.frames import numbers
 
@@ -191,8 +191,7 @@ def headline_gain(expected: float, evaluation: Evaluation | None) -> tuple[str, 
     decisions, truth = evaluation.decisions, evaluation.true_states
     losses = float(truth.incurred[decisions.default_index].sum())
     claimed = float(decisions.expected_gain[truth.known].sum())
-    lost, hoped = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}" for x in (losses, claimed))
-    note = f"of {lost} in losses; the model expected to save {hoped}"
+    note = f"of {figure(losses)} in losses; the model expected to save {figure(claimed)}"
     if claimed > float((truth.incurred[decisions.default_index] - truth.incurred.min(0)).sum()):
         note += ", which is more than could be saved, so its probabilities are too high"
     return "Saved", losses - evaluation.cost, note

@@ -135,7 +135,7 @@ def _settings(options: WatchOptions, reader: Reader, frame: pd.DataFrame) -> Set
         cells=cells,
         aggregate=columns.aggregate,
         absent=columns.absent,
-        every_row=options.every == "row",
+        every_row=columns.by_row,
         zone=zone_of(frame[options.time].dropna()),
         states=states,
         costs=policy.settings()["costs"],

@@ -1,10 +1,10 @@
 """What a run has to tell its user, in sentences."""
 
 from rarecast.io.labels import cell_text
+from rarecast.models.display import counted
 from rarecast.models.hmm.data.time_grid import DAY
 from rarecast.store.settings import Settings
 from rarecast.store.times import starts
-from rarecast.workflows.outcome import counted
 from rarecast.workflows.watch.run import Run
 
 _GAPS_NAMED = 5

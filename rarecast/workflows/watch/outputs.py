@@ -11,6 +11,7 @@ from rarecast.decisions.actions.decide import decide
 from rarecast.decisions.actions.evaluation import evaluate
 from rarecast.inference.progress import log
 from rarecast.models.arrays import Json
+from rarecast.models.display import counted, figure
 from rarecast.models.errors import InputError
 from rarecast.reports.watch import day_report
 from rarecast.store import cases, drift
@@ -19,7 +20,7 @@ from rarecast.store.scoring import Prices
 from rarecast.store.settings import Settings
 from rarecast.workflows.export import write_summary, write_table
 from rarecast.workflows.folder import Folder
-from rarecast.workflows.outcome import ROWS_SHOWN, Outcome, counted, figure
+from rarecast.workflows.outcome import ROWS_SHOWN, Outcome
 from rarecast.workflows.watch.notices import notices, when
 from rarecast.workflows.watch.reading import stacked
 from rarecast.workflows.watch.run import Run, Store, gaps_in

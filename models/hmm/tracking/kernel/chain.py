@@ -108,6 +108,7 @@ def _update(
 def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, out: Floats) -> None:
     """The log-likelihood of rows that all have values, under each vector of parameters."""
     settings, events, belief = all_settings[0], np.empty(EVENTS), np.zeros(EVENTS)
+    unknown = np.full(1, -1)[0]  # with a literal -1, `_update` would be compiled a second time
     for draw in range(len(draws)):
         parameters = draws[draw]
         long_run, lone = _shares(settings, parameters)
@@ -120,7 +121,7 @@ def log_likelihoods(all_settings: Records, forecasts: Records, draws: Floats, ou
             kept = keep if forecast.elapsed == 1 else keep**forecast.elapsed
             for k in range(EVENTS):
                 belief[k] = kept * belief[k] + (1 - kept) * long_run
-            rare, ordinary = _update(settings, shares, usual, events, np.int64(-1), belief)
+            rare, ordinary = _update(settings, shares, usual, events, unknown, belief)
             product *= (rare + ordinary) * (derivative / sd if derivative else 1.0)
             if not 1e-30 < product < 1e30:  # one log serves a run of rows
                 total, product = total + math.log(product), 1.0

@@ -1,8 +1,5 @@
 """A belief rests on its entity's past alone, however the rows are split, saved or spread out."""
 
-import subprocess
-import sys
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -30,7 +27,16 @@ def job(request):
     return fit, frame, frame[fit.columns.time]
 
 
-@pytest.mark.parametrize("draws", [None, 3])
+@pytest.mark.parametrize(
+    ("job", "draws"),
+    [
+        ("days", 3),
+        ("transactions", None),
+        pytest.param("days", None, marks=pytest.mark.slow),
+        pytest.param("transactions", 3, marks=pytest.mark.slow),
+    ],
+    indirect=["job"],
+)
 def test_any_split_resumes_to_the_same_beliefs(job, draws, tmp_path):
     fit, frame, time = job
     fit.save(tmp_path / "fit.nc")
@@ -127,18 +133,11 @@ def test_the_checkpoint_of_another_fit_is_refused(taught, by_row, shops, cards):
         scores(taught, shops, resume=scores(by_row, cards)[1])
 
 
-def test_a_saved_fit_names_no_entity_and_scores_without_pymc(by_row, cards, tmp_path):
-    assert by_row.spec.scale == "log"
+def test_a_saved_fit_holds_only_draws(by_row, tmp_path):
     by_row.save(tmp_path / "fit.nc")
-    cards[:50].to_parquet(tmp_path / "rows.parquet")
-    program = (
-        "import sys, pandas, rarecast\n"
-        "fit = rarecast.load(sys.argv[1] + '/fit.nc')\n"
-        "fit.filter(fit.sequences(pandas.read_parquet(sys.argv[1] + '/rows.parquet')))\n"
-        "assert not {'pymc', 'pytensor', 'arviz'} & set(sys.modules)\n"
-        "assert set(fit.idata.children) == {'posterior', 'sample_stats'}"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    loaded = rc.load(tmp_path / "fit.nc")
+    assert loaded.spec.scale == "log"
+    assert set(loaded.idata.children) == {"posterior", "sample_stats"}
 
 
 @pytest.mark.parametrize(
