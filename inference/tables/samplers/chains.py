@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from rarecast.inference.diagnostics.convergence import convergence_checks
+from rarecast.inference.diagnostics.estimators import r_hat
 from rarecast.inference.progress import log
 from rarecast.inference.samplers.chains import as_tree, in_threads
 from rarecast.inference.tables.population.remainder import spaced
@@ -28,6 +29,7 @@ _SWEEPS_OF_A_MIXTURE = 320
 _LONGER_WITH_CLUMPS = 4
 _SECONDS_OF_FIRST_ROUND = 45
 _TOO_FEW_TO_PASS = 400
+_UNSETTLED_R_HAT = 1.2
 _VALUES_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2_500_000, 10, 1000
 _WATCHED_SWEEPS, _WATCHED_CELLS, _WATCHED_UNIQUES = 1000, 6, 2000
 # The monitor of tau1 is that of a 10% sample.
@@ -115,7 +117,16 @@ class Run:
         return self
 
     def double(self) -> None:
-        """Run as long again, and keep as many states as before."""
+        """Run to twice the length, and keep as many states as before.
+
+        Chains that plainly disagree were still settling, so what they have drawn is dropped.
+        """
+        draws, monitors = self.sweeps // self._thin, self.monitors(self.sweeps).transpose(2, 0, 1)
+        if self.sweeps >= _FEWEST_SWEEPS and (r_hat(monitors) > _UNSETTLED_R_HAT).any():
+            for chain in self.chains:
+                chain.states, chain.monitors = [], []
+            self.start(draws, 2 * self.sweeps, _FEWEST_SWEEPS)
+            return
         self.sweeps, self._thin = 2 * self.sweeps, 2 * self._thin
         for chain in self.chains:
             del chain.states[::2]
@@ -189,22 +200,28 @@ def sample_until_converged(
     if draws:
         # Thinning cannot make too few draws enough.
         most_sweeps = min(MAX_SWEEPS, 16 * draws) if chains * draws > _TOO_FEW_TO_PASS else 0
+    cells = runs[0].chains[0].watched
     while True:
-        longest = max(run.sweeps for run in runs)
         length = draws or min(sum(run.sweeps for run in runs), _WATCHED_SWEEPS)
         member = interleave(weights, length)
         values = np.hstack([run.monitors(int(sum(member == i))) for i, run in enumerate(runs)])
-        values = values[:, np.argsort(np.argsort(member, kind="stable"))]
-        monitors = _labelled(values, runs[0].chains[0].watched)
-        if (
-            2 * longest > most_sweeps
-            or 2 * sum(run.cost * run.sweeps for run in runs) > MAX_RECKONED_SECONDS
-            or all(check.status != "failed" for check in convergence_checks(monitors))
-        ):
-            return [run.idata(whole=whole) for run in runs], monitors["posterior"].to_dataset()
-        log.info("Extending the chains to %s sweeps", f"{2 * longest:,}")
-        for run in runs:
+        monitors = _labelled(values[:, np.argsort(np.argsort(member, kind="stable"))], cells)
+        if not most_sweeps or _converged(monitors):
+            break
+        # Only the members that mix slowly run on, as the dearest one is seldom among them.
+        slow = [r for r in runs if not _converged(_labelled(r.monitors(r.sweeps), cells))] or runs
+        longest = 2 * max(run.sweeps for run in slow)
+        seconds = sum(run.cost * run.sweeps for run in (*runs, *slow))
+        if longest > most_sweeps or seconds > MAX_RECKONED_SECONDS:
+            break
+        log.info("Extending the chains to %s sweeps", f"{longest:,}")
+        for run in slow:
             run.double()
+    return [run.idata(whole=whole) for run in runs], monitors["posterior"].to_dataset()
+
+
+def _converged(monitors: xr.DataTree) -> bool:
+    return all(check.status != "failed" for check in convergence_checks(monitors))
 
 
 def _labelled(values: Floats, cells: Ints) -> xr.DataTree:
