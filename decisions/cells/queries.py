@@ -103,4 +103,4 @@ def _chosen(result: "RareCells", where: Where) -> Ints:
             f"`where` must be a dict, a frame of cells, or True or False for each of the "
             f"{len(table.counts):,} rows of to_frame()."
         )
-    return table.codes[mask]
+    return np.asarray(table.codes[mask])

@@ -15,8 +15,7 @@ from rarecast.decisions.cells.records import portable, score_rows
 from rarecast.inference.progress import log
 from rarecast.inference.tables.fit import TableFit
 from rarecast.io.columns import Reading, convert
-from rarecast.io.files import Known
-from rarecast.io.options import Role
+from rarecast.io.options import Known, Role
 from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError, choose
 from rarecast.models.partitions import Partitions
