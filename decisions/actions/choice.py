@@ -13,7 +13,11 @@ _TIE = 1e-14
 def least_cost(expected: Floats) -> Ints:
     """For each row of `expected` (action, row), the cheapest action. Ties take the first."""
     least = expected.min(axis=0)
-    return np.asarray((expected <= least + _TIE * np.abs(least)).argmax(axis=0))
+    tie, chosen, dearer = least + _TIE * np.abs(least), np.zeros(least.shape, np.int64), True
+    for cost in expected[:-1]:  # `argmax` along so short an axis takes twenty times as long
+        dearer = dearer & (cost > tie)
+        chosen += dearer
+    return chosen
 
 
 def default_action(actions: Sequence[str], states: Sequence[str]) -> str:
