@@ -8,10 +8,12 @@ import xarray as xr
 from scipy.special import logsumexp
 from xarray.core import indexing
 
+from rarecast.inference.diagnostics.estimators import ess_bulk
 from rarecast.inference.hmm.filtering.paths import forecasts
 from rarecast.inference.hmm.parameters import parameter_batch, parameter_draws
 from rarecast.inference.hmm.samplers.density import in_batches
-from rarecast.inference.sampling import at_least, job_of, whole_seed
+from rarecast.inference.samplers.chains import RunOptions
+from rarecast.inference.sampling import at_least, job_of, sampler_for, whole_seed
 from rarecast.models.arrays import Bools, Floats, Seed
 from rarecast.models.errors import InputError
 from rarecast.models.hmm.kernel import calls
@@ -21,7 +23,7 @@ from rarecast.models.hmm.model import HMM
 
 _MOST_VALUES = 100_000_000  # draws x entities, beyond which the draws are thinned
 _CHEAP_VALUES, _CHEAP_WORK = 2_000_000, 1_000_000_000
-_FORECAST_DRAWS = 1000
+_ENOUGH_TO_SCORE = 50  # effective draws, which leave a total log score within about one unit
 
 
 def is_cheap(likelihood: Likelihood, idata: xr.DataTree) -> bool:
@@ -100,26 +102,22 @@ def rolling_forecast(model: HMM, refits: int, random_seed: Seed) -> xr.DataArray
         raise InputError(
             f"A rolling forecast needs values at 8 time steps or more, not {len(times)}."
         )
-    origins = np.unique(
-        np.linspace(len(times) / 4, len(times), at_least(1, "refits", refits) + 1).astype(int)
-    )
-    scores = []
+    count = at_least(1, "refits", refits)
+    origins, scores = np.unique(np.linspace(len(times) / 4, len(times), count + 1).astype(int)), []
     for origin, end in pairwise(origins):
-        begun = likelihood.first < times[origin]
-        past = model.rows.of_entities(begun)
-        earlier = model.on_rows(past.take(past.step < times[origin]))
-        refit = job_of(model).fit(
-            earlier, "auto", draws=_FORECAST_DRAWS // 4, tune=None, chains=4, random_seed=seed
-        )
-        by_row = np.array(
-            [
-                forecasts(likelihood, draw)[1]
-                for draw in parameter_draws(refit.to_xarray(), model.spec)
-            ]
-        )
-        by_time = np.stack(
-            [by_row[:, step == time].sum(axis=1) for time in times[origin:end]], axis=1
-        )
+        past = model.rows.of_entities(likelihood.first < times[origin])
+        draws = _refit(model.on_rows(past.take(past.step < times[origin])), seed)
+        by_row = np.array([forecasts(likelihood, draw)[1] for draw in draws])
+        by_time = np.column_stack([by_row[:, step == t].sum(axis=1) for t in times[origin:end]])
         joint = logsumexp(by_time.cumsum(axis=1), axis=0) - np.log(len(by_time))
         scores.append(np.diff(joint, prepend=0))
     return xr.DataArray(np.concatenate(scores), {"step": times[origins[0] :]}, "step", "log_score")
+
+
+def _refit(model: HMM, seed: int) -> list[Parameters]:
+    """Draws to score by. Few need be independent, so NUTS and its compiling are a last resort."""
+    options = RunOptions(draws=250, tune=None, chains=4, random_seed=seed)
+    idata = sampler_for(model, "metropolis")(model, **options)
+    if ess_bulk(idata["sample_stats"]["logp"].to_numpy()) < _ENOUGH_TO_SCORE:
+        idata = job_of(model).fit(model, "auto", **options).idata
+    return parameter_draws(idata["posterior"].to_dataset(), model.spec)
