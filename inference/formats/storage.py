@@ -29,10 +29,8 @@ class Contents:
 
 def write(contents: Contents, path: PathLike) -> None:
     """Save the contents, whole or not at all."""
-    tree = contents.arrays.copy()
     header = {"format_version": contents.version, "kind": contents.kind, **contents.description}
-    tree.attrs = {_ATTRIBUTE: json.dumps(header)}
-    netcdf = _netcdf(tree)
+    netcdf = _netcdf(contents.arrays, json.dumps(header))
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(netcdf)
         file.write(_seal(netcdf))
@@ -59,7 +57,7 @@ def read(path: PathLike, what: str) -> Contents:
     return Contents(header.pop("kind"), header.pop("format_version"), header, tree)
 
 
-def _netcdf(tree: xr.DataTree) -> bytes:
+def _netcdf(tree: xr.DataTree, header: str) -> bytes:
     """Built in memory, since HDF5 can crash the process when a disk fills under it.
 
     `to_netcdf` would import Dask wherever it is installed, which takes longer than scoring.
@@ -71,7 +69,10 @@ def _netcdf(tree: xr.DataTree) -> bytes:
         for node in tree.subtree:
             group = root if node.is_root else root.create_group(node.path)
             store = xr.backends.H5NetCDFStore(group, mode="w", lock=False)
-            node.to_dataset(inherit=False).dump_to_store(store)
+            data = node.to_dataset(inherit=False)
+            data.attrs = {_ATTRIBUTE: header} if node.is_root else data.attrs
+            # With its coordinates last, h5netcdf would attach each dimension twice.
+            data[[*data.coords, *data.data_vars]].dump_to_store(store)
     return content.getvalue()
 
 
