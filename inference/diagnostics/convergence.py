@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.special import chdtri
 
 from rarecast.inference.diagnostics.diagnosis import Check
+from rarecast.inference.diagnostics.estimators import ess_bulk, ess_tail
 from rarecast.inference.diagnostics.mixing import LEAST_DRAWS, mixing, scalars, varies
 from rarecast.models.arrays import Floats
 
@@ -65,7 +66,13 @@ def _draw_checks(labels: list[str], draws: Floats, logp: Floats | None) -> list[
     if length < LEAST_DRAWS:
         return skipped(f"It needs at least {LEAST_DRAWS} draws a chain.")
 
-    table = mixing(labels, draws)
+    table, by_label = mixing(labels, draws), dict(zip(labels, draws, strict=True))
+    measured = {label: by_label[label] for label in table.index}
+    # The ESS within the chains can only excuse a parameter, so it is found for the doubtful alone.
+    starved = table[["ess_bulk", "ess_tail"]].min(axis=1) < _LEAST_ESS
+    doubtful = starved | ~(table["r_hat"] <= _MOST_R_HAT)
+    pairs = zip(measured.values(), doubtful, strict=True)
+    table["ess_within"] = [_ess_within(x) if wanted else np.inf for x, wanted in pairs]
     sizes = [
         _ess(table, "ess_bulk", "means and medians"),
         _ess(table, "ess_tail", "the ends of intervals"),
@@ -73,9 +80,14 @@ def _draw_checks(labels: list[str], draws: Floats, logp: Floats | None) -> list[
     if chains == 1:
         r_hat, _, _, modes = skipped("It needs at least two chains.")
         return [r_hat, *sizes, modes]
-    position = {label: i for i, label in enumerate(labels)}
-    measured = {label: draws[position[label]] for label in table.index}
     return [_r_hat(table, chains, moving), *sizes, _modes(measured, logp)]
+
+
+def _ess_within(draws: Floats) -> float:
+    """The smaller ESS, once every half of a chain is moved to the same median."""
+    halves = np.array_split(draws, 2, axis=1)
+    centred = np.hstack([half - np.median(half, axis=1, keepdims=True) for half in halves])
+    return float(min(ess_bulk(centred), ess_tail(centred)))
 
 
 def _r_hat(table: pd.DataFrame, chains: int, parameters: int) -> Check:

@@ -54,7 +54,7 @@ def mixing(labels: list[str], draws: Floats) -> pd.DataFrame:
     """`r_hat`, `ess_bulk` and `ess_tail` of the parameters that vary.
 
     Of many parameters, those that look worst are measured, and beside them an even spread that
-    is marked `typical`. `ess_within` is the smaller ESS once the chains' means are made equal.
+    is marked `typical`.
     """
     typical = worst = np.flatnonzero(varies(draws))
     if len(typical) > _MOST_MEASURED:
@@ -62,7 +62,7 @@ def mixing(labels: list[str], draws: Floats) -> pd.DataFrame:
         worst = _slowest(draws, typical, share)
         typical = typical[np.linspace(0, len(typical) - 1, share).astype(int)]
     chosen = np.union1d(typical, worst)
-    columns = ["r_hat", "ess_bulk", "ess_tail", "ess_within"]
+    columns = ["r_hat", "ess_bulk", "ess_tail"]
     table = pd.DataFrame(np.nan, [labels[i] for i in chosen], columns)
     if len(chosen) and draws.shape[2] >= LEAST_DRAWS:
         blocks = np.array_split(chosen, -(-len(chosen) // _AT_ONCE))
@@ -71,11 +71,8 @@ def mixing(labels: list[str], draws: Floats) -> pd.DataFrame:
 
 
 def _measure(draws: Floats) -> Floats:
-    halves = np.array_split(draws, 2, axis=2)
-    centred = np.dstack([half - np.median(half, axis=2, keepdims=True) for half in halves])
     agreement = r_hat(draws) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
-    within = np.minimum(ess_bulk(centred), ess_tail(centred))
-    return np.column_stack([agreement, ess_bulk(draws), ess_tail(draws), within])
+    return np.column_stack([agreement, ess_bulk(draws), ess_tail(draws)])
 
 
 def _slowest(draws: Floats, among: Ints, count: int) -> Ints:
