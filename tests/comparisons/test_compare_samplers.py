@@ -27,12 +27,12 @@ def off_by_one(model, chains, draws, rng):
     return conjugate(model, chains, draws, rng, prior_count=2)
 
 
-def random_walk(model, *, draws, tune, chains, random_seed, jacobian=True):
+def random_walk(model, *, draws, chains, random_seed, tune=100, jacobian=True):
     """Metropolis on the log odds of each cell against the first, one draw kept in five."""
     rng = np.random.default_rng(random_seed)
 
     def log_density(odds):
-        return np.log(softmax(odds, axis=1)) @ (COUNTS + jacobian)
+        return (odds - np.logaddexp.reduce(odds, axis=1, keepdims=True)) @ (COUNTS + jacobian)
 
     odds, kept = np.zeros((chains, 4)), []
     for _ in range(tune + 5 * draws):

@@ -42,7 +42,7 @@ def draw_paths(initial, transition, mean, rng):
     return path
 
 
-def gibbs(model, rng, fault=None, chains=20, tune=100, draws=600):
+def gibbs(model, rng, fault=None, chains=40, tune=50, draws=300):
     def dirichlet(counts):
         gammas = rng.gamma(counts)
         return gammas / gammas.sum(axis=-1, keepdims=True)

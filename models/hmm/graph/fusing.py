@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import ViewOp
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.basic import Alloc
@@ -53,6 +54,8 @@ def data_of(variable: Tensor) -> Tensor:
     """The present value of a variable that no parameter bears on."""
     if isinstance(variable, Constant):
         return variable.data
+    if isinstance(variable, SharedVariable):
+        return variable.get_value()
     with np.errstate(all="ignore"):
         return np.asarray(variable.eval(mode=Mode(linker="py", optimizer=None)))
 

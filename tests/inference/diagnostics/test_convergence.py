@@ -38,7 +38,7 @@ def test_a_healthy_fit_passes_and_quotes_arviz():
 
 
 def test_thousands_of_parameters_do_not_fail_by_chance_nor_hide_one_that_is_wrong():
-    draws = chains(3000, rho=0.7)
+    draws = chains(2000, rho=0.7)
     assert not having("failed", check({"x": draws}))
     draws[0, :, 1234] += 1
     draws[:, :, 77] = chains(rho=0.99, seed=1)

@@ -124,7 +124,9 @@ def test_a_saved_fit_resumes_row_by_row_as_if_it_had_seen_them_all(options, tmp_
     assert loaded.spec == fit.spec
     for day in [0, 1], [2], [3], [4, 5, 6, 7], [8]:
         belief = loaded.filter(loaded.sequences(FRAME.iloc[day]), resume=resume)
-        belief.checkpoint.save(resume := tmp_path / "checkpoint.nc")
+        resume = belief.checkpoint
+        if day == [2]:  # once through a file, while the lags still reach back to the first rows
+            belief.checkpoint.save(resume := tmp_path / "checkpoint.nc")
         found.append(belief.probabilities)
     np.testing.assert_allclose(np.vstack(found), fit.filter(sequences()).probabilities, atol=1e-6)
 

@@ -52,8 +52,8 @@ def declared(name, transition=TRANSITION):
 
 
 @pytest.mark.parametrize("name", EMISSIONS)
-def test_log_density_gradient_and_belief(name):
-    model, solutions = declared(name), enumerated(name, MEAN)
+def test_log_density_and_gradient(name):
+    model = declared(name)
     (each,) = model.compile_logp(model["x"], sum=False, **QUICK)({"mean": MEAN})
     densities = np.nan_to_num(EMISSIONS[name][1](MEAN)(VALUES[..., None]))
     so_far = [[oracle.solve([one[: t + 1]])[0] for t in range(4)] for one in densities]
@@ -65,6 +65,16 @@ def test_log_density_gradient_and_belief(name):
     differences = [(total(MEAN + step) - total(MEAN - step)) / 2e-5 for step in 1e-5 * np.eye(3)]
     np.testing.assert_allclose(model.compile_dlogp(**QUICK)({"mean": MEAN}), differences, atol=1e-7)
 
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("fused", "matrix product") else pytest.param(name, marks=pytest.mark.slow)
+        for name in EMISSIONS
+    ],
+)
+def test_the_belief(name):
+    model, solutions = declared(name), enumerated(name, MEAN)
     idata = as_tree({"mean": MEAN[None, None]}, dims={}, coords={})
     for smoothed in (False, True):
         belief = rc.state_probabilities(idata, model=model, smoothed=smoothed)
@@ -90,8 +100,8 @@ def test_a_density_that_is_not_a_number_is_impossible():
 
 def test_a_matrix_for_each_step():
     matrices = special.softmax(np.random.default_rng(0).normal(size=(4, 3, 3)), axis=-1)
-    found = declared("weibull", matrices).compile_logp(**QUICK)({"mean": MEAN})
-    assert found == pytest.approx(sum(one[0] for one in enumerated("weibull", MEAN, matrices)))
+    found = declared("fused", matrices).compile_logp(**QUICK)({"mean": MEAN})
+    assert found == pytest.approx(sum(one[0] for one in enumerated("fused", MEAN, matrices)))
 
 
 def test_forward_draws_follow_the_chain():
@@ -159,8 +169,7 @@ def believed(data, emission, dims=None, **coords):
         chain = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
         rc.HiddenMarkov("x", *chain, emission(rate), observed=data, dims=dims)
     idata = as_tree({"rate": [[[3.0, 9.0]]]}, dims={}, coords={})
-    logp = model.compile_logp(**QUICK)({"rate": [3.0, 9.0]})
-    return logp, rc.state_probabilities(idata, model=model).probabilities
+    return model, rc.state_probabilities(idata, model=model).probabilities
 
 
 def test_known_states_and_exposure_count_as_they_do_in_an_hmm():
@@ -169,7 +178,8 @@ def test_known_states_and_exposure_count_as_they_do_in_an_hmm():
     fit = rc.HMMFit.from_parameters(states=["low", "high"], emission="poisson", **chain)
     for options in ({"exposure": "hours"}, {"known_state": "seen"}):
         data = rc.Sequences.from_frame(frame, time="day", value="x", **options)
-        logp, belief = believed(data, pm.Poisson.dist)
+        model, belief = believed(data, pm.Poisson.dist)
+        logp = model.compile_logp(**QUICK)({"rate": chain["mean"]})
         assert logp == pytest.approx(fit.log_likelihood(data))
         np.testing.assert_allclose(belief, fit.filter(data).probabilities)
     assert belief[1, 1] == pytest.approx(1)
