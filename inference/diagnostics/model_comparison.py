@@ -186,7 +186,7 @@ def _score(fit: HMMFit | TableFit, random_seed: int | None) -> _Scores:
         return _Scores(_FORECAST, fit.rolling_forecast(random_seed=random_seed).values, 0)
     if isinstance(fit, DirichletFit):
         # Its closed form. Importance sampling cannot reach what a sample unique's absence does.
-        by_cell = fit.log_predictive(Cells.occupied(fit.table), leave_one_out=True)
+        by_cell = fit.log_predictive(Cells.of(fit.table), leave_one_out=True)
         return _Scores("record", np.repeat(by_cell, fit.table.counts), 0)
     return _leave_one_out(fit)
 
