@@ -9,7 +9,7 @@ from pathlib import Path
 import xarray as xr
 
 from rarecast.inference.formats.atomic import PathLike, replacing
-from rarecast.models.arrays import Json as Json
+from rarecast.models.arrays import Json
 from rarecast.models.errors import InputError
 
 _ATTRIBUTE = "rarecast"
