@@ -102,7 +102,7 @@ def nuts_trials(declared, simulated):
 
     def trial(rng):
         truth, counts = next(simulated)
-        options = CHAIN | {"draws": 300, "tune": 400, "target_accept": 0.95, "progress_bar": False}
+        options = CHAIN | {"tune": 200, "target_accept": 0.95, "progress_bar": False}
         on_these = compiled.with_data(sample_count=counts)
         return truth, nutpie.sample(on_these, **options, seed=int(rng.integers(2**31)))
 

@@ -54,11 +54,6 @@ class Cells:
         ratio = unsampled_ratio(table, population, codes)
         return cls(codes, counts, ratio, math.floor(population - table.sample_size + 1e-6))
 
-    @classmethod
-    def occupied(cls, table: Table) -> Self:
-        """Every cell that holds a record."""
-        return cls.of(table)
-
     def __len__(self) -> int:
         return len(self.counts)
 

@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable as Tensor
 from scipy.special import gammaln
 
@@ -56,15 +58,22 @@ def _logp(count: Tensor, rate: Tensor, parameters: Tensor, *, largest: int) -> T
     exact = pt.logsumexp(pt.switch(reachable, log_terms, -1e300), axis=-1)
 
     # Beyond: the negative binomial with as many clumps, log(1 + d) / d = rho.
-    target = pt.maximum(-pt.log(rho), 1e-9)
-    u = 2 * target
-    for _ in range(clumps.NEWTON_STEPS):
-        u -= (pt.log(pt.expm1(u) / u) - target) / (-1 / pt.expm1(-u) - 1 / u)
-    d = pt.expm1(u)
+    d = _dispersion(pt.maximum(-pt.log(rho), 1e-9))
     shape = rate / d + 1e-300
     beyond = pt.gammaln(shape + count) - pt.gammaln(shape) - pt.gammaln(count + 1)
     beyond -= count * pt.log1p(1 / d)
     return pt.switch(count > largest, beyond, exact) - rho * rate
+
+
+def _dispersion(target: Tensor) -> Tensor:
+    """Solve log(d / log(1 + d)) = `target` by Newton's method, in u = log(1 + d)."""
+    # The step is an Op, since PyTensor would spend minutes on the algebra of the steps written out.
+    u, wanted = target.type(), target.type()
+    better = u - (pt.log(pt.expm1(u) / u) - wanted) / (-1 / pt.expm1(-u) - 1 / u)
+    step, root = OpFromGraph([u, wanted], [better], inline=False), 2 * target
+    for _ in range(clumps.NEWTON_STEPS):
+        root = step(disconnected_grad(root), target)  # the last step alone has the whole gradient
+    return pt.expm1(root)
 
 
 def _convolution_powers(pmf: Tensor, largest: int) -> Tensor:

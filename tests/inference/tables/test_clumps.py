@@ -114,6 +114,25 @@ def test_pymc_and_the_kernel_have_one_likelihood():
         np.testing.assert_allclose(declared, kernel - sizes.rho * rates, rtol=1e-8)
 
 
+def test_the_gradient_beyond_the_recursion_is_that_of_the_kernel():
+    counts, rates = np.array([3, MAX_EXACT_COUNT + 70]), np.array([2.0, 150.0])
+    with pm.Model(coords={"cell": range(2)}) as model:
+        clumps_graph.observe(pt.as_tensor(rates), counts, clumped=True)
+    model = remove_value_transforms(model)
+    gradient = pt.grad(
+        model.logp(model["counts"]), [model.rvs_to_values[model[n]] for n in PARAMETERS]
+    )
+    point = dict(zip(PARAMETERS, SIZES[0], strict=True))
+    found = model.compile_fn(gradient, **UNCOMPILED)(point)
+
+    def kernel(parameters):
+        sizes = clumps.clump_sizes(parameters, 3, clumps.REMNANTS)
+        return clumps.sum_log_q(sizes.bell, sizes.dispersion, counts, rates, 1.0) - sizes.rho * 152
+
+    expected = [(kernel(SIZES[0] + h) - kernel(SIZES[0] - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "method", ["gibbs", pytest.param("nuts", marks=[pytest.mark.slow, pytest.mark.lengthy])]
 )
