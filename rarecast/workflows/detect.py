@@ -41,11 +41,9 @@ def detect(files: Files, options: DetectOptions) -> Outcome:
 
 def columns_of(options: DetectOptions) -> Columns:
     """The part that each column plays."""
-    same = "time", "every", "absent", "trials", "exposure", "known_state", "known_at"
+    same = "time", "every", "aggregate", "absent", "trials", "exposure", "known_state", "known_at"
     others = {name: getattr(options, name) for name in same}
-    return Columns.of(
-        names(options.value), options.aggregate, entity=names(options.entity), **others
-    )
+    return Columns(entity=names(options.entity), value=names(options.value), **others)
 
 
 def reader_of(options: DetectOptions, given: ReadingOptions) -> Reader:

@@ -76,8 +76,3 @@ class Columns:
         if fitted and self.known_state not in present:
             columns = replace(columns, known_state=None, known_at=None)
         return columns
-
-    @classmethod
-    def of(cls, value: tuple[str, ...], aggregate: str | None, **others: object) -> Self:
-        """The same as the class."""
-        return cls(value=value, aggregate=aggregate, **others)  # type: ignore[arg-type]
