@@ -85,7 +85,9 @@ def test_an_entity_with_no_values_scores_zero_and_the_fit_keeps_it(counts):
 
 
 @pytest.mark.slow
-def test_a_single_series_is_forecast_from_its_past(counts):
+@pytest.mark.parametrize("enough", [0, np.inf], ids=["by Metropolis", "by the last resort"])
+def test_a_single_series_is_forecast_from_its_past(counts, enough, monkeypatch):
+    monkeypatch.setattr("rarecast.inference.hmm.pointwise._ENOUGH_TO_SCORE", enough)
     series = counts[:4].reshape(1, -1)
     fit = fitted(series, 1)
     result = rc.compare_models({"a": fit, "b": fit}, progressbar=False)
