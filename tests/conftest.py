@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -5,6 +6,7 @@ import pytest
 
 # Even in its Python mode, PyTensor would spend a second of g++ on each node of an inner graph.
 os.environ["PYTENSOR_FLAGS"] = f"cxx=,{os.environ.get('PYTENSOR_FLAGS', '')}"
+gc.set_threshold(100_000)  # as the command does, since each collection walks all that PyMC imports
 
 
 def pytest_addoption(parser):
