@@ -17,7 +17,8 @@ def borrowed_names(sources):
     """Each underscore name that a file imports or reaches for, and another file defines."""
     trees = {name: list(ast.walk(ast.parse(text))) for name, text in sources.items()}
     defined = {name: set(map(_defines, nodes)) for name, nodes in trees.items()}
-    anywhere = set().union(*defined.values())
+    # A named tuple's public members begin with an underscore.
+    anywhere = set().union(*defined.values()) - {"_asdict", "_fields", "_make", "_replace"}
     for name, nodes in trees.items():
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("rarecast"):
