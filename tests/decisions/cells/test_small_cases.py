@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(blank in every record|have a 
 def fitted(request):
     def fit(rows, keys, **options):
         model = getattr(rc, request.param)(rc.Table.from_frame(rows, keys, **options))
-        return rc.fit(model, draws=50, tune=50, chains=2, random_seed=1, progressbar=False)
+        return rc.fit(model, draws=20, tune=20, chains=2, random_seed=1, progressbar=False)
 
     return fit
 

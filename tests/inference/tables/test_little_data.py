@@ -12,15 +12,15 @@ COUNTS = ["population_mean", "population_mode", "population_median", "population
 
 
 @pytest.mark.parametrize("family", [rc.Dirichlet, rc.LogLinear, rc.Network, rc.Stack])
-@pytest.mark.parametrize("population", [3, 1000])
-def test_a_table_of_one_row(family, population):
+def test_a_table_of_one_row(family):
     table = rc.Table.from_frame(pd.DataFrame({"a": ["x"], "b": ["y"]}), ["a", "b"])
     fit = quick_fit(family(table), draws=20, tune=5)
     assert "too little data: the table has 1 record." in fit.diagnose().problems[0]
-    cells = rc.rare_cells(fit, population_size=population, threshold=population + 1)
-    assert (cells.to_frame()[COUNTS] <= population).all(axis=None)
-    assert cells.to_frame()["p_rare"][0] == 1
-    assert cells.minimum().max() == population
+    for population in (3, 1000):
+        cells = rc.rare_cells(fit, population_size=population, threshold=population + 1)
+        assert (cells.to_frame()[COUNTS] <= population).all(axis=None)
+        assert cells.to_frame()["p_rare"][0] == 1
+        assert cells.minimum().max() == population
 
 
 def test_a_heavy_weight_stands_for_no_more_than_the_population():

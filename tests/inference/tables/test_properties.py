@@ -9,20 +9,26 @@ from rarecast.inference.tables.population import remainder
 from tests.tables.samples import KEYS, drawn_fit, exact_fit, orders, stacked_fit
 
 
-@pytest.fixture(params=[exact_fit, drawn_fit, stacked_fit])
-def decided(request):
-    def decide(rows):
-        fit = request.param(rc.Table.from_frame(rows, KEYS, ordinal="size"), 0.1)
-        return rc.rare_cells(fit, population_size=1200)
-
-    return decide
+def decide(fitted, rows):
+    fit = fitted(rc.Table.from_frame(rows, KEYS, ordinal="size"), 0.1)
+    return rc.rare_cells(fit, population_size=1200)
 
 
-def test_row_order_and_the_names_of_levels_change_nothing(decided):
+@pytest.fixture(scope="module", params=[exact_fit, drawn_fit, stacked_fit])
+def fitted(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def cells(fitted):
+    return decide(fitted, orders(120))
+
+
+def test_row_order_and_the_names_of_levels_change_nothing(fitted, cells):
     rows, rng = orders(120), np.random.default_rng(0)
     order = rng.permutation(120)
     renamed = rows.replace(dict(zip("NESWC", "abcde", strict=True)) | {"p0": "zz", "p3": "$a"})
-    plain, changed = decided(rows), decided(renamed.iloc[order])
+    plain, changed = cells, decide(fitted, renamed.iloc[order])
     expected = plain.records().iloc[order].reset_index(drop=True)
     scores = slice("p_rare", "is_rare")
     pd.testing.assert_frame_equal(changed.records().loc[:, scores], expected.loc[:, scores])
@@ -39,8 +45,8 @@ def test_equally_common_levels_are_not_ordered_by_name(seed):
     np.testing.assert_array_equal(first.codes, second.codes)
 
 
-def test_scoring_in_chunks_is_scoring_whole(decided):
-    cells, new = decided(orders(120)), orders(60, seed=1)
+def test_scoring_in_chunks_is_scoring_whole(cells):
+    new = orders(60, seed=1)
     new.loc[::7, "product"] = "unheard of"
     parts = [cells.records(new[start : start + 25]) for start in (0, 25, 50)]
     pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), cells.records(new))
@@ -56,8 +62,8 @@ def test_the_size_of_internal_chunks_changes_nothing(monkeypatch):
     pd.testing.assert_frame_equal(rc.disclosure_risk(fit, population_size=9000).to_frame(), risk)
 
 
-def test_p_rare_rises_with_the_threshold(decided):
-    fit, rows = decided(orders(120)).fit, orders(200, seed=1)
+def test_p_rare_rises_with_the_threshold(cells):
+    fit, rows = cells.fit, orders(200, seed=1)
     p_rare = np.array(
         [
             rc.rare_cells(fit, population_size=6000, threshold=t).records(rows)["p_rare"]
@@ -69,8 +75,7 @@ def test_p_rare_rises_with_the_threshold(decided):
     np.testing.assert_allclose(p_rare[-1], 1)
 
 
-def test_all_cells_add_up_to_the_population(decided):
-    cells = decided(orders(120))
+def test_all_cells_add_up_to_the_population(cells):
     every, draws = cells.query({}), cells.fit.draw_count
     empty = every[every["sample_count"] == 0]
     # A stack draws each empty cell apart from the rest, so their errors add in squares.

@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+from functools import cache
 
 import arviz as az
 import numpy as np
@@ -39,6 +40,7 @@ def fits(table):
     return {family: quick_fit(family(table)) for family in FAMILIES}
 
 
+@cache
 def decided(fit):
     cells = rc.rare_cells(fit, population_size=3000)
     return pd.concat([cells.to_frame(), cells.query({}), cells.records(orders(40, seed=1))])
@@ -179,6 +181,18 @@ def test_chains_extend_until_they_converge_and_say_so_if_the_cap_stops_them(monk
     capped = quick_fit(model, draws=250, tune=None, chains=4)
     assert capped.idata["posterior"].attrs["sweeps"] == 250
     assert any("400 are wanted" in problem for problem in capped.diagnose().problems)
+
+
+def test_chains_keep_their_sweeps_when_they_extend_unless_they_had_not_settled():
+    model, rng = rc.Network(table_of(SPARSE), clumps=False), np.random.default_rng(0)
+    run = chains.Run(model, 2, rng).start(draws=10, sweeps=100, tune=30)
+    first = run.monitors(100)
+    run.double()
+    np.testing.assert_array_equal(run.monitors(200)[:, :100], first)
+    run.chains[0].monitors = [row + 100 for row in run.chains[0].monitors]
+    run.double()
+    assert run.sweeps == 400 and run.monitors(400).max() < 10
+    assert run.idata(whole=False)["posterior"].sizes["draw"] == 10
 
 
 def test_the_half_sample_check_is_skipped_where_there_is_nothing_to_check():
