@@ -69,7 +69,8 @@ def test_two_keys_match_quadrature(method):
 def test_gibbs_agrees_with_nuts(clumps):
     table = table_of(SPARSE[:, :2], ordinal="c")
     model = rc.Network(table, parents={"c": [], "b": ["a", "c"]}, clumps=clumps)
-    assert_same_posterior(model, sampled(model, "nuts"), sampled(model, "gibbs"))
+    nuts = sampled(model, "nuts", 2000 if clumps else 500)  # it is slow to cross the flat prior
+    assert_same_posterior(model, nuts, sampled(model, "gibbs"))
 
 
 def test_the_pymc_model_has_the_density_in_the_docstring():
