@@ -10,7 +10,7 @@ from typing import ClassVar, Unpack, override
 
 import numpy as np
 import xarray as xr
-from scipy.special import betainc
+from scipy.special import betainc, softmax
 
 from rarecast.inference.diagnostics.diagnosis import Check
 from rarecast.inference.samplers.chains import as_tree
@@ -21,7 +21,6 @@ from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.models.arrays import Floats, Ints
 from rarecast.models.errors import InputError
 from rarecast.models.tables.dirichlet import Dirichlet
-from rarecast.models.tables.variates import draw_log_dirichlet
 
 MAX_DRAWN_VALUES = 200_000_000
 _DRAWN_VALUES_BY_DEFAULT = 4_000_000
@@ -145,5 +144,8 @@ class DirichletFit(OwnFit):
 
 def _dirichlet(concentration: Floats, size: int, rng: np.random.Generator) -> Floats:
     """Draws of shape (size, components), of which the last may have a concentration of 0."""
+    small = concentration < 1  # these are drawn as Gamma(a + 1) U^(1/a), which stays in logs
+    logs = np.log(rng.standard_gamma(concentration + small, (size, len(concentration))))
     with np.errstate(divide="ignore"):
-        return np.exp(draw_log_dirichlet(np.tile(concentration, (size, 1)), rng))
+        logs[:, small] -= rng.standard_exponential((size, small.sum())) / concentration[small]
+    return np.asarray(softmax(logs, axis=1))
