@@ -19,7 +19,7 @@ from rarecast.inference.tables.effects import Effects
 from rarecast.inference.tables.population import remainder
 from rarecast.inference.tables.population.remainder import Cells, Remainder
 from rarecast.inference.tables.predictive import PredictiveCheck, predictive_check, predictive_draws
-from rarecast.models.arrays import Floats, Ints, Seed
+from rarecast.models.arrays import Array, Floats, Ints, Seed
 from rarecast.models.declared import edits
 from rarecast.models.display import Card
 from rarecast.models.errors import InputError
@@ -233,15 +233,14 @@ class TableFit(Fit):
         """`size` joint draws of F, or of N p if `expected`, a chunk of cells at a time."""
         draws = self.some_draws(size, repeat=True)
         for chunk in cells.chunks(size):
-            ratio = chunk.ratio[:, None] + expected
-            means = self.table.sample_size * ratio * self.cell_probabilities(chunk, draws, rng)
-            if expected:
-                yield means
-            else:
-                members = rng.poisson(means)
-                yield chunk.counts[:, None] + members.clip(
-                    max=min(chunk.unsampled, 2**62), out=members
-                )
+            # One name serves for each stage, so that the arrays before it are freed.
+            drawn: Array = self.cell_probabilities(chunk, draws, rng)
+            drawn *= self.table.sample_size * (chunk.ratio[:, None] + expected)
+            if not expected:
+                drawn = rng.poisson(drawn)
+                drawn.clip(max=min(chunk.unsampled, 2**62), out=drawn)
+                drawn += chunk.counts[:, None]
+            yield drawn
 
     # Shared by all families.
 
