@@ -40,6 +40,7 @@ RARE = (
 STAGES = {
     "Reading": "Reading",
     "Fitting": "Fitting",
+    "Weighing": "Fitting",
     "Sampling": "Fitting",
     "Checking the fit": "Checking",
     "Scoring": "Scoring",
