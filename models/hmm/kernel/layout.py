@@ -215,12 +215,13 @@ class PackedRows:
 
 def _first_rows(entity: Ints, step: Ints) -> Ints | None:
     """Each entity's first row, if the rows run by entity and step and no step is absent."""
-    turns = entity[1:] != entity[:-1]
-    begins = np.append(0, np.flatnonzero(turns) + 1)
+    begins = np.append(0, np.flatnonzero(entity[1:] != entity[:-1]) + 1)
     ends = np.append(begins[1:], len(entity))
     in_order = np.array_equal(entity[begins], np.arange(len(begins)))
     spanned = np.array_equal(step[ends - 1] - step[begins] + 1, ends - begins)
-    return begins if in_order and spanned and (turns | (step[1:] > step[:-1])).all() else None
+    rises = step[1:] > step[:-1]
+    rises[begins[1:] - 1] = True
+    return begins if in_order and spanned and rises.all() else None
 
 
 def distinct(matrix: Floats) -> tuple[Ints, Ints]:

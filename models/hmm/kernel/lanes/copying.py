@@ -45,8 +45,9 @@ def _copying(width: int, into_lanes: bool, one_row: bool) -> str:
                 tile = [
                     packed[first + where(step + i < n_steps, step + i, 0)] for i in range(width)
                 ]
-                for run in zip(at, used, _transposed(tile), strict=True):
-                    rows.store_run(*run)
+                for row, mask, run in zip(at, used, _transposed(tile), strict=True):
+                    rows.prefetch(row)
+                    rows.store_run(row, mask, run)
     return code.module(code.integer)
 
 

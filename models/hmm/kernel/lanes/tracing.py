@@ -127,7 +127,7 @@ class Array:
 
     def prefetch(self, index: Index) -> None:
         """Ask the cache for what comes later, since a step is too long to look past."""
-        for offset in range(_AHEAD, _AHEAD + 8 * self.width, 64):
+        for offset in range(_AHEAD, _AHEAD + 8 * self.code.width, 64):
             later = self.code.assign(f"getelementptr i8, ptr {self._address(index)}, i64 {offset}")
             self.code.lines.append(f"call void @llvm.prefetch.p0({later}, i32 0, i32 3, i32 1)")
 
