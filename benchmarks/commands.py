@@ -1,8 +1,8 @@
 """Whole commands as new processes, beside the release, and where their time goes.
 
 Name `detect`, `rare`, `score` or `growth` to run only those parts. Each version has its own
-caches, which begin empty for a first run. `million` also scores a million rows with the release,
-which takes minutes.
+caches, which begin empty for a first run. A warm run is the best of a few, taken in turns.
+`million` also scores a million rows with the release, which takes minutes.
 """
 
 import compileall
@@ -145,20 +145,19 @@ def main(parts: list[str]) -> None:
                 compileall.compile_dir(version.source / layer, quiet=2)
 
         def beside(work: str, words: str, caches: str = "detect", repeats: int = 1) -> None:
-            runs[work] = new.run(words, caches, repeats)
-            rows.append(compared(work, runs[work], old.run(words, caches)))
+            turns = [(new.run(words, caches), old.run(words, caches)) for _ in range(repeats)]
+            runs[work], other = map(min, zip(*turns, strict=True))
+            rows.append(compared(work, runs[work], other))
 
         if "detect" in parts:
             beside("first `detect`, flights", FLIGHTS)
             beside("warm `detect`, flights", FLIGHTS, repeats=2)
-            for version in (new, old):
-                version.run(CALLS)
             beside("warm `detect`, calls", CALLS, repeats=2)
         elif "score" in parts:
             new.run(FLIGHTS), new.run(CALLS)
         if "rare" in parts:
             beside("first `rare`, 5% of Adult", RARE, "rare")
-            beside("warm `rare`, 5% of Adult", RARE, "rare", repeats=2)
+            beside("warm `rare`, 5% of Adult", RARE, "rare", repeats=3)
         if "score" in parts:
             imports = min(new.python(["-c", "import pandas, xarray"]) for _ in range(5))
             for data, stem in (("flights", "days"), ("calls", "calls")):
