@@ -149,11 +149,11 @@ class Member(ABC):
 
     def _joining(self, counts: Ints, rates: Floats, draws: Ints) -> Floats:
         """The rates at which further rows join cells of these counts. It overwrites `rates`."""
-        counts = counts.clip(0)
-        largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
-        for draw, own in zip(draws, rates, strict=True):
-            if (sizes := self.clump_sizes(draw, largest)) is not None:
-                clumps.to_next_row_rates(sizes.bell, sizes.dispersion, counts, own)
+        if self._clumps is not None:
+            counts, remnants = counts.clip(0), self.model.remnants
+            largest = int(counts[counts < MAX_EXACT_COUNT].max(initial=0)) + 1
+            room = clumps.room_for_sizes(largest, remnants)
+            clumps.to_next_row_rates(self._clumps[draws], remnants, *room, counts, rates)
         return rates
 
     @cached_property

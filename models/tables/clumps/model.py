@@ -76,10 +76,15 @@ def largest_exact(counts: Ints) -> int:
 
 def clump_sizes(parameters: Floats, largest: int, remnants: Floats) -> ClumpSizes:
     """The sizes at `parameters`, in the order of `PARAMETERS`, for counts up to `largest`."""
-    nodes = np.empty((3, len(NODES) + remnants.shape[1]))
-    v, bell = np.empty(largest + 1), np.zeros((largest + 1, largest + 1))
+    nodes, v, bell = room_for_sizes(largest, remnants)
     solitary, rho, dispersion = fill_sizes(parameters, remnants, nodes, v, bell)
     return ClumpSizes(solitary, nodes[0], nodes[1], v, rho, bell, dispersion)
+
+
+def room_for_sizes(largest: int, remnants: Floats) -> tuple[Floats, Floats, Floats]:
+    """The `nodes`, `v` and `bell` that `fill_sizes` writes to."""
+    nodes = np.empty((3, len(NODES) + remnants.shape[1]))
+    return nodes, np.empty(largest + 1), np.zeros((largest + 1, largest + 1))
 
 
 @kernel(**LEAN, fastmath={"contract", "reassoc"})
@@ -161,13 +166,26 @@ def sum_log_q(bell: Floats, dispersion: float, counts: Ints, rates: Floats, scal
 
 
 @kernel(**LEAN)
-def to_next_row_rates(bell: Floats, dispersion: float, counts: Ints, rates: Floats) -> None:
-    """Replace each rate by that at which further rows join the cell: (f + 1) q(f + 1) / q(f)."""
-    for cell in range(len(counts)):
-        f, rate = counts[cell], rates[cell]
-        ratio = q(bell, f + 1, rate) / q(bell, f, rate) if f < MAX_EXACT_COUNT else np.nan
-        beyond = (rate + f * dispersion) / (1 + dispersion)
-        rates[cell] = (f + 1) * ratio if math.isfinite(ratio) else beyond
+def to_next_row_rates(
+    parameters: Floats,
+    remnants: Floats,
+    nodes: Floats,
+    v: Floats,
+    bell: Floats,
+    counts: Ints,
+    rates: Floats,
+) -> None:
+    """Replace each rate by that at which further rows join the cell: (f + 1) q(f + 1) / q(f).
+
+    `parameters` and `rates` have a row for each draw.
+    """
+    for draw in range(len(parameters)):
+        dispersion = fill_sizes(parameters[draw], remnants, nodes, v, bell)[2]
+        for cell in range(len(counts)):
+            f, rate = counts[cell], rates[draw, cell]
+            ratio = q(bell, f + 1, rate) / q(bell, f, rate) if f < MAX_EXACT_COUNT else np.nan
+            beyond = (rate + f * dispersion) / (1 + dispersion)
+            rates[draw, cell] = (f + 1) * ratio if math.isfinite(ratio) else beyond
 
 
 class Arrivals:

@@ -84,9 +84,9 @@ def test_the_recursion_and_its_draws_against_simulated_clumps(parameters):
             ours, theirs = statistic(drawn), statistic(intensity[counts == count])
             error = np.append(ours, theirs).std() * np.sqrt(1 / len(ours) + 1 / len(theirs))
             assert abs(ours.mean() - theirs.mean()) < 4 * error
-        joining = np.array([rate])
-        clumps.to_next_row_rates(sizes.bell, sizes.dispersion, same[:1], joining)
-        assert_means(drawn.reshape(4, -1), joining)
+        joining, room = np.array([[rate]]), clumps.room_for_sizes(count + 1, clumps.REMNANTS)
+        clumps.to_next_row_rates(parameters[None], clumps.REMNANTS, *room, same[:1], joining)
+        assert_means(drawn.reshape(4, -1), joining[0])
         if count > 1:
             split = split_counts(sizes, same, rates, rng)
             assert stats.ttest_ind(split, seen[counts == count]).pvalue > FALSE_ALARMS
