@@ -23,7 +23,13 @@ def assert_near(draws, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.lengthy) if name == "switching regression" else name
+        for name in FAMILIES
+    ],
+)
 def test_every_sampler_agrees_with_nuts(name):
     (_, model), _ = prior_draws(small_model(name), 2, seed=2)
     comparison = rc.compare_samplers(model, draws=5000, chains=2, **QUIET)  # Gibbs mixes slowly
