@@ -1,7 +1,7 @@
 """Whole commands as new processes, beside the release, and where their time goes.
 
 Name `detect`, `rare`, `score` or `growth` to run only those parts. Each version has its own
-caches, which begin empty for a first run. A warm run is the best of a few, taken in turns.
+caches, which begin empty for a first run. Each figure is the best of a few, taken in turns.
 `million` also scores a million rows with the release, which takes minutes.
 """
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -144,20 +145,21 @@ def main(parts: list[str]) -> None:
             for layer in ("models", "inference", "decisions", "rarecast"):  # as installing does
                 compileall.compile_dir(version.source / layer, quiet=2)
 
-        def beside(work: str, words: str, caches: str = "detect", repeats: int = 1) -> None:
-            turns = [(new.run(words, caches), old.run(words, caches)) for _ in range(repeats)]
+        def beside(work: str, words: str, caches: Sequence[str] = ("detect",) * 2) -> None:
+            """One turn for each folder of caches. A folder is empty when it is first named."""
+            turns = [(new.run(words, folder), old.run(words, folder)) for folder in caches]
             runs[work], other = map(min, zip(*turns, strict=True))
             rows.append(compared(work, runs[work], other))
 
         if "detect" in parts:
-            beside("first `detect`, flights", FLIGHTS)
-            beside("warm `detect`, flights", FLIGHTS, repeats=2)
-            beside("warm `detect`, calls", CALLS, repeats=2)
+            beside("first `detect`, flights", FLIGHTS, ["detect once", "detect"])
+            beside("warm `detect`, flights", FLIGHTS)
+            beside("warm `detect`, calls", CALLS)
         elif "score" in parts:
             new.run(FLIGHTS), new.run(CALLS)
         if "rare" in parts:
-            beside("first `rare`, 5% of Adult", RARE, "rare")
-            beside("warm `rare`, 5% of Adult", RARE, "rare", repeats=3)
+            beside("first `rare`, 5% of Adult", RARE, ["rare once", "rare"])
+            beside("warm `rare`, 5% of Adult", RARE, ["rare"] * 3)
         if "score" in parts:
             imports = min(new.python(["-c", "import pandas, xarray"]) for _ in range(5))
             for data, stem in (("flights", "days"), ("calls", "calls")):
@@ -169,7 +171,7 @@ def main(parts: list[str]) -> None:
             words = "score few/fit.nc {}.parquet --out scored".format
             for version in (new, old):
                 version.run(CALLS.replace("calls", "few"))
-            beside(work := "`score`, 100,000 rows of 1,000 entities", words(1000), repeats=2)
+            beside(work := "`score`, 100,000 rows of 1,000 entities", words(1000))
             tenth, work = runs[work], "`score`, a million rows of 10,000 entities"
             runs[work] = new.run(words(10_000))
             rows.append(compared(work, runs[work], tenth, "a tenth of them"))
