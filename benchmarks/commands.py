@@ -64,8 +64,8 @@ class Version:
     source: Path
     folder: Path
 
-    def run(self, words: str, caches: str = "detect", repeats: int = 1) -> Run:
-        return min(self.python(["-m", "rarecast", *words.split()], caches) for _ in range(repeats))
+    def run(self, words: str, caches: str = "detect") -> Run:
+        return self.python(["-m", "rarecast", *words.split()], caches)
 
     def python(self, words: list[str], caches: str = "detect") -> Run:
         cache = self.folder / f"caches-{caches}"
@@ -161,10 +161,12 @@ def main(parts: list[str]) -> None:
             beside("first `rare`, 5% of Adult", RARE, ["rare once", "rare"])
             beside("warm `rare`, 5% of Adult", RARE, ["rare"] * 3)
         if "score" in parts:
-            imports = min(new.python(["-c", "import pandas, xarray"]) for _ in range(5))
             for data, stem in (("flights", "days"), ("calls", "calls")):
                 work = f"warm `score`, 1,000 rows of the {data}"
-                runs[work] = new.run(f"score {stem}/fit.nc new_{stem}.csv --out scored", repeats=5)
+                score = f"score {stem}/fit.nc new_{stem}.csv --out scored"
+                bare = ["-c", "import pandas, xarray"]
+                turns = [(new.run(score), new.python(bare)) for _ in range(5)]
+                runs[work], imports = map(min, zip(*turns, strict=True))
                 rows.append(compared(work, runs[work], imports, "`import pandas, xarray`"))
         if "growth" in parts or "million" in parts:
             # A small fit is the dearest to score with, since it needs the most draws.

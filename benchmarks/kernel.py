@@ -33,9 +33,9 @@ CASES = {
 
 
 def race(case, *calls):
-    """Each call's least CPU time in nanoseconds a row, over about a second of turns."""
+    """Each call's least CPU time in nanoseconds a row, over some seconds of turns."""
     best = np.full(len(calls), np.inf)
-    for _ in range(3):
+    for _ in range(20):
         for i, call in enumerate(calls):
             spent = 0
             while spent < 0.1:
