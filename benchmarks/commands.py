@@ -1,8 +1,8 @@
 """Whole commands as new processes, beside the release, and where their time goes.
 
 Name `detect`, `rare`, `score` or `growth` to run only those parts. Each version has its own
-caches, which begin empty for a first run. Each figure is the best of a few, taken in turns.
-`million` also scores a million rows with the release, which takes minutes.
+caches, which begin empty for a first run. A figure is the best of a few, taken in turns, except
+that a million rows are scored once. `million` has the release score them too, which takes minutes.
 """
 
 import compileall
@@ -145,11 +145,13 @@ def main(parts: list[str]) -> None:
             for layer in ("models", "inference", "decisions", "rarecast"):  # as installing does
                 compileall.compile_dir(version.source / layer, quiet=2)
 
+        def best(work: str, turns: list[tuple[Run, Run]], against: str = "the release") -> None:
+            runs[work], other = map(min, zip(*turns, strict=True))
+            rows.append(compared(work, runs[work], other, against))
+
         def beside(work: str, words: str, caches: Sequence[str] = ("detect",) * 2) -> None:
             """One turn for each folder of caches. A folder is empty when it is first named."""
-            turns = [(new.run(words, folder), old.run(words, folder)) for folder in caches]
-            runs[work], other = map(min, zip(*turns, strict=True))
-            rows.append(compared(work, runs[work], other))
+            best(work, [(new.run(words, folder), old.run(words, folder)) for folder in caches])
 
         if "detect" in parts:
             beside("first `detect`, flights", FLIGHTS, ["detect once", "detect"])
@@ -162,12 +164,10 @@ def main(parts: list[str]) -> None:
             beside("warm `rare`, 5% of Adult", RARE, ["rare"] * 3)
         if "score" in parts:
             for data, stem in (("flights", "days"), ("calls", "calls")):
-                work = f"warm `score`, 1,000 rows of the {data}"
                 score = f"score {stem}/fit.nc new_{stem}.csv --out scored"
                 bare = ["-c", "import pandas, xarray"]
                 turns = [(new.run(score), new.python(bare)) for _ in range(5)]
-                runs[work], imports = map(min, zip(*turns, strict=True))
-                rows.append(compared(work, runs[work], imports, "`import pandas, xarray`"))
+                best(f"warm `score`, 1,000 rows of the {data}", turns, "`import pandas, xarray`")
         if "growth" in parts or "million" in parts:
             # A small fit is the dearest to score with, since it needs the most draws.
             words = "score few/fit.nc {}.parquet --out scored".format
