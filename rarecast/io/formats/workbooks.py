@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING
 from xml.parsers import expat
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
 from rarecast.io import sources
 from rarecast.io.labels import cell_text
@@ -34,23 +34,28 @@ def grids(path: Path, options: Options) -> dict[str, Grid]:
         book = CalamineWorkbook.from_filelike(file)
         names = book.sheet_names
         names = [choose("sheet", options.sheet, names)] if options.sheet else names
-        return {name: _grid(book.get_sheet_by_name(name), options.decimal or ".") for name in names}
+        return {name: _grid(book, name, options.decimal or ".") for name in names}
 
 
-def _rows(sheet: CalamineSheet) -> Sequence[Sequence[object]]:
+def _rows(book: CalamineWorkbook, name: str) -> Sequence[Sequence[object]]:
     """A sheet's cells from A1. A cell merged over several rows holds for each of them."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # Calamine reads no merges from OpenDocument
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        return sheet.to_python(skip_empty_area=False)
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
 
 
-def _grid(sheet: CalamineSheet, decimal: str) -> Grid:
+def _grid(book: CalamineWorkbook, name: str, decimal: str) -> Grid:
     """A sheet as text, its numbers spelt with the mark that its text cells are said to have."""
     rows = [
         [cell_text(c).replace(".", decimal) if isinstance(c, float) else cell_text(c) for c in row]
-        for row in _rows(sheet)
+        for row in _rows(book, name)
     ]
     return Grid.of(rows, decimal)
 
@@ -70,9 +75,7 @@ def write_copy(source: Path, target: Path, cells: Mapping[int, pd.Series], name:
         book = openpyxl.Workbook()
         sheet = book.active
         sheet.title = name[:31]
-        for row, values in enumerate(
-            _rows(CalamineWorkbook.from_path(source).get_sheet_by_name(name))
-        ):
+        for row, values in enumerate(_rows(CalamineWorkbook.from_path(source), name)):
             for place, value in enumerate(values):
                 _put(sheet, row, place, value)
     for merged in list(sheet.merged_cells.ranges):
